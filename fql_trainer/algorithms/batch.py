@@ -1,0 +1,83 @@
+"""A batch as an algorithm's maths sees it: fixed names, checked shapes, and masked rows made harmless."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Noise:
+    """One random input of a loss.
+
+    Args:
+        sample: A function with the signature of `torch.randn`.
+        width: Numbers per row; by default, as many as an action has.
+    """
+
+    sample: Callable[..., Tensor] = torch.randn
+    width: int | None = None
+
+    def draw(self, action: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Noise for each row of `action`."""
+        shape = (*action.shape[:-1], self.width or action.shape[-1])
+        return self.sample(shape, generator=generator, dtype=action.dtype, device=action.device)
+
+
+class Batch:
+    """The inputs of one loss call. Vectors are [*rows, width], and numbers are [*rows]."""
+
+    observation: Tensor
+    action: Tensor
+    next_observation: Tensor
+    reward: Tensor
+    terminated: Tensor
+
+    def __init__(self, rows: Sequence[int], mask: Tensor | None, weight: Tensor | None) -> None:
+        self.rows = tuple(rows)
+        self.mask = mask
+        self.weight = None if weight is None else self.masked(per_row(weight, rows, "sample weight"))
+        self.noise: dict[str, Tensor] = {}
+
+    def masked(self, value: Tensor) -> Tensor:
+        """`value` with zeros in the masked rows.
+
+        Inputs pass through this too: masking only the loss would leave 0 × NaN in the gradient.
+        """
+        if self.mask is None:
+            return value
+        return torch.where(_from_left(self.mask, value.ndim), value, torch.zeros_like(value))
+
+    def mean(self, value: Tensor) -> Tensor:
+        """The weighted mean of one number per row, over the rows that count."""
+        weight = self.masked(torch.ones_like(value)) if self.weight is None else self.weight
+        return (value * weight).sum() / weight.sum().clamp_min(torch.finfo(value.dtype).tiny)
+
+    def max(self, value: Tensor) -> Tensor:
+        """The largest of one number per row, over the rows that count."""
+        return (value if self.mask is None else torch.where(self.mask, value, value.amin())).amax()
+
+    def min(self, value: Tensor) -> Tensor:
+        return -self.max(-value)
+
+    def reduce(self, loss: Tensor, reduction: str) -> Tensor:
+        """TorchRL's reductions of a per-row loss."""
+        if reduction == "mean":
+            return self.mean(loss)
+        loss = self.masked(loss if self.weight is None else loss * self.weight)
+        return loss.sum() if reduction == "sum" else loss
+
+
+def per_row(value: Tensor, rows: Sequence[int], name: str) -> Tensor:
+    """One number for each row, from [*rows], TorchRL's [*rows, 1], or leading axes alone (one per trajectory)."""
+    given = tuple(value.shape)
+    while value.ndim > len(rows) and value.shape[-1] == 1:
+        value = value.squeeze(-1)
+    if value.ndim > len(rows) or any(size not in (1, row) for size, row in zip(value.shape, rows, strict=False)):
+        raise ValueError(f"The {name} has shape {given}, but there must be one for each row of {tuple(rows)}.")
+    return _from_left(value, len(rows)).expand(*rows)
+
+
+def _from_left(value: Tensor, ndim: int) -> Tensor:
+    return value.reshape(*value.shape, *[1] * (ndim - value.ndim))

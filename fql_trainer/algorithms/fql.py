@@ -1,0 +1,175 @@
+"""Flow Q-learning (Park, Li and Levine 2025, arXiv 2502.02538)."""
+
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.batch import Batch, Noise
+from fql_trainer.algorithms.loss import Loss, Reduction
+from fql_trainer.algorithms.outputs import Losses
+from fql_trainer.schema import Count, NonNegative
+
+
+class FQLLosses(Losses):
+    """What `FQLLoss` returns with `return_tensorclass=True`.
+
+    Args:
+        loss_qvalue: The critics' squared TD error. Trains the critics.
+        loss_flow: The flow-matching error. Trains the flow policy.
+        loss_actor: α × distillation error − Q. Trains the one-step actor.
+        distillation_mse: The squared distance from the actor's action to the flow policy's.
+        policy_q: The mean Q of the actor's actions.
+        q_mean: The mean Q of the data's actions.
+        q_min: The lowest such Q in the batch.
+        q_max: The highest.
+
+    Example:
+        >>> losses = FQLLosses(**{name: torch.tensor(1.0) for name in FQLLosses.field_names()})
+        >>> losses.aggregate_loss
+        tensor(3.)
+    """
+
+    loss_qvalue: Tensor
+    loss_flow: Tensor
+    loss_actor: Tensor
+    distillation_mse: Tensor
+    policy_q: Tensor
+    q_mean: Tensor
+    q_min: Tensor
+    q_max: Tensor
+
+
+class FQLLoss(Loss):
+    """The three losses of Flow Q-learning, for actions in [-1, 1].
+
+    The flow policy clones the data. The one-step actor maximises Q while staying near the flow
+    policy, and the critics evaluate that actor. Only the critics have target weights. To match the
+    authors' code, step the target updater before the optimiser.
+
+    Args:
+        flow_policy: A module like `FlowPolicy`.
+        actor_network: A module like `OneStepActor`.
+        qvalue_network: A module like `CriticEnsemble`, which returns [critics, *batch].
+        alpha: The weight of distillation: higher stays closer to the data.
+        q_aggregation: How the target combines the critics, `"mean"` or `"min"`.
+        normalize_q_loss: Whether the actor's Q term is divided by the batch's mean |Q|.
+        flow_steps: Euler steps of the flow policy.
+        reduction: How rows are combined: `"mean"`, `"sum"` or `"none"`.
+        return_tensorclass: Whether to return `FQLLosses` in place of a TensorDict.
+
+    Example:
+        >>> from tensordict import TensorDict
+        >>> from torchrl.objectives import SoftUpdate
+        >>> from fql_trainer.models import CriticEnsemble, FlowPolicy, OneStepActor
+        >>> networks = [kind(3, 2, hidden=[16]) for kind in (FlowPolicy, OneStepActor, CriticEnsemble)]
+        >>> loss = FQLLoss(*networks, alpha=3.0, return_tensorclass=True).make_value_estimator(gamma=0.9)
+        >>> updater, adam = SoftUpdate(loss, tau=0.005), torch.optim.Adam(loss.parameters(), 3e-4)
+        >>> after = {"observation": torch.randn(8, 3), "reward": torch.ones(8, 1), "terminated": torch.zeros(8, 1) > 0}
+        >>> batch = TensorDict(observation=torch.randn(8, 3), action=torch.rand(8, 2), next=after, batch_size=[8])
+        >>> loss(batch).aggregate_loss.backward()
+        >>> updater.step()
+        >>> adam.step()
+        >>> batch["td_error"].shape
+        torch.Size([8])
+    """
+
+    outputs = FQLLosses
+    noise: ClassVar = {
+        "flow_noise": Noise(),
+        "flow_time": Noise(torch.rand, width=1),
+        "actor_noise": Noise(),
+        "next_noise": Noise(),
+    }
+
+    def __init__(
+        self,
+        flow_policy: nn.Module,
+        actor_network: nn.Module,
+        qvalue_network: nn.Module,
+        *,
+        alpha: float | Tensor = 10.0,
+        q_aggregation: Literal["mean", "min"] = "mean",
+        normalize_q_loss: bool = False,
+        flow_steps: int = 10,
+        reduction: Reduction = "mean",
+        return_tensorclass: bool = False,
+    ) -> None:
+        super().__init__(reduction=reduction, return_tensorclass=return_tensorclass)
+        if q_aggregation not in ("mean", "min"):
+            raise ValueError(f"q_aggregation must be 'mean' or 'min', not {q_aggregation!r}.")
+        if flow_steps < 1:
+            raise ValueError(f"flow_steps must be at least 1, not {flow_steps}.")
+        self.add_network("flow", flow_policy)
+        self.add_network("actor", actor_network)
+        self.add_network("critic", qvalue_network, target=True)
+        self.add_scalar("alpha", alpha)
+        self.q_aggregation = q_aggregation
+        self.normalize_q_loss = normalize_q_loss
+        self.flow_steps = flow_steps
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        return self._critic_terms(batch) | self._flow_terms(batch) | self._actor_terms(batch)
+
+    def _critic_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """(Q_j(s, a) − y)², where y bootstraps from the target critics at the actor's next action."""
+        with torch.no_grad():
+            next_action = self.actor(batch.next_observation, batch.noise["next_noise"]).clamp(-1, 1)
+            next_q = self.target("critic")(batch.next_observation, next_action)
+        y = self.td_target(batch, next_q.amin(0) if self.q_aggregation == "min" else next_q.mean(0))
+        q = self.critic(batch.observation, batch.action)  # [critics, *rows]
+        error = (q - y).square()
+        return {"loss_qvalue": error.mean(0), "td_error": error.amax(0), **self.q_range(batch, q)}
+
+    def _flow_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """(v(s, x_t, t) − (a − ε))², on the straight line x_t from noise ε to the action."""
+        noise, t = batch.noise["flow_noise"], batch.noise["flow_time"]
+        velocity = self.flow.velocity(batch.observation, (1 - t) * noise + t * batch.action, t)
+        return {"loss_flow": (velocity - (batch.action - noise)).square().mean(-1)}
+
+    def _actor_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """α·(μ(s, z) − Flow(s, z))² − Q(s, clip μ(s, z)), with one z for both policies."""
+        z = batch.noise["actor_noise"]
+        with torch.no_grad():
+            teacher = self.flow(batch.observation, z, self.flow_steps)
+        action = self.actor(batch.observation, z)
+        # A mean over coordinates: a sum would multiply α by the action's size.
+        distillation = (action - teacher).square().mean(-1)
+        # Always the critics' mean, whatever the target uses.
+        q = self.frozen("critic")(batch.observation, action.clamp(-1, 1)).mean(0)
+        scale = batch.mean(q.detach().abs()).clamp_min(torch.finfo(q.dtype).eps) if self.normalize_q_loss else 1.0
+        return {
+            "loss_actor": self.alpha * distillation - q / scale,
+            "distillation_mse": batch.mean(distillation),
+            "policy_q": batch.mean(q),
+        }
+
+
+@register_algorithm("fql")
+class FQL(ValueAlgorithm):
+    roles = ("flow", "actor", "critic")
+
+    alpha: PerRun[NonNegative]
+    q_agg: Literal["mean", "min"]
+    normalize_q_loss: bool
+    flow_steps: Count
+
+    def loss(self, networks: nn.ModuleDict) -> Loss:
+        return FQLLoss(
+            networks["flow"],
+            networks["actor"],
+            networks["critic"],
+            alpha=self.alpha,
+            q_aggregation=self.q_agg,
+            normalize_q_loss=self.normalize_q_loss,
+            flow_steps=self.flow_steps,
+        ).make_value_estimator(gamma=self.discount)
+
+    def phases(self) -> list[Phase]:
+        # One step moves everything, and the authors' target update reads the critic from before it.
+        return [Phase(self.roles, FQLLosses.field_names(), targets_before=["critic"])]
+
+    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+        """clip μ(s, z). FQL explores through z alone, and draws it at test time too."""
+        return networks["actor"](observation, noise).clamp(-1, 1)

@@ -1,0 +1,165 @@
+"""TorchRL's conventions for a loss, written once, so that an algorithm's file holds only its maths."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from tensordict import NestedKey, TensorDict, TensorDictBase, unravel_key
+from tensordict.nn import dispatch
+from torch import Tensor, nn
+from torchrl.objectives import LossModule, ValueEstimators
+
+from fql_trainer.algorithms.batch import Batch, Noise, per_row
+from fql_trainer.algorithms.outputs import Losses, is_loss
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+class Loss(LossModule):
+    """The base of every loss. A subclass sets `outputs` and `noise`, adds its networks, and writes `terms`.
+
+    Args:
+        reduction: How rows are combined: `"mean"`, `"sum"` or `"none"`. Diagnostics are always scalars.
+        return_tensorclass: Whether `forward` returns an instance of `outputs` in place of a TensorDict.
+    """
+
+    outputs: ClassVar[type[Losses]]
+    #: Random inputs, by their names in `set_keys`. Any that the batch lacks are drawn, in this order.
+    noise: ClassVar[dict[str, Noise]] = {}
+
+    default_value_estimator = ValueEstimators.TD0
+
+    @dataclasses.dataclass
+    class _AcceptedKeys:
+        observation: NestedKey = "observation"
+        action: NestedKey = "action"
+        reward: NestedKey = "reward"
+        terminated: NestedKey = "terminated"
+        done: NestedKey = "done"  # accepted as TorchRL's losses do, but unread: only a termination stops bootstrapping
+        mask: NestedKey | None = None  # by default, whatever TorchRL's `loss_mask_key` finds
+        priority_weight: NestedKey = "priority_weight"
+        priority: NestedKey = "td_error"
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        fields = [(name, NestedKey, dataclasses.field(default=("noise", name))) for name in cls.noise]
+        cls.default_keys = dataclasses.make_dataclass("default_keys", fields, bases=(cls._AcceptedKeys,))
+        cls.default_keys.__module__, cls.default_keys.__qualname__ = cls.__module__, f"{cls.__qualname__}.default_keys"
+        cls._AcceptedKeys = cls.default_keys  # type: ignore[misc]
+
+    def __init__(self, *, reduction: Reduction = "mean", return_tensorclass: bool = False) -> None:
+        super().__init__()
+        if reduction not in ("mean", "sum", "none"):
+            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
+        self.reduction = reduction
+        self.return_tensorclass = return_tensorclass
+        self.__dict__["networks"] = nn.ModuleDict()  # not a child: the weights are registered as `<name>_params`
+        self.add_scalar("gamma", 0.99)
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The fields of `outputs`: each `loss_*` per row, each diagnostic as a scalar; and `td_error` per row, if any.
+
+        The learner traces this once, so it must not read a tensor's value in Python.
+        """
+        raise NotImplementedError
+
+    # What `terms` builds on.
+
+    def add_network(self, name: str, network: nn.Module, *, target: bool = False) -> None:
+        """Hold `network` as `self.<name>`, with its weights in `<name>_params` and `target_<name>_params`."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The name .* wasn't part of the annotations")
+            self.convert_to_functional(network, name, create_target_params=target)
+        self.networks[name] = network
+
+    def add_scalar(self, name: str, value: float | Tensor) -> None:
+        """Hold a number as a buffer, which lets it differ between stacked runs."""
+        self.register_buffer(name, torch.as_tensor(value, dtype=torch.get_default_dtype()).detach().clone())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, int | float) and name in self.__dict__.get("_buffers", ()):
+            self._buffers[name].fill_(value)  # `loss.alpha = 3` works, also on a compiled loss
+        else:
+            super().__setattr__(name, value)
+
+    def target(self, name: str) -> Callable[..., Tensor]:
+        """A network with its target weights."""
+        return functools.partial(self._call, name, getattr(self, f"target_{name}_params"))
+
+    def frozen(self, name: str) -> Callable[..., Tensor]:
+        """A network that passes gradients on to its inputs, but takes none itself."""
+        return functools.partial(self._call, name, getattr(self, f"{name}_params").detach())
+
+    def td_target(self, batch: Batch, next_value: Tensor) -> Tensor:
+        """y = r + γ·m·V(s'), without gradient. A time limit does not stop the bootstrap."""
+        return batch.reward + self.gamma * torch.where(batch.terminated, 0.0, next_value.detach())
+
+    def q_range(self, batch: Batch, q: Tensor) -> dict[str, Tensor]:
+        """The diagnostics `q_mean`, `q_min` and `q_max` of values shaped [critics, *rows]."""
+        return {"q_mean": batch.mean(q.mean(0)), "q_min": batch.min(q.amin(0)), "q_max": batch.max(q.amax(0))}
+
+    def _call(self, name: str, weights: TensorDictBase, *inputs: Tensor) -> Tensor:
+        with weights.to_module(self.networks[name], preserve_module_state=False):
+            return self.networks[name](*inputs)
+
+    # TorchRL's interface.
+
+    def make_value_estimator(self, value_type: Any = None, *, gamma: float | Tensor = 0.99, device: Any = None) -> Self:
+        """Set the discount. The target is always TD(0)."""
+        if value_type not in (None, ValueEstimators.TD0):
+            raise NotImplementedError(f"{type(self).__name__} supports only ValueEstimators.TD0, not {value_type}.")
+        self.gamma.copy_(torch.as_tensor(gamma, dtype=self.gamma.dtype))
+        return self
+
+    def _required(self) -> dict[str, NestedKey]:
+        """The key of each input, by its name in `Batch`."""
+        keys = self.tensor_keys
+        return {
+            "observation": unravel_key(keys.observation),
+            "action": unravel_key(keys.action),
+            "next_observation": unravel_key(("next", keys.observation)),
+            "reward": unravel_key(("next", keys.reward)),
+            "terminated": unravel_key(("next", keys.terminated)),
+        }
+
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        """What a batch must hold. Masks, sample weights and noise are read if they are there."""
+        return list(self._required().values())
+
+    @property
+    def out_keys(self) -> list[str]:
+        return self.outputs.field_names()
+
+    @dispatch
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase | Losses:
+        batch = self._read(tensordict)
+        weights = TensorDict({name: getattr(self, f"{name}_params") for name in self.networks})
+        with weights.to_module(self.networks, preserve_module_state=False):
+            terms = self.terms(batch)
+        if "td_error" in terms:
+            tensordict.set(self.tensor_keys.priority, batch.masked(terms.pop("td_error").detach()))
+        values = {
+            name: batch.reduce(term, self.reduction) if is_loss(name) else term.detach() for name, term in terms.items()
+        }
+        return self.outputs(**values) if self.return_tensorclass else TensorDict(values)
+
+    def _read(self, tensordict: TensorDictBase) -> Batch:
+        keys = self.tensor_keys
+        inputs = {name: tensordict[key] for name, key in self._required().items()}
+        rows = inputs["action"].shape[:-1]
+        masks = [tensordict[keys.mask]] if keys.mask else [tensordict.get(key, None) for key in self._loss_mask_keys()]
+        masks = [per_row(mask, rows, "mask").bool() for mask in masks if mask is not None]
+        mask = functools.reduce(torch.logical_and, masks) if masks else None
+        batch = Batch(rows, mask, self._maybe_get_priority_weight(tensordict))
+        for name, value in inputs.items():
+            setattr(batch, name, batch.masked(per_row(value, rows, name) if name in ("reward", "terminated") else value))
+        if "terminated" in inputs:
+            batch.terminated = batch.terminated.bool()
+        for name, noise in self.noise.items():
+            given = tensordict.get(getattr(keys, name), None)
+            batch.noise[name] = batch.masked(noise.draw(batch.action) if given is None else given)
+        return batch

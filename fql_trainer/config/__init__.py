@@ -1,0 +1,1 @@
+"""Hydra, and the step from a config to typed settings."""

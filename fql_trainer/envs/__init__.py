@@ -1,0 +1,1 @@
+"""Making simulators, and playing and recording episodes in them."""

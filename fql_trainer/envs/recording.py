@@ -1,0 +1,65 @@
+"""Recording any callable that acts, as a Minari dataset."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import minari
+import numpy as np
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+from fql_trainer.envs.make import make_env
+from fql_trainer.envs.rollout import Act, Envs, play
+from fql_trainer.envs.settings import Simulator
+
+EPISODES_AT_ONCE = 50
+
+
+def record(
+    simulator: Simulator, act: Act, episodes: int, seed: int, folder: Path, dataset_id: str, actor: str
+) -> np.ndarray:
+    """Write `episodes` episodes into `folder`, which appears only once it is whole. Returns their returns."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # Hashed, so that recordings share no start with one another or with evaluation.
+    seeds = np.random.SeedSequence(seed).generate_state(episodes).tolist()
+    returns = []
+    with tempfile.TemporaryDirectory(prefix=".recording-", dir=folder.parent) as scratch, make_env(simulator) as env:
+        partial = Path(scratch, "dataset")
+        partial.mkdir()
+        storage = MinariStorage.new(partial / "data", env.observation_space, env.action_space, env.spec)
+        metadata: dict[str, Any] = {
+            "dataset_id": dataset_id,
+            "minari_version": minari.__version__,
+            "description": f"Recorded by fql_trainer in {simulator.id}, from {actor}.",
+        }
+        if simulator.min_return is not None:
+            metadata |= {"ref_min_score": simulator.min_return, "ref_max_score": simulator.max_return}
+        storage.update_metadata(metadata)
+        for start in range(0, episodes, EPISODES_AT_ONCE):
+            buffers = list(_episodes(simulator, act, seeds[start : start + EPISODES_AT_ONCE]))
+            storage.update_episodes(buffers)
+            returns += [np.sum(buffer.rewards) for buffer in buffers]
+        partial.replace(folder)
+    return np.array(returns)
+
+
+def _episodes(simulator: Simulator, act: Act, seeds: list[int]) -> Iterator[EpisodeBuffer]:
+    with contextlib.closing(Envs(simulator, len(seeds))) as envs:
+        steps = list(play(envs, act, seeds))
+    observations = np.stack([steps[0].observation, *(step.outcome.observation for step in steps)], 1)
+    actions = np.stack([step.action for step in steps], 1)
+    rewards, terminated, truncated = (
+        np.stack([getattr(step.outcome, name) for step in steps], 1) for name in ("reward", "terminated", "truncated")
+    )
+    for i, length in enumerate(np.sum([step.running for step in steps], 0)):
+        yield EpisodeBuffer(
+            seed=seeds[i],
+            observations=observations[i, : length + 1],
+            actions=actions[i, :length],
+            rewards=rewards[i, :length],
+            terminations=terminated[i, :length],
+            truncations=truncated[i, :length],
+        )

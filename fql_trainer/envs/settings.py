@@ -1,0 +1,64 @@
+"""The keys under `env`."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from fql_trainer.schema import Count, NonNegative, Settings
+
+
+class Simulator(Settings):
+    """A Gymnasium environment, named by its registered id, and the returns that score 0 and 100 in it."""
+
+    id: str
+    kwargs: dict[str, Any] = {}
+    max_episode_steps: Count | None = None
+    min_return: float | None = None
+    max_return: float | None = None
+
+    def normalized_score(self, mean_return: float) -> float | None:
+        if self.min_return is None or self.max_return is None:
+            return None
+        return 100 * (mean_return - self.min_return) / (self.max_return - self.min_return)
+
+
+class Behaviour(Settings):
+    """How a preset records data of its own: with a bundled policy or `random`, plus Gaussian noise on [-1, 1]."""
+
+    policy: str
+    noise: NonNegative
+    episodes: Count
+
+    def describe(self) -> str:
+        return f"the {self.policy} behaviour policy" + (f" with action noise {self.noise:g}" if self.noise else "")
+
+
+class EnvSettings(Settings):
+    name: str
+    id: str | None
+    kwargs: dict[str, Any]
+    max_episode_steps: Count | None
+    min_return: float | None
+    max_return: float | None
+    dataset: str | None
+    behaviour: Behaviour | None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.name == "gym" and self.id is None:
+            raise ValueError("env=gym needs the id of an environment, as in env.id=Pendulum-v1.")
+        if self.name == "none" and self.id is not None:
+            raise ValueError(f"env=none has no simulator. To use {self.id}, set env=gym.")
+        low, high = self.min_return, self.max_return
+        if (low is None) != (high is None) or (low is not None and high is not None and low >= high):
+            raise ValueError(f"env.min_return ({low}) and env.max_return ({high}) must both be set, the first lower.")
+        return self
+
+    def simulator(self, recorded_in: Simulator | None = None) -> Simulator | None:
+        """The simulator to use, given the one that the data names. What is set here wins."""
+        own = self.model_dump(include=set(Simulator.model_fields), exclude_none=True)
+        if self.name == "none" or recorded_in is None or self.id not in (None, recorded_in.id):
+            return Simulator(**own) if self.id else None
+        if self.id is None:
+            return recorded_in.model_copy(update=own | {"kwargs": recorded_in.kwargs | self.kwargs})
+        return Simulator(**recorded_in.model_dump(include={"min_return", "max_return"}) | own)

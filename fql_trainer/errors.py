@@ -1,0 +1,57 @@
+"""The ways in which a command ends early. The command line maps each to its exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """The input or the settings are wrong. The message names the cause and the remedy.
+
+    Example:
+        >>> import fql_trainer
+        >>> try:
+        ...     fql_trainer.train(["algo.alpah=3"])
+        ... except fql_trainer.UserError as error:
+        ...     print(error)
+        There is no setting algo.alpah. Did you mean algo.alpha?
+    """
+
+
+class DivergedError(RuntimeError):
+    """A loss or a weight became NaN or infinite. The run's folder keeps its last good checkpoint.
+
+    Example:
+        >>> issubclass(DivergedError, UserError)  # valid settings can diverge too
+        False
+    """
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, and the checkpoints are written."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` most likely stands for. `alpha` is near `algo.alpha`."""
+
+    def likeness(choice: str) -> tuple[float, float]:
+        whole, last = (difflib.SequenceMatcher(None, word, text).ratio() for text in (choice, choice.split(".")[-1]))
+        return max(whole, last), whole
+
+    best = max(choices, key=likeness, default=None)
+    return best if best is not None and likeness(best)[0] >= 0.6 else None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no choice is near."""
+    match = nearest(word, choices)
+    return f" Did you mean {match}?" if match else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one line."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".") if lines else type(error).__name__

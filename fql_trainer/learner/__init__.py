@@ -1,0 +1,1 @@
+"""One algorithm's update, scaled: stacked, traced, compiled and captured."""

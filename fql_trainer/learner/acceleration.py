@@ -1,0 +1,76 @@
+"""The switches of the fast path: what `auto` picks, and how an update is compiled and captured."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+
+import torch
+from torch.fx import GraphModule
+
+from fql_trainer.errors import UserError
+from fql_trainer.learner.settings import LearnerSettings
+from fql_trainer.learner.tracing import count_flops
+
+log = logging.getLogger(__name__)
+
+Update = Callable[[], None]
+
+# A rough model of what compiling costs and saves. It reads the graph and not the clock, so that the
+# same command always makes the same choice and gives the same numbers.
+SECONDS_TO_COMPILE_AN_OPERATION = 0.06
+SECONDS_SAVED_AN_OPERATION = {"cpu": 4e-6, "cuda": 1.5e-6}
+SECONDS_SAVED_A_FLOP = {"cpu": 2.5e-12, "cuda": 2e-14}
+
+
+@dataclasses.dataclass
+class Acceleration:
+    """What the learner uses."""
+
+    compile: bool
+    cuda_graph: bool
+    precision: str
+
+    def __str__(self) -> str:
+        parts = ["compiled" if self.compile else "not compiled", *["in a CUDA graph"] * self.cuda_graph, self.precision]
+        return ", ".join(parts)
+
+
+def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) -> Acceleration:
+    cuda = device.type == "cuda"
+    if settings.cuda_graph is True and not cuda:
+        raise UserError("trainer.cuda_graph=true needs a GPU, but the device is the CPU. Use trainer.cuda_graph=auto.")
+    native_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0) if cuda else _cpu_has_bfloat16()
+    if settings.precision == "bfloat16" and not native_bfloat16:
+        log.warning("This device has no bfloat16 instructions: trainer.precision=float32 would be many times faster.")
+    operations = len(graph.graph.nodes)
+    saved = SECONDS_SAVED_AN_OPERATION[device.type] * operations + SECONDS_SAVED_A_FLOP[device.type] * count_flops(graph)
+    compiling_pays = saved * settings.steps > SECONDS_TO_COMPILE_AN_OPERATION * operations
+    best_precision = "bfloat16" if cuda and native_bfloat16 else "float32"
+    return Acceleration(
+        compile=compiling_pays if settings.compile == "auto" else settings.compile,
+        cuda_graph=cuda if settings.cuda_graph == "auto" else settings.cuda_graph,
+        precision=best_precision if settings.precision == "auto" else settings.precision,
+    )
+
+
+def _cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def compiled(graph: GraphModule) -> Callable[..., None]:
+    return torch.compile(graph, fullgraph=True, dynamic=False)
+
+
+def captured(update: Update, device: torch.device) -> Update:
+    """`update` as one CUDA graph. This runs it a few times."""
+    with torch.cuda.device(device):
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):  # libraries set up their workspaces on first use, which cannot be captured
+            for _ in range(3):
+                update()
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            update()
+    return graph.replay

@@ -1,0 +1,186 @@
+"""The learner: a stack of runs, their state, and the loop that updates them."""
+
+import contextlib
+import functools
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
+from torchrl.data import ReplayBuffer
+
+from fql_trainer.algorithms.agent import Agent
+from fql_trainer.algorithms.algorithm import Phase
+from fql_trainer.errors import first_line
+from fql_trainer.learner import acceleration, adam, tracing
+from fql_trainer.learner.batches import BLOCK, Batches
+from fql_trainer.learner.objective import Objective, Tensors, loss_tensors
+from fql_trainer.learner.settings import LearnerSettings
+from fql_trainer.learner.update import adam_state, update
+
+log = logging.getLogger(__name__)
+
+#: The numbers of the phases that run in one update.
+Due = tuple[int, ...]
+
+
+class Learner:
+    """Trains one run for each agent and seed, all in one update. The agents may differ in `PerRun` settings only.
+
+    Attributes:
+        state: Every tensor that a checkpoint needs, by name, with a leading run axis. None ever moves.
+        step: Updates made so far.
+        acceleration: What is in use; it changes if compiling or capturing fails.
+    """
+
+    def __init__(
+        self, agents: Sequence[Agent], seeds: Sequence[int], replay: ReplayBuffer, settings: LearnerSettings
+    ) -> None:
+        self._algorithms = [agent.algorithm for agent in agents]
+        self._phases = self._algorithms[0].phases()
+        self._settings = settings
+        sample = replay[:1]
+        self.device: torch.device = sample.device
+        sizes = sample["observation"].shape[-1], sample["action"].shape[-1]
+        losses = [agent.algorithm.loss(agent.networks(*sizes, seed)) for agent, seed in zip(agents, seeds, strict=True)]
+        self._objective = Objective(losses[0])
+        self.state = self._stack([loss_tensors(loss) for loss in losses])
+        self.step = 0
+
+        runs = len(agents)
+        self._batches = Batches(replay, losses[0], seeds, settings.batch_size)
+        self._block: int | None = None
+        self._cursor = torch.zeros(1, dtype=torch.long, device=self.device)
+        self._rates = {name: torch.zeros(BLOCK, runs, device=self.device) for name in self._adam_rates(0)}
+        self._totals = {name: torch.zeros(runs, device=self.device) for phase in self._phases for name in phase.outputs}
+        self._made: Counter[Due] = Counter()
+
+        self._inputs, self._structure = tree_flatten(
+            {
+                "state": self.state,
+                "totals": self._totals,
+                "batches": self._batches.tensors,
+                "rates": self._rates,
+                "cursor": self._cursor,
+            }
+        )
+        period = math.lcm(*(phase.every for phase in self._phases))
+        self.graphs = {due: self._trace(due) for due in dict.fromkeys(map(self._due, range(period)))}
+        self.acceleration = acceleration.choose(settings, self.graphs[self._due(period - 1)], self.device)
+        if self.acceleration.precision == "bfloat16":
+            self.graphs = {due: tracing.use_bfloat16(graph) for due, graph in self.graphs.items()}
+        self._updates = {due: self._bind(graph.forward) for due, graph in self.graphs.items()}
+
+    def accelerate(self) -> None:
+        """Compile and capture, as chosen. Either may take minutes, and neither changes the state."""
+        if self.acceleration.compile:
+            self.acceleration.compile = self._attempt(
+                "Compiling", lambda due: self._bind(acceleration.compiled(self.graphs[due]))
+            )
+        if self.acceleration.cuda_graph:
+            self.acceleration.cuda_graph = self._attempt(
+                "Capturing a CUDA graph", lambda due: acceleration.captured(self._updates[due], self.device)
+            )
+
+    def advance(self, steps: int) -> None:
+        """Queue `steps` updates. On a GPU this does not wait for them."""
+        for _ in range(steps):
+            self._prepare_block()
+            due = self._due(self.step)
+            self._updates[due]()
+            self._made[due] += 1
+            self.step += 1
+
+    def metrics(self) -> list[dict[str, float]]:
+        """For each run, the mean of each output since the last call. This waits for the device."""
+        counts: Counter[str] = Counter()
+        for due, made in self._made.items():
+            for name in (name for number in due for name in self._phases[number].outputs):
+                counts[name] += made
+        totals = torch.stack(list(self._totals.values()), 1).tolist()
+        torch._foreach_zero_(list(self._totals.values()))
+        self._made.clear()
+        return [
+            {name: total / counts[name] for name, total in zip(self._totals, run, strict=True) if counts[name]}
+            for run in totals
+        ]
+
+    def run_state(self, run: int) -> Tensors:
+        """A copy of one run's state, on the CPU."""
+        return {name: value[run].to("cpu", copy=True) for name, value in self.state.items()}
+
+    def finite(self) -> list[bool]:
+        """For each run, whether its whole state is finite."""
+        extremes = [value.reshape(len(value), -1).float().aminmax(dim=1) for value in self.state.values()]
+        return torch.stack([bound for bounds in extremes for bound in bounds]).isfinite().all(0).tolist()
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Updates made inside leave no trace."""
+        changed = [*self.state.values(), *self._totals.values()]
+        saved = [value.to("cpu", copy=True) for value in changed]
+        step, made = self.step, self._made.copy()
+        try:
+            self._prepare_block()
+            yield
+        finally:
+            for value, before in zip(changed, saved, strict=True):
+                value.copy_(before)
+            self.step, self._made, self._block = step, made, None
+
+    def _stack(self, runs: list[Tensors]) -> Tensors:
+        state = {name: torch.stack([run[name].detach() for run in runs]).to(self.device) for name in runs[0]}
+        for name in ("tau", "max_grad_norm"):
+            if getattr(self._algorithms[0], name, None) is not None:
+                state[name] = torch.tensor([getattr(run, name) for run in self._algorithms], device=self.device)
+        moved = self._objective.weights_of(*(network for phase in self._phases for network in phase.networks))
+        return state | adam_state({name: state[name] for name in moved})
+
+    def _due(self, step: int) -> Due:
+        return tuple(number for number, phase in enumerate(self._phases) if (step + 1) % phase.every == 0)
+
+    def _trace(self, due: Due) -> torch.fx.GraphModule:
+        phases: dict[int, Phase] = {number: self._phases[number] for number in due}
+
+        def flat(*tensors: Tensor) -> None:
+            update(self._objective, phases, **tree_unflatten(tensors, self._structure))
+
+        return tracing.trace(flat, self._inputs)
+
+    def _bind(self, function: Callable[..., None]) -> acceleration.Update:
+        return functools.partial(function, *self._inputs)
+
+    def _attempt(self, what: str, improve: Callable[[Due], acceleration.Update]) -> bool:
+        try:
+            with self.rehearsal():
+                updates = {due: improve(due) for due in self.graphs}
+                for run_once in updates.values():
+                    run_once()
+        except Exception as error:  # a missing compiler or an old driver can raise nearly anything
+            log.warning("%s failed, so training goes on without it: %s.", what, first_line(error))
+            return False
+        self._updates = updates
+        return True
+
+    def _prepare_block(self) -> None:
+        number, row = divmod(self.step, BLOCK)
+        if number != self._block:
+            self._batches.fill(number)
+            for name, value in self._adam_rates(number).items():
+                self._rates[name].copy_(value, non_blocking=True)
+            self._cursor.fill_(row)
+            self._block = number
+
+    def _adam_rates(self, block: int) -> Tensors:
+        """Adam's coefficients for each step of a block. As data, they keep schedules out of the compiled code."""
+        done = torch.arange(block * BLOCK, (block + 1) * BLOCK, dtype=torch.float64)[:, None]
+        lr = torch.tensor([algorithm.lr for algorithm in self._algorithms], dtype=torch.float64)
+        lr = lr * adam.schedule_factor(self._algorithms[0].lr_schedule, done, self._settings.steps)
+        rates = {}
+        for number, phase in enumerate(self._phases):
+            count = ((done + 1) // phase.every).clamp(min=1)
+            rates[f"size.{number}"], rates[f"eps.{number}"] = adam.coefficients(lr, count)
+        return rates

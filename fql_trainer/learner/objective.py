@@ -1,0 +1,60 @@
+"""A one-run loss as a pure function of named tensors, and its gradient for a stack of runs."""
+
+import warnings
+from collections.abc import Mapping
+
+import torch
+from tensordict import NestedKey, TensorDict
+from torch import Tensor
+
+from fql_trainer.algorithms.algorithm import Phase
+from fql_trainer.algorithms.loss import Loss
+from fql_trainer.algorithms.outputs import is_loss
+
+Tensors = dict[str, Tensor]
+
+
+def _name(key: NestedKey) -> str:
+    first, *rest = (key,) if isinstance(key, str) else key
+    return ".".join([first.removesuffix("_params"), *rest])
+
+
+def loss_tensors(loss: Loss) -> Tensors:
+    """All that a loss holds, named like `actor.mlp.head.bias`, `target_critic.mlp.head.bias` and `alpha`."""
+    return {_name(key): value for key, value in TensorDict.from_module(loss).items(True, True)}
+
+
+class Objective:
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+        self._keys = {_name(key): key for key in TensorDict.from_module(loss).keys(True, True)}
+        self._trainable = [name for name, value in loss_tensors(loss).items() if value.requires_grad]
+
+    def weights_of(self, *networks: str) -> list[str]:
+        return [name for name in self._trainable if name.split(".")[0] in networks]
+
+    def gradient(
+        self, phase: Phase, state: Mapping[str, Tensor], batch: dict[NestedKey, Tensor]
+    ) -> tuple[Tensors, Tensors]:
+        """The gradient of a phase's losses for its networks, and its outputs. Everything has a leading run axis."""
+        moved = {name: state[name] for name in self.weights_of(*phase.networks)}
+        fixed = {name: state[name] for name in self._keys if name not in moved}
+
+        def total(moved: Tensors, fixed: Tensors, batch: dict[NestedKey, Tensor]) -> tuple[Tensor, Tensors]:
+            outputs = self._call(moved | fixed, batch)
+            outputs = {name: outputs[name] for name in phase.outputs}
+            return sum(value for name, value in outputs.items() if is_loss(name)), outputs
+
+        gradient = torch.func.grad(total, has_aux=True)
+        if len(next(iter(moved.values()))) > 1:
+            return torch.vmap(gradient)(moved, fixed, batch)
+        # One run skips vmap, whose batched products are slower than plain ones.
+        results = gradient(*({name: value[0] for name, value in part.items()} for part in (moved, fixed, batch)))
+        gradients, outputs = ({name: value[None] for name, value in part.items()} for part in results)
+        return gradients, outputs
+
+    def _call(self, tensors: Tensors, batch: dict[NestedKey, Tensor]) -> TensorDict:
+        state = TensorDict({self._keys[name]: value for name, value in tensors.items()})
+        with warnings.catch_warnings(), state.to_module(self.loss, preserve_module_state=False):
+            warnings.filterwarnings("ignore", "No target network updater")  # the learner moves the targets
+            return self.loss(TensorDict(batch, batch_size=next(iter(batch.values())).shape[:1]))

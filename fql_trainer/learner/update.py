@@ -1,0 +1,59 @@
+"""One update of a stack of runs, and the state that it changes. It knows no algorithm by name."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fql_trainer.algorithms.algorithm import Phase
+from fql_trainer.learner import adam
+from fql_trainer.learner.batches import BLOCK
+from fql_trainer.learner.objective import Objective, Tensors
+
+
+def update(
+    objective: Objective,
+    phases: Mapping[int, Phase],
+    *,
+    state: Tensors,
+    totals: Tensors,
+    batches: dict[Any, Tensor],
+    rates: Tensors,
+    cursor: Tensor,
+) -> None:
+    """Run `phases`, which are keyed by their number in the algorithm.
+
+    Every change is made in place, because a captured graph reads and writes fixed addresses.
+
+    Args:
+        objective: The loss.
+        phases: The phases that are due.
+        state: Weights, targets, scalars and Adam's moments, each [runs, ...].
+        totals: Running sums of the loss's outputs, each [runs].
+        batches: A block of batches, each [BLOCK, runs, batch, ...].
+        rates: A block of Adam's coefficients, each [BLOCK, runs].
+        cursor: The step's row in both blocks, [1].
+    """
+    batch, rate = ({key: value.index_select(0, cursor)[0] for key, value in part.items()} for part in (batches, rates))
+    for number, phase in phases.items():
+        gradients, outputs = objective.gradient(phase, state, batch)
+        for name, value in outputs.items():
+            totals[name].add_(value)
+        if "max_grad_norm" in state:
+            gradients = dict(zip(gradients, adam.clip(list(gradients.values()), state["max_grad_norm"]), strict=True))
+        _follow(state, objective.weights_of(*phase.targets_before))
+        for name, gradient in gradients.items():
+            moments = state[f"adam_mean.{name}"], state[f"adam_square.{name}"]
+            adam.step(state[name], gradient, *moments, rate[f"size.{number}"], rate[f"eps.{number}"])
+        _follow(state, objective.weights_of(*phase.targets_after))
+    cursor.copy_((cursor + 1) % BLOCK)
+
+
+def _follow(state: Tensors, names: Sequence[str]) -> None:
+    for name in names:
+        state[f"target_{name}"].lerp_(state[name], adam.per_run(state["tau"], state[name]))
+
+
+def adam_state(weights: Mapping[str, Tensor]) -> Tensors:
+    return {f"adam_{kind}.{name}": torch.zeros_like(w) for kind in ("mean", "square") for name, w in weights.items()}

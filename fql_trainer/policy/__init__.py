@@ -1,0 +1,1 @@
+"""The trained policy, in the user's units, and its file."""

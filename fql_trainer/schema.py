@@ -1,0 +1,76 @@
+"""The base of all typed settings, and how their faults become messages."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fql_trainer.errors import UserError, did_you_mean
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    """Immutable, checked values. Their defaults live in `configs/`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, values: Any, section: str = "") -> Self:
+        """Check `values`, naming any fault by its config key under `section`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            prefix = f"{section}." if section else ""
+            known = [key for key, _ in flatten(values, prefix)] if isinstance(values, Mapping) else []
+            raise UserError(_explain(error.errors()[0], prefix, known)) from None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every leaf of nested settings, under its dotted key."""
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    hint = did_you_mean(key, (other for other in known if other != key))
+    return f"There is no setting {key}.{hint or ' `fql-trainer --cfg job` lists them all.'}"
+
+
+def _explain(fault: Mapping[str, Any], prefix: str, known: list[str]) -> str:
+    key = (prefix + ".".join(part for part in fault["loc"] if isinstance(part, str))).rstrip(".")
+    match fault["type"]:
+        case "extra_forbidden" | "invalid_key":
+            return unknown_key(next((leaf for leaf in known if leaf.startswith(f"{key}.")), key), known)
+        case "missing":
+            return f"{key} has no value. Set it with +{key}=VALUE."
+        case "value_error":  # one of our own checks, whose message is complete
+            return str(fault["ctx"]["error"])
+        case "model_type" | "dict_type":
+            return f"{key} is a group of settings, not {fault['input']!r}. Set one of them, as in {key}.NAME=VALUE."
+        case "list_type":
+            return f"{key} cannot be {fault['input']!r}: it should be a list, as in {key}=[{fault['input']}]."
+    return f"{key} cannot be {fault['input']!r}: {fault['msg'].replace('Input', 'it', 1)}."
+
+
+S = TypeVar("S", bound=Settings)
+
+
+class Registry(Generic[S]):
+    """Settings classes by name, so that configs and stored files name a thing and never the code to import."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.classes: dict[str, type[S]] = {}
+
+    def parse(self, values: Mapping[str, Any], section: str) -> S:
+        name = str(values.get("name"))
+        if name not in self.classes:
+            raise UserError(f"{section}.name is {name!r}, but the known {self.kind}s are {', '.join(self.classes)}.")
+        return self.classes[name].parse(values, section)
