@@ -86,7 +86,9 @@ def train(env_id: str, steps: int, seed: int) -> SAC:
     env = gym.wrappers.RescaleAction(gym.make(env_id), -1.0, 1.0)
     observation_size, action_size = gym.spaces.flatdim(env.observation_space), gym.spaces.flatdim(env.action_space)
     agent = SAC(observation_size, action_size)
-    replay = [torch.zeros(steps, *shape) for shape in [(observation_size,), (action_size,), (), (), (observation_size,)]]
+    replay = [
+        torch.zeros(steps, *shape) for shape in [(observation_size,), (action_size,), (), (), (observation_size,)]
+    ]
     observation, total = torch.tensor(env.reset(seed=seed)[0]).float(), 0.0
     for step in range(steps):
         with torch.no_grad():

@@ -36,7 +36,7 @@ class Agent:
         return {"algo": self.algorithm.model_dump(), "model": {role: m.model_dump() for role, m in self.models.items()}}
 
     def networks(self, observation_size: int, action_size: int, seed: int) -> nn.ModuleDict:
-        """Fresh networks on the CPU. Their weights depend on `seed` alone, and the global generator is left as it was."""
+        """Fresh networks on the CPU. Their weights depend on `seed` alone, and the global generator is untouched."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return nn.ModuleDict({role: m.build(observation_size, action_size) for role, m in self.models.items()})

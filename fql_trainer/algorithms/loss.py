@@ -127,8 +127,8 @@ class Loss(LossModule):
 
     @property
     def in_keys(self) -> list[NestedKey]:
-        """What a batch must hold. Masks, sample weights and noise are read if they are there."""
-        return list(self._required().values())
+        """What a batch must hold. TorchRL's own masks, sample weights and noise are read if they are there."""
+        return [*self._required().values(), *filter(None, [self.tensor_keys.mask])]
 
     @property
     def out_keys(self) -> list[str]:
@@ -156,7 +156,9 @@ class Loss(LossModule):
         mask = functools.reduce(torch.logical_and, masks) if masks else None
         batch = Batch(rows, mask, self._maybe_get_priority_weight(tensordict))
         for name, value in inputs.items():
-            setattr(batch, name, batch.masked(per_row(value, rows, name) if name in ("reward", "terminated") else value))
+            setattr(
+                batch, name, batch.masked(per_row(value, rows, name) if name in ("reward", "terminated") else value)
+            )
         if "terminated" in inputs:
             batch.terminated = batch.terminated.bool()
         for name, noise in self.noise.items():

@@ -56,5 +56,7 @@ def action_bounds(
 
 def _given(values: list[float] | None, default: np.ndarray, key: str) -> np.ndarray:
     if values is not None and len(values) not in (1, len(default)):
-        raise UserError(f"{key} has {len(values)} numbers, but an action has {len(default)}. Give one, or one for each.")
+        raise UserError(
+            f"{key} has {len(values)} numbers, but an action has {len(default)}. Give one, or one for each."
+        )
     return np.broadcast_to(default if values is None else values, default.shape).astype(np.float32)

@@ -40,7 +40,14 @@ class Dataset:
 
     def summary(self) -> dict[str, Any]:
         digest = hashlib.sha256()
-        for array in (self.observations, self.actions, self.rewards, self.next_observations, self.terminated, self.last):
+        for array in (
+            self.observations,
+            self.actions,
+            self.rewards,
+            self.next_observations,
+            self.terminated,
+            self.last,
+        ):
             digest.update(np.ascontiguousarray(array).data)
         return {
             "name": self.name,

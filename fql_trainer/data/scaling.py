@@ -11,7 +11,7 @@ from fql_trainer.data.settings import DatasetSettings
 
 
 class Scaling(nn.Module):
-    """Standardised observations, actions in [-1, 1], and rewards times a scale plus a shift. It starts as the identity."""
+    """Standardised observations, actions in [-1, 1], and rewards times a scale plus a shift."""
 
     observation_mean: Tensor
     observation_std: Tensor

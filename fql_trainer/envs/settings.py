@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fql_trainer.schema import Count, NonNegative, Settings
 
@@ -11,7 +11,7 @@ class Simulator(Settings):
     """A Gymnasium environment, named by its registered id, and the returns that score 0 and 100 in it."""
 
     id: str
-    kwargs: dict[str, Any] = {}
+    kwargs: dict[str, Any] = Field(default_factory=dict)
     max_episode_steps: Count | None = None
     min_return: float | None = None
     max_return: float | None = None

@@ -3,13 +3,14 @@
 import dataclasses
 import logging
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
 from fql_trainer.errors import UserError
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.learner.tracing import count_flops
+from fql_trainer.learner.tracing import count_flops, with_sigmoid_gelu
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,9 @@ def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) 
     if settings.precision == "bfloat16" and not native_bfloat16:
         log.warning("This device has no bfloat16 instructions: trainer.precision=float32 would be many times faster.")
     operations = len(graph.graph.nodes)
-    saved = SECONDS_SAVED_AN_OPERATION[device.type] * operations + SECONDS_SAVED_A_FLOP[device.type] * count_flops(graph)
+    saved = SECONDS_SAVED_AN_OPERATION[device.type] * operations + SECONDS_SAVED_A_FLOP[device.type] * count_flops(
+        graph
+    )
     compiling_pays = saved * settings.steps > SECONDS_TO_COMPILE_AN_OPERATION * operations
     best_precision = "bfloat16" if cuda and native_bfloat16 else "float32"
     return Acceleration(
@@ -57,8 +60,13 @@ def _cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def compiled(graph: GraphModule) -> Callable[..., None]:
-    return torch.compile(graph, fullgraph=True, dynamic=False)
+def compiled(graph: GraphModule, device: torch.device) -> Callable[..., None]:
+    options: dict[str, Any] = {}
+    if device.type == "cpu":
+        graph = with_sigmoid_gelu(graph)
+        # Its patterns fold each bias into the product, which costs a CPU an extra pass over the result.
+        options = {"pattern_matcher": False}
+    return torch.compile(graph, fullgraph=True, dynamic=False, options=options)
 
 
 def captured(update: Update, device: torch.device) -> Update:

@@ -1,4 +1,7 @@
-"""Adam for weights with a leading run axis. `torch.optim.Adam` has one learning rate for a whole tensor."""
+"""Adam for one run, or for weights with a leading run axis.
+
+`torch.optim.Adam` would not do: it has one learning rate for a whole tensor.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +15,8 @@ BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
 
 
 def per_run(value: Tensor, like: Tensor) -> Tensor:
-    """[runs], shaped to broadcast against `like`."""
-    return value.view(-1, *[1] * (like.ndim - 1))
+    """A number for each run, shaped to broadcast against `like`."""
+    return value.view(-1, *[1] * (like.ndim - 1)) if value.ndim else value
 
 
 def schedule_factor(schedule: Schedule, done: Tensor, total: int) -> Tensor:
@@ -37,6 +40,6 @@ def step(weight: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, size: T
 
 def clip(gradients: Sequence[Tensor], max_norm: Tensor) -> list[Tensor]:
     """Each run's gradient, shortened to its `max_norm` as `torch.nn.utils.clip_grad_norm_` does."""
-    norm = torch.stack([gradient.flatten(1).square().sum(1) for gradient in gradients]).sum(0).sqrt()
+    norm = torch.stack([gradient.flatten(max_norm.ndim).square().sum(-1) for gradient in gradients]).sum(0).sqrt()
     factor = (max_norm / (norm + 1e-6)).clamp(max=1)
     return [gradient * per_run(factor, gradient) for gradient in gradients]

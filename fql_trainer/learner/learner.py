@@ -1,7 +1,6 @@
 """The learner: a stack of runs, their state, and the loop that updates them."""
 
 import contextlib
-import functools
 import logging
 import math
 from collections import Counter
@@ -15,8 +14,8 @@ from torchrl.data import ReplayBuffer
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.algorithms.algorithm import Phase
 from fql_trainer.errors import first_line
-from fql_trainer.learner import acceleration, adam, tracing
-from fql_trainer.learner.batches import BLOCK, Batches
+from fql_trainer.learner import acceleration, tracing
+from fql_trainer.learner.feed import BLOCK, Feed
 from fql_trainer.learner.objective import Objective, Tensors, loss_tensors
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.update import adam_state, update
@@ -41,44 +40,35 @@ class Learner:
     ) -> None:
         self._algorithms = [agent.algorithm for agent in agents]
         self._phases = self._algorithms[0].phases()
-        self._settings = settings
         sample = replay[:1]
         self.device: torch.device = sample.device
         sizes = sample["observation"].shape[-1], sample["action"].shape[-1]
         losses = [agent.algorithm.loss(agent.networks(*sizes, seed)) for agent, seed in zip(agents, seeds, strict=True)]
-        self._objective = Objective(losses[0])
+        self._objective = Objective(losses[0], stacked=len(agents) > 1)
         self.state = self._stack([loss_tensors(loss) for loss in losses])
         self.step = 0
 
-        runs = len(agents)
-        self._batches = Batches(replay, losses[0], seeds, settings.batch_size)
-        self._block: int | None = None
-        self._cursor = torch.zeros(1, dtype=torch.long, device=self.device)
-        self._rates = {name: torch.zeros(BLOCK, runs, device=self.device) for name in self._adam_rates(0)}
-        self._totals = {name: torch.zeros(runs, device=self.device) for phase in self._phases for name in phase.outputs}
+        self.feed = Feed(replay, losses[0], self._algorithms, seeds, settings)
+        outputs = [name for phase in self._phases for name in phase.outputs]
+        self._totals = {name: torch.zeros(len(agents), device=self.device) for name in outputs}
         self._made: Counter[Due] = Counter()
 
-        self._inputs, self._structure = tree_flatten(
-            {
-                "state": self.state,
-                "totals": self._totals,
-                "batches": self._batches.tensors,
-                "rates": self._rates,
-                "cursor": self._cursor,
-            }
-        )
+        inputs = {"state": self.state, "totals": self._totals, "batch": self.feed.batch, "rates": self.feed.rates}
+        self._inputs, self._structure = tree_flatten(inputs)
+        if not self._objective.stacked:  # one run skips vmap, whose batched products are slower than plain ones
+            self._inputs = [value[0] for value in self._inputs]
         period = math.lcm(*(phase.every for phase in self._phases))
         self.graphs = {due: self._trace(due) for due in dict.fromkeys(map(self._due, range(period)))}
         self.acceleration = acceleration.choose(settings, self.graphs[self._due(period - 1)], self.device)
         if self.acceleration.precision == "bfloat16":
             self.graphs = {due: tracing.use_bfloat16(graph) for due, graph in self.graphs.items()}
-        self._updates = {due: self._bind(graph.forward) for due, graph in self.graphs.items()}
+        self._updates = {due: self._bind(torch.inference_mode()(graph.forward)) for due, graph in self.graphs.items()}
 
     def accelerate(self) -> None:
         """Compile and capture, as chosen. Either may take minutes, and neither changes the state."""
         if self.acceleration.compile:
             self.acceleration.compile = self._attempt(
-                "Compiling", lambda due: self._bind(acceleration.compiled(self.graphs[due]))
+                "Compiling", lambda due: self._bind(acceleration.compiled(self.graphs[due], self.device))
             )
         if self.acceleration.cuda_graph:
             self.acceleration.cuda_graph = self._attempt(
@@ -87,8 +77,9 @@ class Learner:
 
     def advance(self, steps: int) -> None:
         """Queue `steps` updates. On a GPU this does not wait for them."""
-        for _ in range(steps):
-            self._prepare_block()
+        for made in range(steps):
+            if made == 0 or self.step % BLOCK == 0:
+                self.feed.seek(self.step)
             due = self._due(self.step)
             self._updates[due]()
             self._made[due] += 1
@@ -124,12 +115,12 @@ class Learner:
         saved = [value.to("cpu", copy=True) for value in changed]
         step, made = self.step, self._made.copy()
         try:
-            self._prepare_block()
+            self.feed.seek(step)
             yield
         finally:
             for value, before in zip(changed, saved, strict=True):
                 value.copy_(before)
-            self.step, self._made, self._block = step, made, None
+            self.step, self._made = step, made
 
     def _stack(self, runs: list[Tensors]) -> Tensors:
         state = {name: torch.stack([run[name].detach() for run in runs]).to(self.device) for name in runs[0]}
@@ -151,7 +142,13 @@ class Learner:
         return tracing.trace(flat, self._inputs)
 
     def _bind(self, function: Callable[..., None]) -> acceleration.Update:
-        return functools.partial(function, *self._inputs)
+        feed, inputs = self.feed, self._inputs
+
+        def run_once() -> None:
+            feed.take()
+            function(*inputs)
+
+        return run_once
 
     def _attempt(self, what: str, improve: Callable[[Due], acceleration.Update]) -> bool:
         try:
@@ -164,23 +161,3 @@ class Learner:
             return False
         self._updates = updates
         return True
-
-    def _prepare_block(self) -> None:
-        number, row = divmod(self.step, BLOCK)
-        if number != self._block:
-            self._batches.fill(number)
-            for name, value in self._adam_rates(number).items():
-                self._rates[name].copy_(value, non_blocking=True)
-            self._cursor.fill_(row)
-            self._block = number
-
-    def _adam_rates(self, block: int) -> Tensors:
-        """Adam's coefficients for each step of a block. As data, they keep schedules out of the compiled code."""
-        done = torch.arange(block * BLOCK, (block + 1) * BLOCK, dtype=torch.float64)[:, None]
-        lr = torch.tensor([algorithm.lr for algorithm in self._algorithms], dtype=torch.float64)
-        lr = lr * adam.schedule_factor(self._algorithms[0].lr_schedule, done, self._settings.steps)
-        rates = {}
-        for number, phase in enumerate(self._phases):
-            count = ((done + 1) // phase.every).clamp(min=1)
-            rates[f"size.{number}"], rates[f"eps.{number}"] = adam.coefficients(lr, count)
-        return rates

@@ -25,8 +25,10 @@ def loss_tensors(loss: Loss) -> Tensors:
 
 
 class Objective:
-    def __init__(self, loss: Loss) -> None:
-        self.loss = loss
+    """If `stacked`, every tensor that goes in or comes out has a leading run axis."""
+
+    def __init__(self, loss: Loss, stacked: bool) -> None:
+        self.loss, self.stacked = loss, stacked
         self._keys = {_name(key): key for key in TensorDict.from_module(loss).keys(True, True)}
         self._trainable = [name for name, value in loss_tensors(loss).items() if value.requires_grad]
 
@@ -36,7 +38,7 @@ class Objective:
     def gradient(
         self, phase: Phase, state: Mapping[str, Tensor], batch: dict[NestedKey, Tensor]
     ) -> tuple[Tensors, Tensors]:
-        """The gradient of a phase's losses for its networks, and its outputs. Everything has a leading run axis."""
+        """The gradient of a phase's losses for its networks, and its outputs."""
         moved = {name: state[name] for name in self.weights_of(*phase.networks)}
         fixed = {name: state[name] for name in self._keys if name not in moved}
 
@@ -46,12 +48,7 @@ class Objective:
             return sum(value for name, value in outputs.items() if is_loss(name)), outputs
 
         gradient = torch.func.grad(total, has_aux=True)
-        if len(next(iter(moved.values()))) > 1:
-            return torch.vmap(gradient)(moved, fixed, batch)
-        # One run skips vmap, whose batched products are slower than plain ones.
-        results = gradient(*({name: value[0] for name, value in part.items()} for part in (moved, fixed, batch)))
-        gradients, outputs = ({name: value[None] for name, value in part.items()} for part in results)
-        return gradients, outputs
+        return (torch.vmap(gradient) if self.stacked else gradient)(moved, fixed, batch)
 
     def _call(self, tensors: Tensors, batch: dict[NestedKey, Tensor]) -> TensorDict:
         state = TensorDict({self._keys[name]: value for name, value in tensors.items()})

@@ -1,5 +1,6 @@
 """Tracing an update to a flat graph of tensor operations, so that its Python costs nothing at run time."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +31,25 @@ def use_bfloat16(graph: GraphModule) -> GraphModule:
             result = _cast(graph, node, torch.float32)
         node.replace_all_uses_with(result, delete_user_cb=lambda user, result=result: user is not result)
     return _tidied(graph)
+
+
+def with_sigmoid_gelu(graph: GraphModule) -> GraphModule:
+    """A copy with tanh-GELU written as the equal x·sigmoid(2u), which compiles to much faster code on a CPU."""
+    return _SigmoidGELU(graph).transform()
+
+
+class _SigmoidGELU(torch.fx.Transformer):
+    LINEAR = 2 * math.sqrt(2 / math.pi)
+    CUBIC = 0.044715 * LINEAR
+
+    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if target not in (aten.gelu.default, aten.gelu_backward.default) or kwargs.get("approximate") != "tanh":
+            return super().call_function(target, args, kwargs)
+        x = args[-1]
+        gate = torch.sigmoid(x * (self.LINEAR + self.CUBIC * (x * x)))
+        if target is aten.gelu.default:
+            return x * gate
+        return args[0] * gate * (1 + x * (1 - gate) * (self.LINEAR + 3 * self.CUBIC * (x * x)))
 
 
 def count_flops(graph: GraphModule) -> int:

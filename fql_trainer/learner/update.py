@@ -8,7 +8,6 @@ from torch import Tensor
 
 from fql_trainer.algorithms.algorithm import Phase
 from fql_trainer.learner import adam
-from fql_trainer.learner.batches import BLOCK
 from fql_trainer.learner.objective import Objective, Tensors
 
 
@@ -18,9 +17,8 @@ def update(
     *,
     state: Tensors,
     totals: Tensors,
-    batches: dict[Any, Tensor],
+    batch: dict[Any, Tensor],
     rates: Tensors,
-    cursor: Tensor,
 ) -> None:
     """Run `phases`, which are keyed by their number in the algorithm.
 
@@ -29,13 +27,11 @@ def update(
     Args:
         objective: The loss.
         phases: The phases that are due.
-        state: Weights, targets, scalars and Adam's moments, each [runs, ...].
-        totals: Running sums of the loss's outputs, each [runs].
-        batches: A block of batches, each [BLOCK, runs, batch, ...].
-        rates: A block of Adam's coefficients, each [BLOCK, runs].
-        cursor: The step's row in both blocks, [1].
+        state: Weights, targets, scalars and Adam's moments.
+        totals: Running sums of the loss's outputs.
+        batch: This step's data and noise.
+        rates: This step's coefficients for Adam.
     """
-    batch, rate = ({key: value.index_select(0, cursor)[0] for key, value in part.items()} for part in (batches, rates))
     for number, phase in phases.items():
         gradients, outputs = objective.gradient(phase, state, batch)
         for name, value in outputs.items():
@@ -45,9 +41,8 @@ def update(
         _follow(state, objective.weights_of(*phase.targets_before))
         for name, gradient in gradients.items():
             moments = state[f"adam_mean.{name}"], state[f"adam_square.{name}"]
-            adam.step(state[name], gradient, *moments, rate[f"size.{number}"], rate[f"eps.{number}"])
+            adam.step(state[name], gradient, *moments, rates[f"size.{number}"], rates[f"eps.{number}"])
         _follow(state, objective.weights_of(*phase.targets_after))
-    cursor.copy_((cursor + 1) % BLOCK)
 
 
 def _follow(state: Tensors, names: Sequence[str]) -> None:

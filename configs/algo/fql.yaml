@@ -1,0 +1,27 @@
+# @package _global_
+# Flow Q-learning, with the defaults of arXiv 2502.02538.
+defaults:
+  - /model/flow: flow
+  - /model/actor: one_step
+  - /model/critic: ensemble
+  - _self_
+
+algo:
+  name: fql
+  alpha: 10.0
+  q_agg: mean
+  normalize_q_loss: false
+  flow_steps: 10
+  discount: 0.99
+  tau: 0.005
+  lr: 3.0e-4
+  lr_schedule: constant
+  max_grad_norm: null
+
+model:
+  hidden: [512, 512, 512, 512]
+  activation: gelu
+
+trainer:
+  steps: 1000000
+  batch_size: 256

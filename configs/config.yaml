@@ -1,0 +1,64 @@
+# Later wins: this file, the algorithm, the env preset, the experiment, the command line.
+# Values tuned for one algorithm live under tuned/, so that they cannot leak into another.
+defaults:
+  - _self_
+  - algo: fql
+  - logger: wandb
+  - env: auto
+  - optional tuned/env: ${env}_${algo}
+  - experiment: none
+  - optional tuned/experiment: ${experiment}_${algo}
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none  # each run writes its own train.log
+
+seed: 0
+device: auto
+
+dataset:
+  path: null
+  id: null
+  recorded: false
+  max_episode_steps: null
+  actions: auto
+  action_low: null
+  action_high: null
+  normalize: true
+  reward_scale: 1.0
+  reward_shift: 0.0
+
+env:
+  name: ${hydra:runtime.choices.env}
+  id: null
+  kwargs: {}
+  max_episode_steps: null
+  min_return: null
+  max_return: null
+  dataset: null
+  behaviour: null
+
+trainer:
+  log_every: 1000
+  compile: auto
+  cuda_graph: auto
+  precision: auto
+
+eval:
+  every: 100000
+  episodes: 10
+  average_last: 1
+
+checkpoint:
+  every: 25000
+  keep: 3
+
+logger:
+  project: fql_trainer
+  entity: null
+  group: null
+
+hydra:
+  output_subdir: null  # each run writes its own config.yaml
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}_${launch_id:}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}_${launch_id:}_sweep

@@ -1,0 +1,1 @@
+# The simulator that the dataset names, or none if it names none.

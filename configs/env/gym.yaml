@@ -1,0 +1,1 @@
+# Any environment registered with Gymnasium: set env.id.

@@ -1,0 +1,1 @@
+# No simulator, and so no evaluation.

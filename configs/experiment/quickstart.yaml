@@ -1,0 +1,13 @@
+# @package _global_
+# A first result within minutes on a laptop: small networks, and the preset's recorded data in place of a download.
+dataset:
+  recorded: true
+model:
+  hidden: [128, 128]
+algo:
+  lr: 1.0e-3
+trainer:
+  steps: 6000
+  log_every: 200
+eval:
+  every: 2000

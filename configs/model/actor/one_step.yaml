@@ -1,0 +1,4 @@
+name: one_step
+hidden: ${model.hidden}
+activation: ${model.activation}
+layer_norm: false

@@ -1,0 +1,4 @@
+name: flow
+hidden: ${model.hidden}
+activation: ${model.activation}
+layer_norm: false

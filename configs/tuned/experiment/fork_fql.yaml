@@ -1,0 +1,4 @@
+# @package _global_
+algo:
+  alpha: 0.03
+  flow_steps: 5

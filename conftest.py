@@ -1,0 +1,65 @@
+"""Fixtures for the tests and for the examples in docstrings."""
+
+import os
+import socket
+
+import numpy as np
+import pytest
+import torch
+
+import fql_trainer
+from scripts import fork_task
+
+# Bound and never listening: a download or a W&B login that a test does not serve itself is refused at once.
+_closed = socket.socket()
+_closed.bind(("127.0.0.1", 0))
+for name in [name for name in os.environ if name.startswith(("WANDB_", "MINARI_", "HF_"))]:
+    del os.environ[name]
+os.environ["HF_ENDPOINT"] = os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{_closed.getsockname()[1]}"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["OMP_NUM_THREADS"] = "1"  # the networks here are too small to gain from more
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """Keeps the user's credentials and caches out of the tests, and the tests out of them."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NETRC", str(home / "netrc"))
+        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "HF_HOME"):
+            patch.setenv(name, str(home / name))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "fork.npz"
+    np.savez(path, **fork_task.dataset(episodes=200, seed=0))
+    return path
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory, data_file):
+    """A finished run, which no test may change."""
+    folder = tmp_path_factory.mktemp("run")
+    settings = ["model.hidden=[16]", "trainer.steps=20", "logger=none", "device=cpu"]
+    return fql_trainer.train([f"dataset.path={data_file}", f"hydra.run.dir={folder}", *settings]).path
+
+
+@pytest.fixture(autouse=True)
+def _names_in_examples(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update({name: request.getfixturevalue(name) for name in ("data_file", "run_folder")})

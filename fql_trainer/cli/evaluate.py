@@ -1,0 +1,41 @@
+"""Roll a trained policy out in its simulator."""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from fql_trainer.cli.arguments import at_least, env_settings
+from fql_trainer.errors import UserError
+
+if TYPE_CHECKING:
+    from fql_trainer.evaluation.rollouts import Evaluation
+
+
+def run(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("fql-trainer evaluate", description=__doc__)
+    parser.add_argument("run", metavar="RUN", help="a run's folder, policy file or checkpoint")
+    parser.add_argument("env", nargs="*", default=[], metavar="env.KEY=VALUE", help="changes to the run's simulator")
+    parser.add_argument("--episodes", type=at_least(1), metavar="N", help="default: the run's eval.episodes")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse_intermixed_args(arguments)
+    with contextlib.redirect_stdout(sys.stderr):  # simulators print things
+        evaluation = _evaluate(options)
+    print(json.dumps(dataclasses.asdict(evaluation)) if options.json else evaluation)
+
+
+def _evaluate(options: argparse.Namespace) -> "Evaluation":
+    env = env_settings(options.env)
+
+    from fql_trainer.envs.make import read_spaces
+    from fql_trainer.evaluation.rollouts import evaluate
+    from fql_trainer.policy.storage import read_policy
+
+    policy, origin = read_policy(options.run)
+    simulator = env.simulator(origin.simulator)
+    if simulator is None:
+        raise UserError(f"{options.run} has no simulator to evaluate in. Name one by adding env=gym env.id=ID.")
+    read_spaces(simulator).check_fit(simulator, "The policy", policy.observation_size, policy.action_size)
+    return evaluate([policy], [origin.seed], simulator, options.episodes or origin.episodes)[0]

@@ -1,0 +1,65 @@
+"""Picks the command, and turns its errors into messages and exit codes."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from fql_trainer.config.location import options
+from fql_trainer.errors import DivergedError, Interrupted, UserError, did_you_mean
+
+#: Each is a module of this package with `run(arguments)`.
+COMMANDS = ("train", "evaluate", "record")
+
+HELP = """\
+Offline reinforcement learning: a better policy from logged behaviour.
+
+usage: fql-trainer [KEY=VALUE ...]       train
+       fql-trainer -m KEY=A,B [...]      sweep
+       fql-trainer evaluate RUN          roll a trained policy out
+       fql-trainer record env=NAME ...   record a Minari dataset
+
+examples:
+  fql-trainer algo=fql env=halfcheetah experiment=quickstart
+  fql-trainer algo=fql dataset.path=logs.npz algo.alpha=30
+  fql-trainer algo=fql dataset.id=D4RL/door/human-v2
+
+choices:
+{choices}
+
+common keys:
+  dataset.path, dataset.id   a file or folder; a Minari id
+  algo.alpha                 how close the policy stays to the data; tune this first
+  model.hidden               layer sizes, as [256,256]
+  trainer.steps              number of updates
+  seed, device               auto, cpu or cuda:N
+
+`--cfg job` prints every key with its value, and `COMMAND --help` a command's options.
+Exit codes: 0 done, 2 wrong input or settings, 128 + n after signal n, 1 anything else."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (UserError, DivergedError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt as stop:
+        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    command = "train"
+    if arguments and "=" not in arguments[0] and not arguments[0].startswith(("-", "~")):
+        command = arguments.pop(0)
+    if command not in COMMANDS:
+        raise UserError(
+            f"There is no command {command!r}.{did_you_mean(command, COMMANDS)} "
+            f"The commands are {', '.join(COMMANDS)}, and a setting is written KEY=VALUE."
+        )
+    if command == "train" and (not arguments or {"-h", "--help"} & set(arguments)):
+        groups = ("algo", "env", "experiment", "model/critic", "logger")
+        print(HELP.format(choices="\n".join(f"  {group + '=':<27}{', '.join(options(group))}" for group in groups)))
+    else:
+        import_module(f"{__package__}.{command}").run(arguments)

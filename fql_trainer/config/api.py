@@ -1,0 +1,42 @@
+"""Training from Python."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fql_trainer.config.compose import compose
+from fql_trainer.config.jobs import make_job
+from fql_trainer.errors import DivergedError, UserError
+
+if TYPE_CHECKING:
+    from fql_trainer.training.job import Job, Run
+
+
+def train(overrides: Sequence[str] = ()) -> "Run":
+    """Train one run.
+
+    Args:
+        overrides: The settings, as on the command line.
+
+    Raises:
+        UserError: The settings or the data are wrong.
+        DivergedError: A loss became NaN or infinite.
+
+    Example:
+        >>> small = ["model.hidden=[16]", "trainer.steps=10", "logger=none"]
+        >>> run = train(["algo=fql", f"dataset.path={data_file}", *small])
+        >>> run.summary["status"], run.summary["step"]
+        ('finished', 10)
+    """
+    if isinstance(overrides, str):
+        raise UserError(f"train takes a list of settings, as in train({overrides.split()}).")
+    return train_job(make_job(*compose(overrides), Path.cwd()))
+
+
+def train_job(job: "Job") -> "Run":
+    from fql_trainer.training.launch import train_stack
+
+    (run,) = train_stack([job])
+    if run.summary["status"] == "diverged":
+        raise DivergedError(f"The run in {run.path} diverged.")
+    return run

@@ -1,0 +1,57 @@
+"""Training as a Hydra application, with Hydra's flags, sweeps and launchers."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from fql_trainer.config.api import train_job
+from fql_trainer.config.compose import explained, own_hydra, quote_path, resolve
+from fql_trainer.config.jobs import make_job
+from fql_trainer.config.location import CONFIGS
+from fql_trainer.errors import DivergedError, UserError
+
+
+class _Failure(BaseException):
+    """Carries a single run's error past Hydra, which would put a line of its own before the message."""
+
+
+def run_app(arguments: Sequence[str]) -> None:
+    arguments = [quote_path(argument) for argument in arguments]
+    application = hydra.main(str(CONFIGS), "config", version_base="1.3")(task)
+    with (
+        patch.object(sys, "argv", ["fql-trainer", *arguments]),
+        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # else Hydra prints every error itself, and exits with 1
+        own_hydra(),
+        explained(arguments),
+    ):
+        try:
+            application()
+        except _Failure as failure:
+            raise failure.args[0] from None
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:  # from making the output folder
+            raise UserError(
+                f"{error.filename} cannot be made ({error.strerror}). Choose another hydra.run.dir or hydra.sweep.dir."
+            ) from error
+
+
+def task(config: DictConfig) -> None:
+    runtime = HydraConfig.get().runtime
+    try:
+        with explained([]):
+            resolved = resolve(config)
+        run = train_job(make_job(resolved, runtime.output_dir, runtime.cwd))
+    except (UserError, DivergedError) as error:
+        with contextlib.suppress(OSError):
+            Path(runtime.output_dir).rmdir()  # Hydra made it; this succeeds only if it is still empty
+        if HydraConfig.get().mode == RunMode.RUN:
+            raise _Failure(error) from error
+        raise
+    print(f"Finished. The policy is in {run.path}")

@@ -1,0 +1,111 @@
+"""Composing a config from overrides, and explaining Hydra's errors."""
+
+import contextlib
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from fql_trainer.config.location import CONFIGS, options
+from fql_trainer.errors import UserError, did_you_mean, first_line
+from fql_trainer.schema import flatten, unknown_key
+
+PATH_KEYS = ("dataset.path", "hydra.run.dir", "hydra.sweep.dir")
+
+# Keeps apart the default folders of launches in the same second.
+OmegaConf.register_new_resolver("launch_id", lambda: secrets.token_hex(3), use_cache=True, replace=True)
+
+
+def compose(overrides: Sequence[str]) -> tuple[dict[str, Any], str]:
+    """The resolved config, and the run's folder."""
+    overrides = [quote_path(override) for override in overrides]
+    with explained(overrides), own_hydra():
+        config = _compose(overrides)
+        HydraConfig.instance().set_config(config)
+        return resolve(config), config.hydra.run.dir
+
+
+def resolve(config: DictConfig) -> dict[str, Any]:
+    """A job's config as plain values."""
+    settings = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    return cast(dict[str, Any], OmegaConf.to_container(settings, resolve=True, throw_on_missing=True))
+
+
+def quote_path(override: str) -> str:
+    """Hydra's grammar refuses paths like `logs (1).npz` and `données.h5` unless they are quoted."""
+    key, _, value = override.partition("=")
+    if key in PATH_KEYS:
+        try:
+            OverridesParser.create().parse_overrides([override])
+        except HydraException:
+            return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return override
+
+
+@contextlib.contextmanager
+def own_hydra() -> Iterator[None]:
+    """Set Hydra's global state aside: the caller may be a Hydra application too."""
+    outer, outer_config = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = outer, outer_config
+
+
+@contextlib.contextmanager
+def explained(overrides: Sequence[str]) -> Iterator[None]:
+    """Turn Hydra's and OmegaConf's errors into messages with a remedy."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_explain(error, overrides)) from error
+
+
+def _compose(overrides: Sequence[str]) -> DictConfig:
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        return hydra.compose("config", list(overrides), return_hydra_config=True)
+
+
+def _explain(error: Exception, overrides: Sequence[str]) -> str:
+    text = str(error)
+    if isinstance(error, OverrideParseException):
+        return (
+            f"{error.override!r} cannot be read as a setting. Write KEY=VALUE with no spaces around the sign, "
+            "a list as KEY=[1,2], and unusual text in quotes, as \"KEY='text'\"."
+        )
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return (
+            f"There is no {group}={name}.{did_you_mean(name, error.options)} The choices: {', '.join(error.options)}."
+        )
+    if found := re.match(r"Ambiguous value for argument '(.*)'", text):
+        return f"{found[1]} has several values. Add -m to sweep over them, or write a list as [1,2], or quote the text."
+    if found := re.match(r"Could not override '(.*?)'", text):
+        key = found[1]
+        if key.startswith("env.kwargs."):
+            return f"{key} is a new entry, which needs a plus sign: +{key}=VALUE."
+        return unknown_key(key, _known_keys(overrides))
+    cause = f" ({first_line(error.__cause__)})" if error.__cause__ else ""
+    return f"The settings cannot be put together: {first_line(error)}{cause}. `fql-trainer --help` shows the syntax."
+
+
+def _known_keys(overrides: Sequence[str]) -> list[str]:
+    """The groups, and every key that exists under the chosen options."""
+    groups = [folder.relative_to(CONFIGS).as_posix() for folder in CONFIGS.glob("**/") if any(folder.glob("*.yaml"))]
+    choices = [
+        override for override in overrides for key, _, value in [override.partition("=")] if value in options(key)
+    ]
+    with own_hydra():
+        config = cast(dict[str, Any], OmegaConf.to_container(_compose(choices)))
+    keys = [key for key, _ in flatten(config) if not key.startswith("hydra.")]
+    return [*(group for group in groups if group != "." and not group.startswith("tuned")), *keys, *PATH_KEYS]

@@ -1,0 +1,42 @@
+"""From a resolved config to a job with typed settings."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fql_trainer.errors import UserError
+from fql_trainer.schema import flatten, unknown_key
+from fql_trainer.training.settings import RunSettings
+
+if TYPE_CHECKING:
+    from fql_trainer.training.job import Job
+
+AGENT_SECTIONS = ("algo", "model")
+#: Keys under `model` that the networks' own keys refer to.
+SHARED_MODEL_KEYS = ("hidden", "activation")
+
+
+def make_job(config: dict[str, Any], folder: str | Path, launch_folder: str | Path) -> "Job":
+    """Relative paths count from `launch_folder`, wherever the job itself runs."""
+    settings = run_settings(config, Path(launch_folder))
+    config = config | settings.model_dump()
+
+    # Only now, since these take seconds to import.
+    from fql_trainer.algorithms.agent import Agent
+    from fql_trainer.training.job import Job
+
+    networks = {key: value for key, value in config["model"].items() if key not in SHARED_MODEL_KEYS}
+    return Job(Agent.parse(config["algo"], networks), settings, config, Path(launch_folder, folder).resolve())
+
+
+def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:
+    known = {name: config.get(name) for name in (*RunSettings.model_fields, *AGENT_SECTIONS)}
+    for key, _ in flatten({name: value for name, value in config.items() if name not in known}):
+        raise UserError(unknown_key(key, dict(flatten(known))))
+    for section in AGENT_SECTIONS:
+        if not isinstance(config.get(section), dict):
+            raise UserError(f"{section} is a group of settings. Set one of them, as in {section}.NAME=VALUE.")
+    settings = RunSettings.parse({name: value for name, value in config.items() if name not in AGENT_SECTIONS})
+    if settings.dataset.path is None:
+        return settings
+    path = launch_folder / Path(settings.dataset.path).expanduser()
+    return settings.model_copy(update={"dataset": settings.dataset.model_copy(update={"path": str(path)})})

@@ -1,0 +1,50 @@
+"""The file format of policies and checkpoints: safetensors, with a JSON description and a checksum in its header."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from fql_trainer.errors import UserError, first_line
+from fql_trainer.files import write_atomically
+
+FORMAT = 1
+HEADER = "fql_trainer"
+
+
+def write_archive(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+    header = {"format": FORMAT, "checksum": _checksum(tensors, description), "description": description}
+    write_atomically(path, safetensors.torch.save(tensors, {HEADER: json.dumps(header)}))
+
+
+def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    damaged = "Copy it again, or use a file from the run's checkpoints folder."
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[HEADER])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        version, checksum, description = header["format"], header.get("checksum"), header.get("description")
+    except KeyError:
+        raise UserError(f"{path} was not written by fql_trainer. Name a run's folder or its policy file.") from None
+    except (safetensors.SafetensorError, OSError, ValueError) as error:
+        raise UserError(f"{path} is not a whole safetensors file ({first_line(error)}). {damaged}") from error
+    if version != FORMAT:
+        raise UserError(f"{path} has format {version}, and this release reads format {FORMAT}. Upgrade fql_trainer.")
+    if checksum != _checksum(tensors, description):
+        raise UserError(f"{path} is damaged: its content does not match its checksum. {damaged}")
+    return tensors, description
+
+
+def _checksum(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

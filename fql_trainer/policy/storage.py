@@ -1,0 +1,71 @@
+"""Saving and loading a policy. A checkpoint is a policy file with more tensors in it."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fql_trainer.algorithms.agent import Agent
+from fql_trainer.data.scaling import Scaling
+from fql_trainer.envs.settings import Simulator
+from fql_trainer.errors import UserError
+from fql_trainer.policy.archive import read_archive, write_archive
+from fql_trainer.policy.policy import Policy
+from fql_trainer.schema import Settings
+
+POLICY_FILE = "policy.safetensors"
+
+
+class Origin(Settings):
+    """Where a policy comes from, and how its run evaluated it."""
+
+    step: int
+    seed: int
+    dataset: str
+    fingerprint: str
+    simulator: Simulator | None
+    episodes: int
+
+
+def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
+    tensors = {**(extra or {}), **policy.networks.state_dict(), **policy.scaling.state_dict(prefix="scaling.")}
+    sizes = {"observation_size": policy.observation_size, "action_size": policy.action_size}
+    write_archive(path, tensors, policy.agent.describe() | sizes | {"origin": origin.model_dump()})
+
+
+def with_weights(agent: Agent, scaling: Scaling, tensors: Mapping[str, Tensor]) -> Policy:
+    """A policy whose networks take their weights from `tensors`, which may hold more."""
+    policy = Policy(agent, scaling)
+    policy.networks.load_state_dict({name: tensors[name] for name in policy.networks.state_dict()})
+    return policy
+
+
+def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
+    given = Path(path).expanduser()
+    file = given / POLICY_FILE if given.is_dir() else given
+    if not file.is_file():
+        inside = min(given.glob(f"*/{POLICY_FILE}"), default=None)
+        example = f", such as {inside.parent}" if inside else ""
+        raise UserError(f"{file} does not exist. Name the folder of a run that has saved a policy{example}.")
+    tensors, description = read_archive(file)
+    scaling = Scaling(description["observation_size"], description["action_size"])
+    scaling.load_state_dict({name: tensors[f"scaling.{name}"] for name in scaling.state_dict()})
+    agent = Agent.parse(description["algo"], description["model"])
+    return with_weights(agent, scaling, tensors), Origin.parse(description["origin"])
+
+
+def load_policy(path: str | PathLike[str], device: str | torch.device = "cpu") -> Policy:
+    """Load a trained policy. Nothing in the file is unpickled or imported.
+
+    Args:
+        path: A run's folder, its `policy.safetensors`, or one of its checkpoints.
+        device: Where the networks run, whichever device trained them.
+
+    Example:
+        >>> policy = load_policy(run_folder)
+        >>> policy.act([0.5, 0.0]).shape
+        (1,)
+    """
+    return read_policy(path)[0].to(device)

@@ -1,0 +1,93 @@
+"""What training says: on standard error, and in each run's `train.log`."""
+
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tqdm import tqdm
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 30
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "WARNING: " if record.levelno >= logging.WARNING else ""
+        if not getattr(record, "quiet", False):
+            tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # above the progress bar, if there is one
+
+
+class Transcript(logging.Handler):
+    """Copies messages into the logs of a stack's runs. A message with a `folder` goes to that run's alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._files: list[Path] = []
+        self._early: list[logging.LogRecord] = []
+
+    def write_to(self, files: list[Path]) -> None:
+        """Begin with what was said while the input was checked, before any folder existed."""
+        self._files = files
+        for record in self._early:
+            self.emit(record)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self._files:
+            self._early.append(record)
+        for path in self._files:
+            if getattr(record, "folder", path.parent) == path.parent:
+                with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                    print(self.format(record), file=file)
+
+
+@contextlib.contextmanager
+def speaking(*more: logging.Handler) -> Iterator[None]:
+    """Send the package's messages to standard error and to `more`, however the host program set logging up."""
+    logger = logging.getLogger("fql_trainer")
+    before = logger.level, logger.propagate, logger.handlers
+    logger.setLevel(logging.INFO)
+    logger.propagate, logger.handlers = False, [_Console(), *more]
+    try:
+        yield
+    finally:
+        logger.setLevel(before[0])
+        logger.propagate, logger.handlers = before[1:]
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3_600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+class Progress:
+    """Rate, time left and the last return: as a bar on a terminal, and as a plain line now and then elsewhere."""
+
+    def __init__(self, total: int) -> None:
+        layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} {desc}"
+        self._bar = tqdm(total=total, file=sys.stderr, disable=None, leave=False, dynamic_ncols=True, bar_format=layout)
+        self._total = total
+        self._began = self._last_line = time.monotonic()
+        self.last_return: float | None = None
+
+    def show(self, step: int, rate: float) -> None:
+        now = time.monotonic()
+        left = (now - self._began) / step * (self._total - step)
+        text = f"{rate:,.1f} updates/s, {duration(left)} left"
+        if self.last_return is not None:
+            text += f", last return {self.last_return:,.1f}"
+        if not self._bar.disable:
+            self._bar.set_description_str(text, refresh=False)
+            self._bar.update(step - self._bar.n)
+        elif now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            log.info("Step %s of %s: %s", f"{step:,}", f"{self._total:,}", text)
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,51 @@
+"""A run's learning curves, as one picture."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+Lines = Sequence[Mapping[str, float | None]]
+
+#: Panels that show a line within a band, whose edges follow from the metrics given.
+RETURN, Q = "eval/return_mean", "train/q_mean"
+
+
+def draw_curves(path: Path, lines: Lines, title: str, data_return: float) -> None:
+    """One panel each for the return, every loss and Q."""
+    logged = list(dict.fromkeys(name for line in lines for name in line))
+    losses = [name for name in logged if name.startswith("train/loss_")]
+    names = [name for name in (RETURN, "eval/success_rate", *losses, Q) if name in logged]
+    if not names:
+        return
+    columns = len(names) if len(names) <= 3 else 2 if len(names) == 4 else 3
+    rows = math.ceil(len(names) / columns)
+    figure = Figure(figsize=(4.2 * columns, 3 * rows + 0.3), layout="constrained")
+    figure.suptitle(title, parse_math=False, wrap=True)
+    for index, name in enumerate(names, 1):
+        _panel(figure.add_subplot(rows, columns, index), lines, name, data_return)
+    figure.savefig(path, dpi=100)
+
+
+def _panel(axes: Axes, lines: Lines, name: str, data_return: float) -> None:
+    def series(metric: str) -> np.ndarray:
+        return np.array([line.get(metric) for line in lines if name in line], dtype=float)
+
+    steps, values = series("step"), series(name)
+    axes.plot(steps, values, marker="o" if len(steps) <= 20 else None, markersize=3)
+    if name == RETURN:
+        spread = series("eval/return_std")
+        axes.fill_between(steps, values - spread, values + spread, alpha=0.2, label="± deviation over episodes")
+        axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return")
+    elif name == Q:
+        axes.fill_between(steps, series("train/q_min"), series("train/q_max"), alpha=0.2, label="range in a batch")
+    if name in (RETURN, Q):
+        axes.legend(fontsize="small", frameon=False)
+    axes.set(title=name, xlabel="update", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)

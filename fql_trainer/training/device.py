@@ -1,0 +1,24 @@
+"""Choosing the device."""
+
+import logging
+import shutil
+
+import torch
+
+from fql_trainer.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def pick_device(name: str) -> torch.device:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    cpu_build = torch.version.cuda is None
+    if name == "auto" and cpu_build and shutil.which("nvidia-smi"):
+        log.warning("This machine has NVIDIA's driver, but torch is a CPU build. scripts/setup installs a CUDA one.")
+    device = torch.device(name if name != "auto" else "cuda" if count else "cpu")
+    if device.type == "cpu":
+        return device
+    if (device.index or 0) >= count:
+        cause = "this build of torch has no CUDA" if cpu_build else f"torch sees {count} GPU(s), counted from cuda:0"
+        raise UserError(f"device={name} is not available: {cause}. Use device=auto or device=cpu.")
+    return torch.device("cuda", device.index or 0)

@@ -1,0 +1,91 @@
+"""From jobs to finished runs: check everything, set the stack up, and train it."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Sequence
+
+from fql_trainer.data.replay import make_replay
+from fql_trainer.data.scaling import Scaling
+from fql_trainer.data.task import Task, load_task
+from fql_trainer.learner.learner import Learner
+from fql_trainer.training.console import Transcript, duration, speaking
+from fql_trainer.training.device import pick_device
+from fql_trainer.training.folder import RunFolder
+from fql_trainer.training.job import Job, Run
+from fql_trainer.training.record import RunRecord
+from fql_trainer.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+LONG_RUN_SECONDS = 2 * 3_600
+
+
+def train_stack(jobs: Sequence[Job]) -> list[Run]:
+    """Train jobs that differ only in seed and `PerRun` settings, as one update."""
+    settings = jobs[0].settings
+    folders = [RunFolder(job.folder) for job in jobs]
+    transcript = Transcript()
+    with speaking(transcript):
+        # Whatever the user can get wrong is found here, before a file is written or anything compiles.
+        for folder in folders:
+            folder.require_unused()
+        device = pick_device(settings.device)
+        task = load_task(settings.dataset, settings.env)
+        _describe(task)
+        scaling = Scaling.fit(task.dataset, settings.dataset)
+        replay = make_replay(task.dataset, scaling, device)
+        learner = Learner([job.agent for job in jobs], [job.settings.seed for job in jobs], replay, settings.trainer)
+
+        for folder, job in zip(folders, jobs, strict=True):
+            folder.create(job.config)
+        transcript.write_to([folder.log for folder in folders])
+        facts = {"device": str(device), "stacked_runs": len(jobs), "dataset": task.dataset.summary()}
+        records: list[RunRecord] = []
+        try:
+            for job in jobs:
+                records.append(RunRecord(job, facts))
+                records[-1].say(logging.INFO, f"Run folder: {job.folder}")
+            _warm_up(learner, settings.trainer.steps)
+            for record in records:
+                record.summary["acceleration"] = dataclasses.asdict(learner.acceleration)
+            Trainer(learner, records, scaling, task.simulator).run()
+        finally:
+            for record in records:
+                if record.running:
+                    record.end("interrupted")
+    return [record.result() for record in records]
+
+
+def _describe(task: Task) -> None:
+    data = task.dataset
+    log.info(
+        f"Data: {data.name}, {len(data):,} transitions in {len(data.returns):,} episodes "
+        f"({data.terminated.sum():,} terminated), mean return {data.returns.mean():,.1f}, "
+        f"rewards {data.rewards.min():.3g} to {data.rewards.max():.3g}"
+    )
+    log.info("Simulator: %s", task.simulator.id if task.simulator else "none, so there is no evaluation")
+
+
+def _warm_up(learner: Learner, steps: int) -> None:
+    if learner.device.type == "cpu":
+        seconds = steps * _seconds_an_update(learner)
+        if seconds > LONG_RUN_SECONDS:
+            log.warning(
+                f"On this CPU, {steps:,} updates will take up to about {duration(seconds)}. "
+                "For a result in minutes add experiment=quickstart; for the full run use a GPU."
+            )
+    if learner.acceleration.compile:
+        log.info("Compiling the update. The first time, this takes a minute or two.")
+    learner.accelerate()
+    log.info(f"Training for {steps:,} updates on {learner.device}: {learner.acceleration}")
+
+
+def _seconds_an_update(learner: Learner) -> float:
+    times = []
+    with learner.rehearsal():
+        for _ in range(3):
+            began = time.perf_counter()
+            learner.advance(1)
+            times.append(time.perf_counter() - began)
+    return min(times)

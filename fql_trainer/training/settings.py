@@ -1,0 +1,53 @@
+"""The keys that say how a run goes. This imports nothing heavy, so that a fault in them is reported at once."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.envs.settings import EnvSettings
+from fql_trainer.learner.settings import LearnerSettings
+from fql_trainer.schema import Count, Settings
+
+
+class TrainerSettings(LearnerSettings):
+    log_every: Count
+
+
+class EvalSettings(Settings):
+    every: Count
+    episodes: Count
+    average_last: Count
+
+
+class CheckpointSettings(Settings):
+    every: Count
+    keep: Count
+
+
+class LoggerSettings(Settings):
+    name: Literal["wandb", "none"]
+    project: str
+    entity: str | None
+    group: str | None
+
+
+class RunSettings(Settings):
+    """Everything in a config but `algo` and `model`."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    device: str
+    env: EnvSettings
+    dataset: DatasetSettings
+    trainer: TrainerSettings
+    eval: EvalSettings
+    checkpoint: CheckpointSettings
+    logger: LoggerSettings
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", device):
+            raise ValueError(f"device cannot be {device!r}: it should be auto, cpu, cuda or cuda:N.")
+        return device

@@ -1,0 +1,88 @@
+"""Logging a run to Weights & Biases. No failure here stops training."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fql_trainer.errors import first_line
+from fql_trainer.training.job import Job
+
+log = logging.getLogger(__name__)
+
+SECONDS_TO_CONNECT = 20
+
+
+class Tracker:
+    """One W&B run, or nothing under `logger=none`. Several can be live in one process."""
+
+    def __init__(self, job: Job, dataset: Mapping[str, Any]) -> None:
+        self._run: Any = None
+        self._job = job
+        if job.settings.logger.name == "none":
+            return
+        for mode in dict.fromkeys([_preferred_mode(), "offline"]):
+            with self._guard(f"could not start an {mode} run"):
+                self._run = _start(job, dataset, mode)
+                if not self._run.offline and not self._run.disabled:
+                    log.info("W&B: %s", self._run.url, extra={"folder": job.folder})
+                break
+
+    def log(self, line: Mapping[str, float]) -> None:
+        if self._run is not None:
+            with self._guard("stopped taking metrics"):
+                self._run.log(dict(line), step=int(line["step"]), commit=True)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        if self._run is not None:
+            with self._guard("could not finish the run"):
+                final = {f"eval/{name}": value for name, value in (summary["eval"] or {}).items() if value is not None}
+                self._run.summary.update({"status": summary["status"], **final})
+                self._run.finish(exit_code=int(summary["status"] != "finished"))
+            self._run = None
+
+    @contextlib.contextmanager
+    def _guard(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._run = None
+            message = "W&B %s: %s. Training goes on, and metrics.jsonl has every figure."
+            log.warning(message, failure, first_line(error), extra={"folder": self._job.folder})
+
+
+def _preferred_mode() -> str:
+    return os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
+
+
+@functools.cache
+def _logged_in() -> bool:
+    import wandb  # late: `logger=none` should not pay for it
+
+    try:
+        if wandb.run is not None or wandb.login(prompt=False, verify=False):
+            return True
+        log.info("W&B is not logged in, so it logs offline. `wandb login`, then `wandb sync RUN/wandb/offline-*`.")
+    except Exception as error:
+        log.warning("W&B's credentials cannot be used, so it logs offline: %s.", first_line(error))
+    return False
+
+
+def _start(job: Job, dataset: Mapping[str, Any], mode: Any) -> Any:
+    import wandb
+
+    logger = job.settings.logger
+    patience = float(os.environ.get("WANDB_INIT_TIMEOUT", SECONDS_TO_CONNECT))
+    return wandb.init(
+        project=logger.project,
+        entity=logger.entity,
+        group=logger.group,
+        name=job.name,
+        dir=job.folder,
+        config=job.config | {"data": dict(dataset)},
+        mode=mode,
+        reinit="create_new",
+        settings=wandb.Settings(silent=True, console="off", init_timeout=patience),
+    )

@@ -1,0 +1,56 @@
+"""What every benchmark trains on: random transitions in HalfCheetah's shapes, and FQL's defaults."""
+
+import os
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torchrl.data import ReplayBuffer
+
+from fql_trainer.config.compose import compose
+from fql_trainer.config.jobs import make_job
+from fql_trainer.data.replay import make_replay
+from fql_trainer.data.scaling import Scaling
+from fql_trainer.data.task import load_task
+from fql_trainer.learner.learner import Learner
+from fql_trainer.training.device import pick_device
+from fql_trainer.training.job import Job
+
+OBSERVATION, ACTION, ROWS = 17, 6, 1_000_000
+
+
+def write_data(folder: Path) -> str:
+    """Returns the setting that names the file."""
+    rng = np.random.default_rng(0)
+    np.savez(
+        folder / "data.npz",
+        observations=rng.standard_normal((ROWS, OBSERVATION), np.float32),
+        next_observations=rng.standard_normal((ROWS, OBSERVATION), np.float32),
+        actions=np.tanh(rng.standard_normal((ROWS, ACTION), np.float32)),
+        rewards=rng.standard_normal(ROWS, np.float32),
+        timeouts=np.arange(ROWS) % 1000 == 999,
+    )
+    return f"dataset.path={folder / 'data.npz'}"
+
+
+def job_for(overrides: Sequence[str]) -> Job:
+    return make_job(*compose(overrides), Path.cwd())
+
+
+def replay_for(job: Job) -> ReplayBuffer:
+    dataset = load_task(job.settings.dataset, job.settings.env).dataset
+    return make_replay(dataset, Scaling.fit(dataset, job.settings.dataset), pick_device(job.settings.device))
+
+
+def learner_for(job: Job, replay: ReplayBuffer, runs: int) -> Learner:
+    learner = Learner([job.agent] * runs, range(runs), replay, job.settings.trainer)
+    learner.accelerate()
+    return learner
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+    return f"{platform.machine()} CPU, {torch.get_num_threads()} of {os.cpu_count()} threads, torch {torch.__version__}"

@@ -1,0 +1,66 @@
+import shutil
+from pathlib import Path
+
+import hydra
+import pytest
+
+from fql_trainer.config.compose import compose
+from fql_trainer.config.jobs import make_job
+from fql_trainer.config.location import options
+from tests.helpers import job, save, task
+
+
+def test_later_settings_win():
+    def alpha(*overrides):
+        return compose(overrides)[0]["algo"]["alpha"]
+
+    assert alpha("algo=fql") == 10
+    assert alpha("env=halfcheetah") == 100
+    assert alpha("experiment=fork", "env=halfcheetah") == 0.03
+    assert alpha("algo.alpha=7", "experiment=fork", "env=halfcheetah") == 7
+
+
+def test_the_defaults_are_the_papers():
+    made = make_job(*compose(["algo=fql"]), Path.cwd())
+    algorithm, trainer = made.agent.algorithm, made.settings.trainer
+    assert (algorithm.lr, algorithm.discount, algorithm.tau, algorithm.flow_steps) == (3e-4, 0.99, 0.005, 10)
+    assert (algorithm.q_agg, algorithm.normalize_q_loss, trainer.batch_size) == ("mean", False, 256)
+    networks = {role: (model.hidden, model.layer_norm) for role, model in made.agent.models.items()}
+    assert networks == {"flow": ([512] * 4, False), "actor": ([512] * 4, False), "critic": ([512] * 4, True)}
+
+
+def test_one_network_can_differ_from_the_rest():
+    models = job("model.hidden=[8,8]", "model.critic.hidden=[4]", "model.critic.count=5").agent.models
+    assert (models["actor"].hidden, models["critic"].hidden, models["critic"].count) == ([8, 8], [4], 5)
+
+
+def test_a_count_may_be_written_as_a_float():
+    made = job("trainer.steps=1e6", "eval.every=2.5e4")
+    assert repr((made.settings.trainer.steps, made.config["eval"]["every"])) == "(1000000, 25000)"
+
+
+@pytest.mark.parametrize("choice", [f"{group}={name}" for group in ("env", "experiment") for name in options(group)])
+def test_every_preset_is_valid(choice):
+    made = job(choice, *["env.id=Pendulum-v1"] * (choice == "env=gym"))
+    assert made.settings.env.name == (choice[4:] if choice.startswith("env=") else "auto")
+
+
+@pytest.mark.parametrize("name", ["logs (1).npz", "données d'été.npz", "a=b.npz", "2024", "with space.npz", "~/x.npz"])
+def test_a_path_needs_no_quotes_for_hydra(name, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    save()
+    shutil.move("data.npz", Path(name).expanduser())
+    assert task(f"dataset.path={name}").dataset.name == str(tmp_path / Path(name).expanduser())
+
+
+def test_two_launches_never_share_a_folder():
+    folders = {job().folder for _ in range(4)}
+    assert len(folders) == 4
+    assert all(folder.is_relative_to(Path.cwd() / "outputs") for folder in folders)
+
+
+def test_it_works_inside_another_hydra_application(tmp_path):
+    (tmp_path / "theirs.yaml").write_text("answer: 42")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert job("seed=3").settings.seed == 3
+        assert hydra.compose("theirs").answer == 42

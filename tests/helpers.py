@@ -1,0 +1,97 @@
+"""Small inputs and ways to run the program, shared by the tests."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tensordict import TensorDict
+from torchrl.data import ReplayBuffer, TensorStorage
+
+from fql_trainer.config.compose import compose
+from fql_trainer.config.jobs import make_job
+from fql_trainer.data.task import load_task
+from fql_trainer.learner.learner import Learner
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data files in ../shared/data are missing")
+
+TINY = [
+    "model.hidden=[16]",
+    "trainer.batch_size=32",
+    "trainer.steps=20",
+    "eval.episodes=2",
+    "logger=none",
+    "device=cpu",
+]
+PENDULUM = ["env=gym", "env.id=Pendulum-v1", "env.max_episode_steps=20"]
+OBSERVATION, ACTION = 3, 2
+
+
+def job(*overrides):
+    return make_job(*compose([*TINY, *overrides]), Path.cwd())
+
+
+def task(*overrides):
+    settings = job(*overrides).settings
+    return load_task(settings.dataset, settings.env)
+
+
+def transitions(*rows, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+
+    def normal(width):
+        return torch.randn(*rows, width, generator=generator)
+
+    terminated, truncated = normal(1) > 0.8, normal(1) > 0.5
+    after = {"observation": normal(OBSERVATION), "reward": normal(1), "terminated": terminated}
+    after["done"] = terminated | truncated
+    return TensorDict(observation=normal(OBSERVATION), action=normal(ACTION).tanh(), next=after, batch_size=rows)
+
+
+def learner(*jobs, device="cpu"):
+    replay = ReplayBuffer(storage=TensorStorage(transitions(500).to(device), device=device))
+    made = Learner([j.agent for j in jobs], [j.settings.seed for j in jobs], replay, jobs[0].settings.trainer)
+    made.accelerate()
+    return made
+
+
+def arrays(rows=60, length=20, observation=3, action=1, **changes):
+    """Flat arrays in Pendulum's shapes. A change to None leaves that array out."""
+    rng = np.random.default_rng(0)
+    content = {
+        "observations": rng.normal(size=(rows, observation)).astype(np.float32),
+        "actions": rng.uniform(-2, 2, (rows, action)).astype(np.float32),
+        "rewards": rng.normal(size=rows).astype(np.float32),
+        "terminals": np.zeros(rows, bool),
+        "timeouts": np.arange(rows) % length == length - 1,
+    }
+    return {name: value for name, value in (content | changes).items() if value is not None}
+
+
+def save(path="data.npz", **changes):
+    """Writes `arrays`, and returns the setting that names the file."""
+    np.savez(path, **arrays(**changes))
+    return f"dataset.path={path}"
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+def metrics(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def python(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+
+
+def program(*arguments, **options):
+    return python("-m", "fql_trainer", *arguments, **options)
