@@ -11,6 +11,7 @@ import json
 import math
 
 import gymnasium as gym
+import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -74,8 +75,8 @@ class SAC:
 
     def mean_weights(self) -> dict[str, Tensor]:
         """The actor without its log-std outputs."""
-        weights = {}
-        for index, layer in enumerate(self.actor[::2]):
+        weights: dict[str, Tensor] = {}
+        for index, layer in enumerate(list(self.actor)[::2]):
             rows = self.action_size if layer is self.actor[-1] else WIDTH
             weights |= {f"{index}.{name}": value.detach()[:rows].clone() for name, value in layer.named_parameters()}
         return weights
@@ -83,7 +84,7 @@ class SAC:
 
 def train(env_id: str, steps: int, seed: int) -> SAC:
     torch.manual_seed(seed)
-    env = gym.wrappers.RescaleAction(gym.make(env_id), -1.0, 1.0)
+    env = gym.wrappers.RescaleAction(gym.make(env_id), np.float32(-1), np.float32(1))
     observation_size, action_size = gym.spaces.flatdim(env.observation_space), gym.spaces.flatdim(env.action_space)
     agent = SAC(observation_size, action_size)
     replay = [

@@ -21,14 +21,11 @@ def make_env(simulator: Simulator) -> gym.Env:
             "Name another with env=gym env.id=ID, or train without a simulator with env=none."
         )
     try:
-        env = gym.make(simulator.id, simulator.max_episode_steps, disable_env_checker=True, **simulator.kwargs)
+        return gym.make(simulator.id, simulator.max_episode_steps, disable_env_checker=True, **simulator.kwargs)
     except (gym.error.Error, ImportError, OSError, TypeError, ValueError) as error:
         raise UserError(
             f"{simulator.id} cannot be made: {first_line(error)}. Mend that or env.kwargs, or use env=none."
         ) from error
-    if env.spec is None or env.spec.max_episode_steps is None:
-        raise UserError(f"{simulator.id} has no time limit, so an episode might never end. Set env.max_episode_steps.")
-    return env
 
 
 def _register_robotics() -> bool:
@@ -63,16 +60,17 @@ class Spaces:
 
 
 def read_spaces(simulator: Simulator) -> Spaces:
-    with make_env(simulator) as env:
-        observations, actions = env.observation_space, env.action_space
-        assert env.spec is not None
-        assert env.spec.max_episode_steps is not None
-        return Spaces(
-            _vector(observations, "observations", simulator).shape[0],
-            _vector(actions, "actions", simulator).low,
-            _vector(actions, "actions", simulator).high,
-            env.spec.max_episode_steps,
-        )
+    env = make_env(simulator)
+    env.close()
+    actions = _vector(env.action_space, "actions", simulator)
+    observations = _vector(env.observation_space, "observations", simulator)
+    return Spaces(observations.shape[0], actions.low, actions.high, _time_limit(env, simulator))
+
+
+def _time_limit(env: gym.Env, simulator: Simulator) -> int:
+    if env.spec is None or env.spec.max_episode_steps is None:
+        raise UserError(f"{simulator.id} has no time limit, so an episode might never end. Set env.max_episode_steps.")
+    return env.spec.max_episode_steps
 
 
 def _vector(space: gym.Space, what: str, simulator: Simulator) -> gym.spaces.Box:

@@ -45,7 +45,7 @@ class Objective:
         def total(moved: Tensors, fixed: Tensors, batch: dict[NestedKey, Tensor]) -> tuple[Tensor, Tensors]:
             outputs = self._call(moved | fixed, batch)
             outputs = {name: outputs[name] for name in phase.outputs}
-            return sum(value for name, value in outputs.items() if is_loss(name)), outputs
+            return torch.stack([value for name, value in outputs.items() if is_loss(name)]).sum(), outputs
 
         gradient = torch.func.grad(total, has_aux=True)
         return (torch.vmap(gradient) if self.stacked else gradient)(moved, fixed, batch)

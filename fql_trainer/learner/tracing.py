@@ -1,12 +1,13 @@
 """Tracing an update to a flat graph of tensor operations, so that its Python costs nothing at run time."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 aten = torch.ops.aten
@@ -16,17 +17,21 @@ PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.
 def trace(update: Callable[..., None], tensors: Sequence[Tensor]) -> GraphModule:
     """The operations by which `update` changes `tensors` in place. Tracing changes none, and drops unused work."""
     graph = make_fx(update, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+    views: dict[str, Node] = {}
     for node in graph.graph.nodes:
         if node.target is aten.detach.default:  # the gradient is already written out
             node.replace_all_uses_with(node.args[0])
+        elif getattr(node.target, "is_view", False):  # a network that is called ten times needs its views only once
+            node.replace_all_uses_with(views.setdefault(repr((node.target, node.args, node.kwargs)), node))
     return _tidied(graph)
 
 
 def use_bfloat16(graph: GraphModule) -> GraphModule:
     """Run the matrix products in bfloat16, and nothing else: weights, sums, targets and losses stay float32."""
+    reduced = functools.cache(lambda operand: _cast(graph, operand, torch.bfloat16))
     for node in [node for node in graph.graph.nodes if node.target in PRODUCTS]:
         with graph.graph.inserting_before(node):
-            node.args = tuple(_cast(graph, operand, torch.bfloat16) for operand in node.args)
+            node.args = tuple(map(reduced, node.args))
         with graph.graph.inserting_after(node):
             result = _cast(graph, node, torch.float32)
         node.replace_all_uses_with(result, delete_user_cb=lambda user, result=result: user is not result)
@@ -58,7 +63,7 @@ def count_flops(graph: GraphModule) -> int:
     return sum(2 * node.meta["val"].numel() * node.args[-1].meta["val"].shape[-2] for node in products)
 
 
-def _cast(graph: GraphModule, node: Any, dtype: torch.dtype) -> torch.fx.Node:
+def _cast(graph: GraphModule, node: Any, dtype: torch.dtype) -> Node:
     return graph.graph.call_function(aten._to_copy.default, (node,), {"dtype": dtype})
 
 

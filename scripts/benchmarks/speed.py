@@ -60,7 +60,7 @@ def peer(job: Job, replay: ReplayBuffer, compiled: bool) -> Contender:
 
         def step(batch: Any) -> Any:
             adam.zero_grad()
-            total = sum(value for name, value in loss(batch).items() if is_loss(name))
+            total = torch.stack([value for name, value in loss(batch).items() if is_loss(name)]).sum()
             total.backward()
             updater.step()
             adam.step()
