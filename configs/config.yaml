@@ -8,6 +8,7 @@ defaults:
   - optional tuned/env: ${env}_${algo}
   - experiment: none
   - optional tuned/experiment: ${experiment}_${algo}
+  - override hydra/launcher: stack
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none  # each run writes its own train.log
 
@@ -40,7 +41,11 @@ trainer:
   log_every: 1000
   compile: auto
   cuda_graph: auto
+  streams: false
   precision: auto
+
+sweep:
+  stack: auto
 
 eval:
   every: 100000

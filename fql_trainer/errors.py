@@ -17,7 +17,11 @@ class UserError(ValueError):
     """
 
 
-class DivergedError(RuntimeError):
+class UnfinishedError(RuntimeError):
+    """A run did not reach its last step, and its log says why."""
+
+
+class DivergedError(UnfinishedError):
     """A loss or a weight became NaN or infinite. The run's folder keeps its last good checkpoint.
 
     Example:
@@ -27,7 +31,7 @@ class DivergedError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped training, and the checkpoints are written."""
+    """A signal stopped training."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)

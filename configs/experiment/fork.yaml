@@ -8,5 +8,5 @@ algo:
   lr: 3.0e-3
   lr_schedule: cosine
 trainer:
-  steps: 12000
+  steps: 9000
   log_every: 500

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from torch import Tensor, nn
 
@@ -13,8 +13,9 @@ from fql_trainer.schema import Fraction, Positive, Registry, Settings
 Schedule = Literal["constant", "cosine"]
 
 T = TypeVar("T")
+_PER_RUN = "per run"
 #: Marks a setting in which stacked runs may differ. It must reach the loss through `Loss.add_scalar`.
-PerRun = Annotated[T, "per run"]
+PerRun = Annotated[T, _PER_RUN]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class Algorithm(Settings):
     lr: PerRun[Positive]
     lr_schedule: Schedule
     max_grad_norm: PerRun[Positive | None]
+
+    def structure(self) -> dict[str, Any]:
+        """What stacked runs must share: every setting that is not `PerRun`, and which of the others are off."""
+        fields = type(self).model_fields
+        return {
+            name: value is None if _PER_RUN in fields[name].metadata else value
+            for name, value in self.model_dump().items()
+        }
 
     @abstractmethod
     def loss(self, networks: nn.ModuleDict) -> Loss: ...

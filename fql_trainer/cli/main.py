@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from fql_trainer.config.location import options
-from fql_trainer.errors import DivergedError, Interrupted, UserError, did_you_mean
+from fql_trainer.errors import Interrupted, UnfinishedError, UserError, did_you_mean
 
 #: Each is a module of this package with `run(arguments)`.
 COMMANDS = ("train", "evaluate", "record")
@@ -41,7 +41,7 @@ Exit codes: 0 done, 2 wrong input or settings, 128 + n after signal n, 1 anythin
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
-    except (UserError, DivergedError) as error:
+    except (UserError, UnfinishedError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt as stop:

@@ -1,6 +1,7 @@
 """Training as a Hydra application, with Hydra's flags, sweeps and launchers."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from omegaconf import DictConfig
 
 from fql_trainer.config.api import train_job
 from fql_trainer.config.compose import explained, own_hydra, quote_path, resolve
-from fql_trainer.config.jobs import make_job
+from fql_trainer.config.jobs import make_job, setting_of
 from fql_trainer.config.location import CONFIGS
 from fql_trainer.errors import DivergedError, UserError
 
@@ -42,16 +43,22 @@ def run_app(arguments: Sequence[str]) -> None:
             ) from error
 
 
-def task(config: DictConfig) -> None:
-    runtime = HydraConfig.get().runtime
+def task(config: DictConfig) -> float | None:
+    """A single run, or one job under one of Hydra's own launchers."""
+    launch = HydraConfig.get()
+    runtime = launch.runtime
     try:
         with explained([]):
             resolved = resolve(config)
-        run = train_job(make_job(resolved, runtime.output_dir, runtime.cwd))
+        job = make_job(resolved, runtime.output_dir, runtime.cwd)
+        if launch.mode == RunMode.MULTIRUN:
+            job = dataclasses.replace(job, sweep=Path(launch.sweep.dir).name, setting=setting_of(launch.overrides.task))
+        run = train_job(job)
     except (UserError, DivergedError) as error:
         with contextlib.suppress(OSError):
             Path(runtime.output_dir).rmdir()  # Hydra made it; this succeeds only if it is still empty
-        if HydraConfig.get().mode == RunMode.RUN:
+        if launch.mode == RunMode.RUN:
             raise _Failure(error) from error
         raise
     print(f"Finished. The policy is in {run.path}")
+    return run.objective

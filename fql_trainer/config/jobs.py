@@ -1,5 +1,6 @@
 """From a resolved config to a job with typed settings."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,10 @@ def make_job(config: dict[str, Any], folder: str | Path, launch_folder: str | Pa
 
     networks = {key: value for key, value in config["model"].items() if key not in SHARED_MODEL_KEYS}
     return Job(Agent.parse(config["algo"], networks), settings, config, Path(launch_folder, folder).resolve())
+
+
+def setting_of(overrides: Sequence[str]) -> str:
+    return " ".join(override for override in overrides if not override.lstrip("+").startswith(("seed=", "hydra")))
 
 
 def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:

@@ -2,13 +2,18 @@
 
 import contextlib
 import io
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UserError, did_you_mean, first_line
+
+log = logging.getLogger(__name__)
 
 
 def make_env(simulator: Simulator) -> gym.Env:
@@ -21,11 +26,23 @@ def make_env(simulator: Simulator) -> gym.Env:
             "Name another with env=gym env.id=ID, or train without a simulator with env=none."
         )
     try:
-        return gym.make(simulator.id, simulator.max_episode_steps, disable_env_checker=True, **simulator.kwargs)
+        with _quiet_mujoco():
+            return gym.make(simulator.id, simulator.max_episode_steps, disable_env_checker=True, **simulator.kwargs)
     except (gym.error.Error, ImportError, OSError, TypeError, ValueError) as error:
         raise UserError(
             f"{simulator.id} cannot be made: {first_line(error)}. Mend that or env.kwargs, or use env=none."
         ) from error
+
+
+@contextlib.contextmanager
+def _quiet_mujoco() -> Iterator[None]:
+    """MuJoCo prints deprecation notes about Gymnasium's models for every copy, and saves them in the working folder."""
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(log.debug)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)
 
 
 def _register_robotics() -> bool:

@@ -1,12 +1,15 @@
 """Playing many episodes at once, with one call of the policy for each step."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fql_trainer.envs.make import make_env
 from fql_trainer.envs.settings import Simulator
+
+if TYPE_CHECKING:
+    from fql_trainer.envs.pool import EnvPool
 
 #: From observations [episodes, size] to actions [episodes, size], in the simulator's units.
 Act = Callable[[np.ndarray], np.ndarray]
@@ -56,7 +59,7 @@ class Envs:
             env.close()
 
 
-def play(envs: Envs, act: Act, seeds: Sequence[int]) -> Iterator[Step]:
+def play(envs: "Envs | EnvPool", act: Act, seeds: Sequence[int]) -> Iterator[Step]:
     """One episode for each seed, step by step until the last has ended."""
     observation = envs.reset(seeds)
     running = np.ones(len(seeds), bool)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fql_trainer.envs.rollout import Act, Envs, play
+from fql_trainer.envs.pool import EnvPool
+from fql_trainer.envs.rollout import Act, play
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.policy.policy import Policy
 
@@ -52,7 +53,7 @@ def evaluate(policies: Sequence[Policy], seeds: Sequence[int], simulator: Simula
     """Episode i starts from the simulator's seed i for every policy. A policy's noise comes from its own seed."""
     count = len(policies) * episodes
     returns, success = np.zeros(count), np.full(count, np.nan)
-    with contextlib.closing(Envs(simulator, count)) as envs:
+    with contextlib.closing(EnvPool(simulator, count)) as envs:
         for step in play(envs, _act_together(policies, seeds, episodes), [*range(episodes)] * len(policies)):
             returns += np.where(step.running, step.outcome.reward, 0)
             success = np.where(step.running, step.outcome.success, success)

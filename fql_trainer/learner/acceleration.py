@@ -2,10 +2,11 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import GraphModule
 
 from fql_trainer.errors import UserError
@@ -29,11 +30,12 @@ class Acceleration:
 
     compile: bool
     cuda_graph: bool
+    streams: bool
     precision: str
 
     def __str__(self) -> str:
-        parts = ["compiled" if self.compile else "not compiled", *["in a CUDA graph"] * self.cuda_graph, self.precision]
-        return ", ".join(parts)
+        parts = ["compiled" if self.compile else "not compiled", self.precision]
+        return ", ".join(parts + ["in a CUDA graph"] * self.cuda_graph + ["on several streams"] * self.streams)
 
 
 def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) -> Acceleration:
@@ -52,6 +54,7 @@ def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) 
     return Acceleration(
         compile=compiling_pays if settings.compile == "auto" else settings.compile,
         cuda_graph=cuda if settings.cuda_graph == "auto" else settings.cuda_graph,
+        streams=settings.streams,
         precision=best_precision if settings.precision == "auto" else settings.precision,
     )
 
@@ -60,13 +63,39 @@ def _cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def compiled(graph: GraphModule, device: torch.device) -> Callable[..., None]:
-    options: dict[str, Any] = {}
-    if device.type == "cpu":
+def eager(graph: GraphModule) -> Callable[..., Any]:
+    return torch.inference_mode()(graph.forward)
+
+
+def compiled(graph: GraphModule) -> Callable[..., Any]:
+    """Compiles at the first call, or finds the code in Inductor's cache.
+
+    The graph is flat and its shapes never change, so it goes straight to Inductor. `torch.compile`
+    would trace it again at every launch, and check its guards at every step.
+    """
+    function: Callable[..., Any] | None = None
+
+    @torch.no_grad()
+    def run(*inputs: Tensor) -> Any:
+        nonlocal function
+        if function is None:
+            function = _compile(graph, inputs)
+        return function(*inputs)
+
+    return run
+
+
+def _compile(graph: GraphModule, inputs: Sequence[Tensor]) -> Callable[..., Any]:
+    from torch._inductor import standalone_compile
+
+    patches = {}
+    if inputs[0].is_cpu:
         graph = with_sigmoid_gelu(graph)
         # Its patterns fold each bias into the product, which costs a CPU an extra pass over the result.
-        options = {"pattern_matcher": False}
-    return torch.compile(graph, fullgraph=True, dynamic=False, options=options)
+        patches = {"pattern_matcher": False}
+    return standalone_compile(
+        graph, [*inputs], dynamic_shapes="from_example_inputs", options={"config_patches": patches}
+    )
 
 
 def captured(update: Update, device: torch.device) -> Update:

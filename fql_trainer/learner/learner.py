@@ -1,10 +1,12 @@
 """The learner: a stack of runs, their state, and the loop that updates them."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,9 +16,9 @@ from torchrl.data import ReplayBuffer
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.algorithms.algorithm import Phase
 from fql_trainer.errors import first_line
-from fql_trainer.learner import acceleration, tracing
+from fql_trainer.learner import acceleration, streams, tracing
 from fql_trainer.learner.feed import BLOCK, Feed
-from fql_trainer.learner.objective import Objective, Tensors, loss_tensors
+from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, network_of
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.update import adam_state, update
 
@@ -62,13 +64,13 @@ class Learner:
         self.acceleration = acceleration.choose(settings, self.graphs[self._due(period - 1)], self.device)
         if self.acceleration.precision == "bfloat16":
             self.graphs = {due: tracing.use_bfloat16(graph) for due, graph in self.graphs.items()}
-        self._updates = {due: self._bind(torch.inference_mode()(graph.forward)) for due, graph in self.graphs.items()}
+        self._updates = {due: self._assemble(due, acceleration.eager) for due in self.graphs}
 
     def accelerate(self) -> None:
         """Compile and capture, as chosen. Either may take minutes, and neither changes the state."""
         if self.acceleration.compile:
             self.acceleration.compile = self._attempt(
-                "Compiling", lambda due: self._bind(acceleration.compiled(self.graphs[due], self.device))
+                "Compiling", lambda due: self._assemble(due, acceleration.compiled)
             )
         if self.acceleration.cuda_graph:
             self.acceleration.cuda_graph = self._attempt(
@@ -141,8 +143,19 @@ class Learner:
 
         return tracing.trace(flat, self._inputs)
 
-    def _bind(self, function: Callable[..., None]) -> acceleration.Update:
+    def pieces(self, due: Due) -> list[streams.Piece]:
+        """The update, cut into parts that can run side by side."""
+        owners = {name: network_of(name) if "." in name else None for name in self.state}
+        # The state comes first among the inputs.
+        return streams.cut(self.graphs[due], [*owners.values(), *[None] * (len(self._inputs) - len(owners))])
+
+    def _assemble(self, due: Due, make_runnable: Callable[[Any], Callable[..., Any]]) -> acceleration.Update:
         feed, inputs = self.feed, self._inputs
+        if self.acceleration.streams:
+            pieces = [dataclasses.replace(piece, run=make_runnable(piece.run)) for piece in self.pieces(due)]
+            function: Callable[..., Any] = streams.Streams(self.graphs[due], pieces, self.device)
+        else:
+            function = make_runnable(self.graphs[due])
 
         def run_once() -> None:
             feed.take()

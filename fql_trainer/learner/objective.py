@@ -19,6 +19,11 @@ def _name(key: NestedKey) -> str:
     return ".".join([first.removesuffix("_params"), *rest])
 
 
+def network_of(name: str) -> str:
+    """`critic`, for a weight of the critic or of its target."""
+    return name.split(".")[0].removeprefix("target_")
+
+
 def loss_tensors(loss: Loss) -> Tensors:
     """All that a loss holds, named like `actor.mlp.head.bias`, `target_critic.mlp.head.bias` and `alpha`."""
     return {_name(key): value for key, value in TensorDict.from_module(loss).items(True, True)}
@@ -33,7 +38,7 @@ class Objective:
         self._trainable = [name for name, value in loss_tensors(loss).items() if value.requires_grad]
 
     def weights_of(self, *networks: str) -> list[str]:
-        return [name for name in self._trainable if name.split(".")[0] in networks]
+        return [name for name in self._trainable if network_of(name) in networks]
 
     def gradient(
         self, phase: Phase, state: Mapping[str, Tensor], batch: dict[NestedKey, Tensor]

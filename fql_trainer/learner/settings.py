@@ -12,4 +12,5 @@ class LearnerSettings(Settings):
     batch_size: Count
     compile: Switch
     cuda_graph: Switch
+    streams: bool
     precision: Literal["auto", "float32", "bfloat16"]

@@ -3,9 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+import torch.fx.traceback as fx_traceback
 from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -14,15 +16,27 @@ aten = torch.ops.aten
 PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 
 
+def writing(owner: str) -> AbstractContextManager[None]:
+    """Marks the operations traced inside as the ones that change `owner`'s part of the state."""
+    return fx_traceback.annotate({"writes": owner})
+
+
+def written_by(node: Node) -> str | None:
+    return node.meta.get("custom", {}).get("writes")
+
+
 def trace(update: Callable[..., None], tensors: Sequence[Tensor]) -> GraphModule:
     """The operations by which `update` changes `tensors` in place. Tracing changes none, and drops unused work."""
-    graph = make_fx(update, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+    with fx_traceback.preserve_node_meta():
+        graph = make_fx(update, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+    graph.graph.output_node().args = ((),)  # Inductor wants a tuple
     views: dict[str, Node] = {}
     for node in graph.graph.nodes:
         if node.target is aten.detach.default:  # the gradient is already written out
             node.replace_all_uses_with(node.args[0])
         elif getattr(node.target, "is_view", False):  # a network that is called ten times needs its views only once
-            node.replace_all_uses_with(views.setdefault(repr((node.target, node.args, node.kwargs)), node))
+            key = repr((node.target, node.args, node.kwargs, written_by(node)))
+            node.replace_all_uses_with(views.setdefault(key, node))
     return _tidied(graph)
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from fql_trainer.algorithms.algorithm import Phase
 from fql_trainer.learner import adam
-from fql_trainer.learner.objective import Objective, Tensors
+from fql_trainer.learner.objective import Objective, Tensors, network_of
+from fql_trainer.learner.tracing import writing
 
 
 def update(
@@ -34,20 +35,23 @@ def update(
     """
     for number, phase in phases.items():
         gradients, outputs = objective.gradient(phase, state, batch)
-        for name, value in outputs.items():
-            totals[name].add_(value)
         if "max_grad_norm" in state:
             gradients = dict(zip(gradients, adam.clip(list(gradients.values()), state["max_grad_norm"]), strict=True))
+        with writing("totals"):
+            for name, value in outputs.items():
+                totals[name].add_(value)
         _follow(state, objective.weights_of(*phase.targets_before))
         for name, gradient in gradients.items():
             moments = state[f"adam_mean.{name}"], state[f"adam_square.{name}"]
-            adam.step(state[name], gradient, *moments, rates[f"size.{number}"], rates[f"eps.{number}"])
+            with writing(network_of(name)):
+                adam.step(state[name], gradient, *moments, rates[f"size.{number}"], rates[f"eps.{number}"])
         _follow(state, objective.weights_of(*phase.targets_after))
 
 
 def _follow(state: Tensors, names: Sequence[str]) -> None:
     for name in names:
-        state[f"target_{name}"].lerp_(state[name], adam.per_run(state["tau"], state[name]))
+        with writing(network_of(name)):
+            state[f"target_{name}"].lerp_(state[name], adam.per_run(state["tau"], state[name]))
 
 
 def adam_state(weights: Mapping[str, Tensor]) -> Tensors:

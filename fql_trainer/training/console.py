@@ -18,7 +18,7 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "WARNING: " if record.levelno >= logging.WARNING else ""
         if not getattr(record, "quiet", False):
-            tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # above the progress bar, if there is one
+            tqdm.write(prefix + self.format(record), file=sys.stderr)  # above the progress bar, if there is one
 
 
 class Transcript(logging.Handler):
@@ -69,19 +69,27 @@ def duration(seconds: float) -> str:
 class Progress:
     """Rate, time left and the last return: as a bar on a terminal, and as a plain line now and then elsewhere."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, runs: int, bar: bool) -> None:
         layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} {desc}"
-        self._bar = tqdm(total=total, file=sys.stderr, disable=None, leave=False, dynamic_ncols=True, bar_format=layout)
-        self._total = total
+        self._bar = tqdm(
+            total=total,
+            file=sys.stderr,
+            disable=None if bar else True,
+            leave=False,
+            dynamic_ncols=True,
+            bar_format=layout,
+        )
+        self._total, self._runs = total, runs
         self._began = self._last_line = time.monotonic()
         self.last_return: float | None = None
 
     def show(self, step: int, rate: float) -> None:
         now = time.monotonic()
         left = (now - self._began) / step * (self._total - step)
-        text = f"{rate:,.1f} updates/s, {duration(left)} left"
+        stacked = f" × {self._runs} runs" if self._runs > 1 else ""
+        text = f"{rate:,.1f} updates/s{stacked}, {duration(left)} left"
         if self.last_return is not None:
-            text += f", last return {self.last_return:,.1f}"
+            text += f", {'mean' if stacked else 'last'} return {self.last_return:,.1f}"
         if not self._bar.disable:
             self._bar.set_description_str(text, refresh=False)
             self._bar.update(step - self._bar.n)

@@ -54,6 +54,9 @@ class RunFolder:
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         write_atomically(self.summary, (json.dumps(strict_json(summary), indent=2) + "\n").encode())
 
+    def read_summary(self) -> dict[str, Any]:
+        return json.loads(self.summary.read_text()) if self.summary.exists() else {"status": "not started"}
+
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
         return sorted(self.path.glob("checkpoints/step_*.safetensors"))

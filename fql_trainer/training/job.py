@@ -10,16 +10,31 @@ from fql_trainer.training.settings import RunSettings
 
 @dataclass(frozen=True)
 class Job:
-    """A run to be made. `config` is the resolved config that `agent` and `settings` were read from."""
+    """A run to be made.
+
+    `config` is the resolved config that `agent` and `settings` were read from. In a sweep, `sweep`
+    is its name, and `setting` holds the overrides other than the seed that set this run apart.
+    """
 
     agent: Agent
     settings: RunSettings
     config: dict[str, Any]
     folder: Path
+    sweep: str | None = None
+    setting: str = ""
+
+    @property
+    def name_without_seed(self) -> str:
+        env = self.settings.env
+        return " ".join(
+            filter(
+                None, [self.agent.algorithm.name, env.name if env.behaviour or env.dataset else env.id, self.setting]
+            )
+        )
 
     @property
     def name(self) -> str:
-        return f"{self.agent.algorithm.name} {self.settings.env.name} seed={self.settings.seed}"
+        return f"{self.name_without_seed} seed={self.settings.seed}"
 
 
 @dataclass(frozen=True)
@@ -39,3 +54,8 @@ class Run:
 
     path: Path
     summary: dict[str, Any]
+
+    @property
+    def objective(self) -> float | None:
+        """The evaluation's mean return, if there is one. Hydra's optimising sweepers get this."""
+        return (self.summary.get("eval") or {}).get("return_mean")

@@ -5,6 +5,8 @@ import logging
 import time
 from collections.abc import Sequence
 
+import torch
+
 from fql_trainer.data.replay import make_replay
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import Task, load_task
@@ -14,6 +16,7 @@ from fql_trainer.training.device import pick_device
 from fql_trainer.training.folder import RunFolder
 from fql_trainer.training.job import Job, Run
 from fql_trainer.training.record import RunRecord
+from fql_trainer.training.signals import interruptible
 from fql_trainer.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -21,17 +24,26 @@ log = logging.getLogger(__name__)
 LONG_RUN_SECONDS = 2 * 3_600
 
 
-def train_stack(jobs: Sequence[Job]) -> list[Run]:
-    """Train jobs that differ only in seed and `PerRun` settings, as one update."""
+def train_stack(
+    jobs: Sequence[Job], device: torch.device | None = None, task: Task | None = None, bar: bool = True
+) -> list[Run]:
+    """Train jobs that differ only in seed and `PerRun` settings, as one update.
+
+    A sweep has already chosen the `device` and loaded the `task`. Stacks side by side cannot share a `bar`.
+    """
     settings = jobs[0].settings
     folders = [RunFolder(job.folder) for job in jobs]
     transcript = Transcript()
-    with speaking(transcript):
+    with speaking(transcript), interruptible():
         # Whatever the user can get wrong is found here, before a file is written or anything compiles.
         for folder in folders:
             folder.require_unused()
-        device = pick_device(settings.device)
-        task = load_task(settings.dataset, settings.env)
+        device = device or pick_device(settings.device)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)  # a CUDA graph replays on the current device
+        for warning in task.dataset.warnings if task else ():
+            log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
+        task = task or load_task(settings.dataset, settings.env)
         _describe(task)
         scaling = Scaling.fit(task.dataset, settings.dataset)
         replay = make_replay(task.dataset, scaling, device)
@@ -49,7 +61,7 @@ def train_stack(jobs: Sequence[Job]) -> list[Run]:
             _warm_up(learner, settings.trainer.steps)
             for record in records:
                 record.summary["acceleration"] = dataclasses.asdict(learner.acceleration)
-            Trainer(learner, records, scaling, task.simulator).run()
+            Trainer(learner, records, scaling, task.simulator, bar).run()
         finally:
             for record in records:
                 if record.running:

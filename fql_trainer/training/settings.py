@@ -1,7 +1,8 @@
 """The keys that say how a run goes. This imports nothing heavy, so that a fault in them is reported at once."""
 
 import re
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -26,6 +27,18 @@ class CheckpointSettings(Settings):
     keep: Count
 
 
+class SweepSettings(Settings):
+    stack: Literal["auto"] | Count
+
+    @field_validator("stack", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: Any, check: Callable[[Any], Any]) -> Any:
+        try:
+            return check(value)
+        except ValueError:
+            raise ValueError(f"sweep.stack cannot be {value!r}: it should be auto or a whole number from 1.") from None
+
+
 class LoggerSettings(Settings):
     name: Literal["wandb", "none"]
     project: str
@@ -43,6 +56,7 @@ class RunSettings(Settings):
     trainer: TrainerSettings
     eval: EvalSettings
     checkpoint: CheckpointSettings
+    sweep: SweepSettings
     logger: LoggerSettings
 
     @field_validator("device")

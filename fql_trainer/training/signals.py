@@ -1,30 +1,48 @@
-"""Holding a request to stop until training is between two updates."""
+"""Stopping in good order on SIGINT and SIGTERM."""
 
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from fql_trainer.errors import Interrupted
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """A list to which SIGINT and SIGTERM add their number. A second signal takes its usual course."""
-    received: list[int] = []
+def _handled(handler: Callable[[int], None]) -> Iterator[None]:
+    """Passes the first SIGINT or SIGTERM to `handler`. A second one takes the course that it would have taken."""
     # Only the main thread may set handlers.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.getsignal(number) for number in numbers}
 
     def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
-    def note(number: int, frame: object) -> None:
-        received.append(number)
+    def once(number: int, frame: object) -> None:
         restore()
+        handler(number)
 
     for number in numbers:
-        signal.signal(number, note)
+        signal.signal(number, once)
     try:
-        yield received
+        yield
     finally:
         restore()
+
+
+def interruptible() -> contextlib.AbstractContextManager[None]:
+    """A signal raises `Interrupted`, so that runs are marked as such even before their first update."""
+
+    def stop(number: int) -> None:
+        raise Interrupted(number)
+
+    return _handled(stop)
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """A list to which a signal adds its number, so that training can stop between two updates."""
+    received: list[int] = []
+    with _handled(received.append):
+        yield received

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -78,10 +79,11 @@ def _start(job: Job, dataset: Mapping[str, Any], mode: Any) -> Any:
     return wandb.init(
         project=logger.project,
         entity=logger.entity,
-        group=logger.group,
+        group=logger.group or job.sweep,
+        id=secrets.token_hex(6) if job.sweep else None,  # a WANDB_RUN_ID in the environment would merge the jobs
         name=job.name,
         dir=job.folder,
-        config=job.config | {"data": dict(dataset)},
+        config=job.config | {"data": dict(dataset), "setting": job.name_without_seed},
         mode=mode,
         reinit="create_new",
         settings=wandb.Settings(silent=True, console="off", init_timeout=patience),

@@ -27,12 +27,12 @@ class Trainer:
     """Drives a stack. Its runs share one schedule, and one that diverges drops out without touching the others."""
 
     def __init__(
-        self, learner: Learner, records: Sequence[RunRecord], scaling: Scaling, simulator: Simulator | None
+        self, learner: Learner, records: Sequence[RunRecord], scaling: Scaling, simulator: Simulator | None, bar: bool
     ) -> None:
         self.learner, self.records, self.scaling, self.simulator = learner, records, scaling, simulator
         self.settings = records[0].job.settings
         self.seconds = 0.0  # spent on updates
-        self.progress = Progress(self.settings.trainer.steps)
+        self.progress = Progress(self.settings.trainer.steps, len(records), bar)
 
     def run(self) -> None:
         settings, learner = self.settings, self.learner
@@ -98,4 +98,9 @@ class Trainer:
         ]
         results = evaluate(policies, [job.settings.seed for job in jobs], self.simulator, self.settings.eval.episodes)
         self.progress.last_return = sum(result.return_mean for result in results) / len(results)
+        if len(self.records) > 1:
+            returns = [result.return_mean for result in results]
+            log.info(
+                f"Step {self.learner.step:,}: the runs' returns range from {min(returns):,.1f} to {max(returns):,.1f}"
+            )
         return dict(zip(runs, results, strict=True))

@@ -1,0 +1,74 @@
+"""The default launcher for `-m`: Hydra's jobs in, stacks out."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext
+from omegaconf import DictConfig, open_dict, read_write
+
+from fql_trainer.config.compose import resolve
+from fql_trainer.config.jobs import make_job, setting_of
+from fql_trainer.errors import UnfinishedError, UserError
+
+
+def launch(
+    job_overrides: Sequence[Sequence[str]],
+    first_number: int,
+    cluster: str | None,
+    parameters: Mapping[str, Any],
+    *,
+    hydra_context: HydraContext,
+    task_function: Callable[..., Any],
+    config: DictConfig,
+) -> list[JobReturn]:
+    folder = Path(config.hydra.sweep.dir).resolve()
+    shared = set.intersection(*map(set, job_overrides))
+    configs, jobs = [], []
+    try:
+        for number, overrides in enumerate(job_overrides, first_number):
+            own = hydra_context.config_loader.load_sweep_config(config, list(overrides))
+            with open_dict(own):
+                own.hydra.job.id = own.hydra.job.num = number
+            HydraConfig.instance().set_config(own)
+            job = make_job(resolve(own), folder / str(own.hydra.sweep.subdir), own.hydra.runtime.cwd)
+            setting = setting_of([override for override in overrides if override not in shared])
+            jobs.append(dataclasses.replace(job, sweep=folder.name, setting=setting))
+            with read_write(own.hydra.runtime):
+                own.hydra.runtime.output_dir = str(job.folder)
+            configs.append(own)
+
+        from fql_trainer.sweep.sweep import run_sweep  # late, so that a wrong setting need not wait for it
+
+        for own in configs:
+            hydra_context.callbacks.on_job_start(config=own, task_function=task_function)
+        runs = run_sweep(jobs, folder, cluster, parameters)
+    except UserError:
+        _remove_if_unused(folder)
+        raise
+
+    results = []
+    for own, overrides, run in zip(configs, job_overrides, runs, strict=True):
+        result = JobReturn(overrides=overrides, cfg=own, working_dir=str(run.path), status=JobStatus.COMPLETED)
+        result.return_value = run.objective
+        if run.summary["status"] != "finished":
+            unfinished = sum(other.summary["status"] != "finished" for other in runs)
+            result.status = JobStatus.FAILED
+            result.return_value = UnfinishedError(
+                f"{unfinished} of {len(runs)} runs did not finish, such as {run.path}."
+            )
+        hydra_context.callbacks.on_job_end(config=own, job_return=result)
+        results.append(result)
+    return results
+
+
+def _remove_if_unused(folder: Path) -> None:
+    """Hydra's sweeper has already made the folder, with its own record in it."""
+    if [path.name for path in folder.glob("*")] == ["multirun.yaml"]:
+        with contextlib.suppress(OSError):
+            (folder / "multirun.yaml").unlink()
+            folder.rmdir()

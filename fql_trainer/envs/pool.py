@@ -1,0 +1,83 @@
+"""Many copies of an environment, spread over the machine's cores."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from fql_trainer.envs.rollout import Envs, Outcome
+from fql_trainer.envs.settings import Simulator
+
+#: With fewer, sending a step to another process takes about as long as making it.
+FEWEST_IN_A_PROCESS = 8
+
+
+class EnvPool:
+    """Acts as `Envs` does, with the same results. This process steps one share while workers step the others.
+
+    Gymnasium's `AsyncVectorEnv` would start a process for each environment, and a sweep has hundreds.
+    """
+
+    def __init__(self, simulator: Simulator, count: int, processes: int | None = None) -> None:
+        processes = processes or max(1, min(_cores(), count // FEWEST_IN_A_PROCESS))
+        self._shares = np.array_split(np.arange(count), processes)
+        self._own = Envs(simulator, len(self._shares[0]))
+        self._pipes: list[Connection] = []
+        self._workers = []
+        for share in self._shares[1:]:
+            # A fork starts at once, and knows the environments that the user's program has registered.
+            context = multiprocessing.get_context("fork")
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            self._workers.append(context.Process(target=_serve, args=(theirs, self._pipes, simulator, len(share))))
+            self._workers[-1].start()
+            theirs.close()
+
+    def reset(self, seeds: Sequence[int]) -> np.ndarray:
+        return np.concatenate(self._everywhere("reset", [([seeds[i] for i in share],) for share in self._shares]))
+
+    def step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+        outcomes = self._everywhere("step", [(actions[share], running[share]) for share in self._shares])
+        return Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
+
+    def close(self) -> None:
+        self._own.close()
+        for pipe in self._pipes:
+            pipe.close()
+        for worker in self._workers:
+            worker.join()
+
+    def _everywhere(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        for pipe, theirs in zip(self._pipes, arguments[1:], strict=True):
+            pipe.send((method, theirs))
+        results = [getattr(self._own, method)(*arguments[0])]
+        try:
+            return results + [pipe.recv() for pipe in self._pipes]
+        except (EOFError, ConnectionError):
+            raise RuntimeError(
+                "A simulator's process has ended. Its error, if it left one, is printed above."
+            ) from None
+
+
+def _cores() -> int:
+    """Only Linux forks safely, and a daemonic process may have no children."""
+    forkable = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    return len(os.sched_getaffinity(0)) if forkable else 1
+
+
+def _serve(pipe: Connection, parents_ends: list[Connection], simulator: Simulator, count: int) -> None:
+    """Runs until the parent closes its end, or dies."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)  # the parent finishes its evaluation before it stops
+    for end in parents_ends:
+        end.close()
+    with contextlib.closing(Envs(simulator, count)) as envs, contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            method, arguments = pipe.recv()
+            pipe.send(getattr(envs, method)(*arguments))

@@ -1,0 +1,69 @@
+"""Running a sweep's stacks on this machine: one after another on a device, and the devices side by side."""
+
+import dataclasses
+import logging
+import multiprocessing
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+
+from fql_trainer.errors import Interrupted, UserError
+from fql_trainer.sweep.plan import Stack, describe, plan
+from fql_trainer.training.console import speaking
+from fql_trainer.training.job import Job
+from fql_trainer.training.launch import train_stack
+from fql_trainer.training.signals import deferred_signals
+
+log = logging.getLogger(__name__)
+
+
+def run_here(jobs: Sequence[Job]) -> None:
+    stacks = plan(jobs)
+    log.info(describe([stack.jobs for stack in stacks], [stack.device for stack in stacks]))
+    queues = defaultdict(list)
+    for number, stack in enumerate(stacks, 1):
+        queues[stack.device].append((number, stack))
+    if len(queues) == 1:
+        _in_turn(*queues.values())
+    else:
+        _side_by_side(list(queues.values()))
+
+
+def _in_turn(queue: Sequence[tuple[int, Stack]], bar: bool = True) -> None:
+    for number, stack in queue:
+        log.info("\nStack %d", number)
+        try:
+            train_stack(stack.jobs, stack.device, stack.task, bar)
+        except UserError:
+            raise
+        except Exception:  # out of memory, say: the other stacks may still succeed
+            log.exception("Stack %d failed. If memory ran out, lower sweep.stack.", number)
+
+
+def _side_by_side(queues: Sequence[Sequence[tuple[int, Stack]]]) -> None:
+    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+    unloaded = [[(number, dataclasses.replace(stack, task=None)) for number, stack in queue] for queue in queues]
+    workers = [context.Process(target=_work, args=(queue,)) for queue in unloaded]
+    with deferred_signals() as signals:
+        for worker in workers:
+            worker.start()
+        while not signals and (alive := [worker for worker in workers if worker.is_alive()]):
+            alive[0].join(0.2)
+    for worker in workers:
+        worker.terminate()  # a worker that is still training writes its checkpoints first
+    for worker in workers:
+        worker.join()
+    if signals:
+        raise Interrupted(signals[0])
+
+
+def _work(queue: Sequence[tuple[int, Stack]]) -> None:
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()  # Ctrl-C arrives once, through the parent: a second signal would cut the checkpoint short
+    with speaking():
+        try:
+            _in_turn(queue, bar=False)
+        except UserError as error:
+            log.error(str(error))
+        except Interrupted:
+            pass

@@ -1,0 +1,102 @@
+"""Which jobs share a stack, and on which device each stack runs."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.task import Task, load_task
+from fql_trainer.learner.memory import bytes_a_run
+from fql_trainer.training.device import pick_device
+from fql_trainer.training.job import Job
+
+#: `sweep.stack=auto` stops here even if more would fit: each run also holds a W&B run and simulators.
+MOST_RUNS = 64
+#: The rest is left for the compiler's workspaces, and for the error of the estimate.
+USABLE_MEMORY = 0.75
+
+
+@dataclass(frozen=True)
+class Stack:
+    jobs: list[Job]
+    device: torch.device
+    #: The data, if this process has loaded it.
+    task: Task | None
+
+
+def groups(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Jobs that differ only in seed, logger and `PerRun` settings. All else shapes the update or the schedule."""
+    found = defaultdict(list)
+    for job in jobs:
+        shared = job.agent.describe() | {"algo": job.agent.algorithm.structure()}
+        found[json.dumps(shared | job.settings.model_dump(exclude={"seed", "logger"}), sort_keys=True)].append(job)
+    return list(found.values())
+
+
+def split(group: list[Job], fitting: int) -> list[list[Job]]:
+    """As few stacks as `sweep.stack` allows, of even size: equal sizes share their compiled code."""
+    setting = group[0].settings.sweep.stack
+    count = math.ceil(len(group) / (max(1, min(fitting, MOST_RUNS)) if setting == "auto" else setting))
+    return [group[len(group) * i // count : len(group) * (i + 1) // count] for i in range(count)]
+
+
+def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
+    """Each distinct dataset, by `task_key`. Loading all of them first finds a bad one before anything trains."""
+    distinct = {task_key(job): job.settings for job in jobs}
+    return {key: load_task(settings.dataset, settings.env) for key, settings in distinct.items()}
+
+
+def task_key(job: Job) -> str:
+    scaling = {"normalize", "reward_scale", "reward_shift"}  # applied later, for each stack
+    return job.settings.dataset.model_dump_json(exclude=scaling) + job.settings.env.model_dump_json()
+
+
+def plan(jobs: Sequence[Job]) -> list[Stack]:
+    """Stacks that fit their device, each given to the device with the fewest updates so far."""
+    candidates = {name: devices(name) for name in dict.fromkeys(job.settings.device for job in jobs)}
+    tasks = load_tasks(jobs)
+    stacks: list[Stack] = []
+
+    def load(device: torch.device) -> int:
+        return sum(len(s.jobs) * s.jobs[0].settings.trainer.steps for s in stacks if s.device == device)
+
+    for group in groups(jobs):
+        task, choices = tasks[task_key(group[0])], candidates[group[0].settings.device]
+        for part in split(group, runs_that_fit(group[0], task.dataset, min(map(free_memory, choices)))):
+            stacks.append(Stack(part, min(choices, key=load), task))
+    return stacks
+
+
+def devices(name: str) -> list[torch.device]:
+    """`auto` and `cuda` stand for every visible GPU."""
+    device = pick_device(name)
+    if device.type == "cuda" and ":" not in name:
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    return [device]
+
+
+def free_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+
+
+def runs_that_fit(job: Job, dataset: Dataset, memory: int) -> int:
+    data = 4 * len(dataset) * (2 * dataset.observation_size + dataset.action_size + 2)
+    run = bytes_a_run(job.agent, dataset.observation_size, dataset.action_size, job.settings.trainer.batch_size)
+    return int((USABLE_MEMORY * memory - data) // run)
+
+
+def describe(stacks: Sequence[Sequence[Job]], places: Sequence[object]) -> str:
+    lines = [f"Plan: {_count(sum(map(len, stacks)), 'run')} in {_count(len(stacks), 'stack')}"]
+    for number, (jobs, place) in enumerate(zip(stacks, places, strict=True), 1):
+        lines.append(f"  Stack {number}: {_count(len(jobs), 'run')} on {place}")
+        lines += [f"    {job.folder.name}: {job.name}" for job in jobs]
+    return "\n".join(lines)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
