@@ -12,7 +12,7 @@ COPIES_OF_AN_ACTIVATION = 10
 
 
 def bytes_a_run(agent: Agent, observation_size: int, action_size: int, batch_size: int) -> int:
-    """An upper estimate. `scripts/benchmark memory` prints it beside the measured figure."""
+    """An upper estimate. `scripts/benchmark --measure memory` prints it beside the measured figure."""
     with torch.device("meta"):
         networks = agent.networks(observation_size, action_size, seed=0)
     weights = sum(weight.numel() for weight in networks.parameters())

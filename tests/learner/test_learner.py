@@ -141,7 +141,7 @@ def test_the_update_never_reads_a_value_on_the_host():
     trained = learner(*(job(*settings) for settings in SWEEP))
     (graph,) = trained.graphs.values()
     inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-    assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) is None
+    assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) == ()
     assert not graph.graph.find_nodes(op="get_attr")  # a constant would be copied from the host at each step
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import wandb
 
@@ -40,3 +41,20 @@ def test_a_login_with_no_server_goes_on_offline(tmp_path):
     assert "could not start an online run" in result.stderr
     assert summary("run")["status"] == "finished"
     assert list(tmp_path.glob("run/wandb/offline-run-*/*.wandb"))
+
+
+def test_each_job_of_a_stack_is_a_run_of_its_own_in_the_sweeps_group(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "inherited")
+    settings = ["logger=wandb", "algo.lr=1e-3,1e30", "seed=0,1", "hydra.sweep.dir=grid"]
+    assert program("-m", *TINY, save(), *settings).returncode == 1
+    states = [read_back(tmp_path / f"grid/{number}", "summary") for number in range(4)]
+    assert len({state["run_id"] for state in states}) == 4
+    assert [state["config"]["setting"] for state in states] == ["fql algo.lr=0.001"] * 2 + ["fql algo.lr=1e+30"] * 2
+    assert [(state["summary"]["status"], state["exit_code"]) for state in states[1:3]] == [
+        ("finished", 0),
+        ("diverged", 1),
+    ]
+    for number in (0, 1):
+        assert states[number]["summary"]["train/loss_flow"] == metrics(f"grid/{number}")[-1]["train/loss_flow"]
+    records = python("-m", "wandb", "leet", "inspect", next(tmp_path.glob("grid/3/wandb/offline-*/*.wandb"))).stdout
+    assert re.search(r'run_group:\s+"grid"', records)

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from fql_trainer.learner.memory import bytes_a_run
+from fql_trainer.sweep import plan
+from fql_trainer.sweep.table import results_table
+from fql_trainer.training.job import Run
+from tests.helpers import job, save
+
+
+@pytest.mark.parametrize(
+    ("setting", "stacks"),
+    [
+        *((f"algo.{key}=0.5", 1) for key in ("alpha", "lr", "discount", "tau")),
+        ("seed=9", 1),
+        ("logger.project=other", 1),
+        ("algo.max_grad_norm=1", 2),
+        ("algo.flow_steps=3", 2),
+        ("algo.lr_schedule=cosine", 2),
+        ("model.critic.count=3", 2),
+        ("trainer.steps=7", 2),
+        ("dataset.reward_scale=2", 2),
+        ("env=halfcheetah", 2),
+    ],
+)
+def test_what_shares_a_stack(setting, stacks):
+    assert len(plan.groups([job(), job(setting)])) == stacks
+
+
+def sizes(stacks):
+    return [len(stack.jobs) for stack in stacks]
+
+
+def test_stacks_are_even_and_fit_the_memory(monkeypatch):
+    one = job(save())
+    assert sizes(plan.plan([one] * 10)) == [10]
+    assert sizes(plan.plan([one] * 130)) == [43, 43, 44]
+    assert sizes(plan.plan([job(save(), "sweep.stack=4")] * 10)) == [3, 3, 4]
+    monkeypatch.setattr(plan, "free_memory", lambda device: 7 * bytes_a_run(one.agent, 3, 1, 32))
+    assert sizes(plan.plan([one] * 10)) == [5, 5]
+    monkeypatch.setattr(plan, "free_memory", lambda device: 0)
+    assert sizes(plan.plan([one] * 2)) == [1, 1]
+
+
+def test_stacks_spread_over_the_devices_by_their_work(monkeypatch):
+    monkeypatch.setattr(plan, "devices", lambda name: [torch.device("cpu", 0), torch.device("cpu", 1)])
+    jobs = [job(save(), f"trainer.steps={steps}") for steps in (100, 10, 20, 80, 5)]
+    assert [stack.device.index for stack in plan.plan(jobs)] == [0, 1, 1, 1, 0]
+
+
+def test_the_table_never_pools_different_data_or_unfinished_runs():
+    def run(status, fingerprint, value):
+        evaluation = {"return_mean": value, "normalized_score": None, "success_rate": 0.5}
+        return Run(Path(), {"status": status, "dataset": {"name": "d", "fingerprint": fingerprint}, "eval": evaluation})
+
+    runs = [run("finished", "a", 1), run("finished", "a", 3), run("diverged", "a", 99), run("finished", "b", 7)]
+    assert results_table([job()] * 5, [*runs, Run(Path(), {"status": "not started"})]).splitlines()[2:] == [
+        "all on d (a)  2 finished, 1 diverged  2.0 ± 1.4  50% ± 0%",
+        "all on d (b)  1 finished              7.0        50%",
+        "all           1 not started",
+    ]
