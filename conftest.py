@@ -9,6 +9,7 @@ import torch
 
 import fql_trainer
 from scripts import fork_task
+from tests.helpers import transitions
 
 # Bound and never listening: a download or a W&B login that a test does not serve itself is refused at once.
 _closed = socket.socket()
@@ -63,3 +64,4 @@ def run_folder(tmp_path_factory, data_file):
 def _names_in_examples(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
         doctest_namespace.update({name: request.getfixturevalue(name) for name in ("data_file", "run_folder")})
+        doctest_namespace["batch"] = transitions(8)

@@ -14,6 +14,18 @@ defaults:
 
 seed: 0
 device: auto
+plugins: []
+
+# The FQL paper's, for every algorithm that does not say otherwise.
+algo:
+  lr: 3.0e-4
+  lr_schedule: constant
+  max_grad_norm: null
+
+model:
+  hidden: [512, 512, 512, 512]
+  activation: gelu
+  init: xavier
 
 dataset:
   path: null
@@ -38,6 +50,8 @@ env:
   behaviour: null
 
 trainer:
+  steps: 1000000
+  batch_size: 256
   log_every: 1000
   compile: auto
   cuda_graph: auto

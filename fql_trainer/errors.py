@@ -17,6 +17,17 @@ class UserError(ValueError):
     """
 
 
+class UnregisteredError(UserError):
+    """No algorithm or network has that name, perhaps because a plugin is not imported."""
+
+    def __init__(self, cause: str, remedy: str = "If it is a plugin's, add plugins=[MODULE].") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 class UnfinishedError(RuntimeError):
     """A run did not reach its last step, and its log says why."""
 

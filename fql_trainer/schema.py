@@ -1,16 +1,28 @@
 """The base of all typed settings, and how their faults become messages."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
-from fql_trainer.errors import UserError, did_you_mean
+from fql_trainer.errors import UnregisteredError, UserError, did_you_mean
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def word_or_number(key: str, allowed: str) -> WrapValidator:
+    """For a setting with two kinds of value, gives one message in place of one for each kind."""
+
+    def check(value: Any, usual: Callable[[Any], Any]) -> Any:
+        try:
+            return usual(value)
+        except ValidationError:
+            raise ValueError(f"{key} cannot be {value!r}: it should be {allowed}.") from None
+
+    return WrapValidator(check)
 
 
 class Settings(BaseModel):
@@ -67,10 +79,19 @@ class Registry(Generic[S]):
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
-        self.classes: dict[str, type[S]] = {}
+        self._classes: dict[str, type[S]] = {}
+        self._owners: dict[str, str] = {}
+
+    def add(self, name: str, settings: type[S], owner: type) -> None:
+        """A name cannot pass to another class, or stored policies would load as something else."""
+        full_name = f"{owner.__module__}.{owner.__qualname__}"
+        if self._owners.setdefault(name, full_name) != full_name:
+            raise UserError(f"The {self.kind} name {name!r} is taken by {self._owners[name]}. Register another name.")
+        self._classes[name] = settings
 
     def parse(self, values: Mapping[str, Any], section: str) -> S:
         name = str(values.get("name"))
-        if name not in self.classes:
-            raise UserError(f"{section}.name is {name!r}, but the known {self.kind}s are {', '.join(self.classes)}.")
-        return self.classes[name].parse(values, section)
+        if name not in self._classes:
+            cause = f"{section}.name is {name!r}, but the known {self.kind}s are {', '.join(sorted(self._classes))}."
+            raise UnregisteredError(cause)
+        return self._classes[name].parse(values, section)

@@ -49,12 +49,30 @@ def transitions(*rows, seed=0):
 
     terminated, truncated = normal(1) > 0.8, normal(1) > 0.5
     after = {"observation": normal(OBSERVATION), "reward": normal(1), "terminated": terminated}
-    after["done"] = terminated | truncated
+    after |= {"done": terminated | truncated, "action": normal(ACTION).tanh()}
     return TensorDict(observation=normal(OBSERVATION), action=normal(ACTION).tanh(), next=after, batch_size=rows)
 
 
+def noisy(loss, *rows):
+    """`transitions`, with the noise that `loss` wants."""
+    batch = transitions(*rows)
+    for seed, (name, noise) in enumerate(loss.noise.items()):
+        batch["noise", name] = noise.draw(batch["action"], torch.Generator().manual_seed(seed))
+    return batch
+
+
+def last_batch(trained):
+    return TensorDict({key: value[0].clone() for key, value in trained.feed.batch.items()}, [32])
+
+
+def assert_same_state(first, second, atol=1e-5):
+    torch.testing.assert_close(first, second, atol=atol, rtol=1e-4)
+
+
 def learner(*jobs, device="cpu"):
-    replay = ReplayBuffer(storage=TensorStorage(transitions(500).to(device), device=device))
+    data = transitions(500)
+    data["next", "done"][-1] = True
+    replay = ReplayBuffer(storage=TensorStorage(data.to(device), device=device))
     made = Learner([j.agent for j in jobs], [j.settings.seed for j in jobs], replay, jobs[0].settings.trainer)
     made.accelerate()
     return made

@@ -14,14 +14,4 @@ algo:
   flow_steps: 10
   discount: 0.99
   tau: 0.005
-  lr: 3.0e-4
-  lr_schedule: constant
-  max_grad_norm: null
-
-model:
-  hidden: [512, 512, 512, 512]
-  activation: gelu
-
-trainer:
-  steps: 1000000
-  batch_size: 256
+  td_steps: 1

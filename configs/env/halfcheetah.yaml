@@ -5,5 +5,5 @@ min_return: -280.178953
 max_return: 12135.0
 behaviour:
   policy: halfcheetah
-  noise: 0.2
+  noise: 0.3
   episodes: 200

@@ -5,9 +5,11 @@ dataset:
 model:
   hidden: [128, 128]
 algo:
-  lr: 1.0e-3
+  lr: 3.0e-3
+  lr_schedule: cosine
 trainer:
-  steps: 6000
+  steps: 8000
+  batch_size: 128
   log_every: 200
 eval:
   every: 2000

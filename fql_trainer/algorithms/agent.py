@@ -9,7 +9,7 @@ from torch import nn
 
 from fql_trainer.algorithms.algorithm import ALGORITHMS, Algorithm
 from fql_trainer.errors import UserError
-from fql_trainer.models.settings import NETWORKS, NetworkSettings
+from fql_trainer.models.settings import NETWORKS, NetworkSettings, networks_of_kind
 from fql_trainer.schema import flatten, unknown_key
 
 
@@ -29,7 +29,14 @@ class Agent:
         for role in algorithm.roles:
             if not isinstance(model.get(role), Mapping):
                 raise UserError(f"algo={algorithm.name} needs a {role} network. Choose one with model/{role}=NAME.")
-        return cls(algorithm, {role: NETWORKS.parse(model[role], f"model.{role}") for role in algorithm.roles})
+        models = {role: NETWORKS.parse(model[role], f"model.{role}") for role in algorithm.roles}
+        for role, kind in algorithm.roles.items():
+            if models[role].kind != kind:
+                raise UserError(
+                    f"algo={algorithm.name} cannot use the {models[role].name} network as its {role}. "
+                    f"Choose model/{role}={' or '.join(networks_of_kind(kind))}."
+                )
+        return cls(algorithm, models)
 
     def describe(self) -> dict[str, Any]:
         """The arguments of `parse`."""

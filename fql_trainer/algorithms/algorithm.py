@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.loss import Loss
-from fql_trainer.schema import Fraction, Positive, Registry, Settings
+from fql_trainer.schema import Count, Fraction, Positive, Registry, Settings
 
 Schedule = Literal["constant", "cosine"]
 
@@ -28,6 +28,11 @@ class Phase:
         every: The phase runs in updates `every`, `2 * every`, and so on.
         targets_before: Networks whose targets follow the weights from before the step.
         targets_after: Networks whose targets follow the weights from after it.
+        scheduled: Whether `algo.lr_schedule` applies. If not, the rate is constant.
+
+    Example:
+        >>> Phase(["actor"], ["loss_actor"], every=2, targets_after=["actor", "critic"]).every
+        2
     """
 
     networks: Sequence[str]
@@ -35,26 +40,41 @@ class Phase:
     every: int = 1
     targets_before: Sequence[str] = ()
     targets_after: Sequence[str] = ()
+    scheduled: bool = True
 
 
 class Algorithm(Settings):
-    """An algorithm for one run. Its fields are the keys under `algo`."""
+    """An algorithm for one run. A subclass sets `roles`, and writes `loss`, `phases` and `act`.
 
-    #: The networks that it needs, by their keys under `model`.
-    roles: ClassVar[tuple[str, ...]]
+    Its fields are the keys under `algo`, checked by pydantic. Mark those that may differ within a stack as `PerRun`.
+
+    Args:
+        name: As given to `register_algorithm`.
+        lr: Adam's learning rate.
+        lr_schedule: `"constant"`, or `"cosine"` down to zero at the last step.
+        max_grad_norm: The length to which each phase's gradient is clipped, or None.
+
+    Example:
+        >>> from fql_trainer.algorithms.bc import BC
+        >>> BC(name="bc", lr=1e-3, lr_schedule="constant", max_grad_norm=None).phases()[0].outputs
+        ['loss_actor']
+    """
+
+    #: The networks that it needs: each one's key under `model`, and its kind.
+    roles: ClassVar[dict[str, str]]
 
     name: str
     lr: PerRun[Positive]
     lr_schedule: Schedule
     max_grad_norm: PerRun[Positive | None]
 
+    @classmethod
+    def per_run_settings(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if _PER_RUN in field.metadata]
+
     def structure(self) -> dict[str, Any]:
         """What stacked runs must share: every setting that is not `PerRun`, and which of the others are off."""
-        fields = type(self).model_fields
-        return {
-            name: value is None if _PER_RUN in fields[name].metadata else value
-            for name, value in self.model_dump().items()
-        }
+        return self.model_dump() | {name: getattr(self, name) is None for name in self.per_run_settings()}
 
     @abstractmethod
     def loss(self, networks: nn.ModuleDict) -> Loss: ...
@@ -64,14 +84,37 @@ class Algorithm(Settings):
 
     @abstractmethod
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
-        """An action in [-1, 1], from standard normal `noise` of an action's shape."""
+        """An action in [-1, 1], from standard normal `noise` of width `noise_size`."""
+
+    def noise_size(self, action_size: int) -> int:
+        return action_size
+
+    @property
+    def window(self) -> int:
+        """How many rewards the replay layer hands over with each row."""
+        return 1
 
 
 class ValueAlgorithm(Algorithm):
-    """An algorithm that learns a critic."""
+    """An algorithm that learns a `critic`. Its `loss` passes `discount` to `make_value_estimator`.
+
+    Args:
+        discount: γ.
+        tau: The rate at which target networks follow.
+        td_steps: The n of n-step targets.
+
+    Example:
+        >>> ValueAlgorithm.per_run_settings()
+        ['lr', 'max_grad_norm', 'discount', 'tau']
+    """
 
     discount: PerRun[Fraction]
     tau: PerRun[Fraction]
+    td_steps: Count
+
+    @property
+    def window(self) -> int:
+        return self.td_steps
 
 
 ALGORITHMS: Registry[Algorithm] = Registry("algorithm")
@@ -80,10 +123,18 @@ A = TypeVar("A", bound=type[Algorithm])
 
 
 def register_algorithm(name: str) -> Callable[[A], A]:
-    """A class decorator that lets configs and stored policies ask for the algorithm by `name`."""
+    """A class decorator that lets configs and stored policies ask for an algorithm by `name`.
+
+    Example:
+        >>> from fql_trainer.algorithms.bc import BC
+        >>> @register_algorithm("slow_bc")
+        ... class SlowBC(BC):
+        ...     def phases(self):
+        ...         return [Phase(["actor"], ["loss_actor"], every=2)]
+    """
 
     def register(algorithm: A) -> A:
-        ALGORITHMS.classes[name] = algorithm
+        ALGORITHMS.add(name, algorithm, algorithm)
         return algorithm
 
     return register

@@ -14,6 +14,10 @@ class Noise:
     Args:
         sample: A function with the signature of `torch.randn`.
         width: Numbers per row; by default, as many as an action has.
+
+    Example:
+        >>> Noise(torch.rand, width=1).draw(action=torch.zeros(5, 2)).shape
+        torch.Size([5, 1])
     """
 
     sample: Callable[..., Tensor] = torch.randn
@@ -26,13 +30,30 @@ class Noise:
 
 
 class Batch:
-    """The inputs of one loss call. Vectors are [*rows, width], and numbers are [*rows]."""
+    """What `Loss.terms` gets: the loss's `inputs` as attributes, and its `noise` by name.
+
+    Vectors are [*rows, width], and flags are [*rows]. `reward` is a window [*rows, n] whose first
+    `steps` entries count; `Loss.td_target` discounts it.
+
+    Args:
+        rows: The batch's shape.
+        mask: Which rows count, or None for all.
+        weight: A sample weight for each row, or None.
+
+    Example:
+        >>> batch = Batch([3], mask=torch.tensor([True, True, False]), weight=None)
+        >>> batch.mean(torch.tensor([1.0, 3.0, torch.nan]))
+        tensor(2.)
+    """
 
     observation: Tensor
     action: Tensor
     next_observation: Tensor
+    next_action: Tensor
     reward: Tensor
     terminated: Tensor
+    done: Tensor
+    steps: Tensor | None = None
 
     def __init__(self, rows: Sequence[int], mask: Tensor | None, weight: Tensor | None) -> None:
         self.rows = tuple(rows)
@@ -52,7 +73,7 @@ class Batch:
     def mean(self, value: Tensor) -> Tensor:
         """The weighted mean of one number per row, over the rows that count."""
         weight = self.masked(torch.ones_like(value)) if self.weight is None else self.weight
-        return (value * weight).sum() / weight.sum().clamp_min(torch.finfo(value.dtype).tiny)
+        return (self.masked(value) * weight).sum() / weight.sum().clamp_min(torch.finfo(value.dtype).tiny)
 
     def max(self, value: Tensor) -> Tensor:
         """The largest of one number per row, over the rows that count."""

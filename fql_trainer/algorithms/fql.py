@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.batch import Batch, Noise
-from fql_trainer.algorithms.loss import Loss, Reduction
+from fql_trainer.algorithms.loss import Loss, Reduction, one_of
 from fql_trainer.algorithms.outputs import Losses
+from fql_trainer.algorithms.terms import FLOW_NOISE, critic_terms, flow_matching, q_scale
 from fql_trainer.schema import Count, NonNegative
 
 
@@ -76,12 +77,7 @@ class FQLLoss(Loss):
     """
 
     outputs = FQLLosses
-    noise: ClassVar = {
-        "flow_noise": Noise(),
-        "flow_time": Noise(torch.rand, width=1),
-        "actor_noise": Noise(),
-        "next_noise": Noise(),
-    }
+    noise: ClassVar = FLOW_NOISE | {"actor_noise": Noise(), "next_noise": Noise()}
 
     def __init__(
         self,
@@ -97,20 +93,18 @@ class FQLLoss(Loss):
         return_tensorclass: bool = False,
     ) -> None:
         super().__init__(reduction=reduction, return_tensorclass=return_tensorclass)
-        if q_aggregation not in ("mean", "min"):
-            raise ValueError(f"q_aggregation must be 'mean' or 'min', not {q_aggregation!r}.")
         if flow_steps < 1:
             raise ValueError(f"flow_steps must be at least 1, not {flow_steps}.")
         self.add_network("flow", flow_policy)
         self.add_network("actor", actor_network)
         self.add_network("critic", qvalue_network, target=True)
         self.add_scalar("alpha", alpha)
-        self.q_aggregation = q_aggregation
+        self.q_aggregation = one_of("q_aggregation", q_aggregation, "mean", "min")
         self.normalize_q_loss = normalize_q_loss
         self.flow_steps = flow_steps
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        return self._critic_terms(batch) | self._flow_terms(batch) | self._actor_terms(batch)
+        return self._critic_terms(batch) | {"loss_flow": flow_matching(self.flow, batch)} | self._actor_terms(batch)
 
     def _critic_terms(self, batch: Batch) -> dict[str, Tensor]:
         """(Q_j(s, a) − y)², where y bootstraps from the target critics at the actor's next action."""
@@ -119,14 +113,7 @@ class FQLLoss(Loss):
             next_q = self.target("critic")(batch.next_observation, next_action)
         y = self.td_target(batch, next_q.amin(0) if self.q_aggregation == "min" else next_q.mean(0))
         q = self.critic(batch.observation, batch.action)  # [critics, *rows]
-        error = (q - y).square()
-        return {"loss_qvalue": error.mean(0), "td_error": error.amax(0), **self.q_range(batch, q)}
-
-    def _flow_terms(self, batch: Batch) -> dict[str, Tensor]:
-        """(v(s, x_t, t) − (a − ε))², on the straight line x_t from noise ε to the action."""
-        noise, t = batch.noise["flow_noise"], batch.noise["flow_time"]
-        velocity = self.flow.velocity(batch.observation, (1 - t) * noise + t * batch.action, t)
-        return {"loss_flow": (velocity - (batch.action - noise)).square().mean(-1)}
+        return critic_terms(batch, q, y)
 
     def _actor_terms(self, batch: Batch) -> dict[str, Tensor]:
         """α·(μ(s, z) − Flow(s, z))² − Q(s, clip μ(s, z)), with one z for both policies."""
@@ -138,7 +125,7 @@ class FQLLoss(Loss):
         distillation = (action - teacher).square().mean(-1)
         # Always the critics' mean, whatever the target uses.
         q = self.frozen("critic")(batch.observation, action.clamp(-1, 1)).mean(0)
-        scale = batch.mean(q.detach().abs()).clamp_min(torch.finfo(q.dtype).eps) if self.normalize_q_loss else 1.0
+        scale = q_scale(batch, q) if self.normalize_q_loss else 1.0
         return {
             "loss_actor": self.alpha * distillation - q / scale,
             "distillation_mse": batch.mean(distillation),
@@ -148,7 +135,7 @@ class FQLLoss(Loss):
 
 @register_algorithm("fql")
 class FQL(ValueAlgorithm):
-    roles = ("flow", "actor", "critic")
+    roles: ClassVar = {"flow": "flow", "actor": "one_step", "critic": "critic"}
 
     alpha: PerRun[NonNegative]
     q_agg: Literal["mean", "min"]
@@ -168,7 +155,7 @@ class FQL(ValueAlgorithm):
 
     def phases(self) -> list[Phase]:
         # One step moves everything, and the authors' target update reads the critic from before it.
-        return [Phase(self.roles, FQLLosses.field_names(), targets_before=["critic"])]
+        return [Phase([*self.roles], FQLLosses.field_names(), targets_before=["critic"])]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         """clip μ(s, z). FQL explores through z alone, and draws it at test time too."""

@@ -18,14 +18,35 @@ from fql_trainer.algorithms.outputs import Losses, is_loss
 Reduction = Literal["mean", "sum", "none"]
 
 
+def one_of(argument: str, value: str, *choices: str) -> str:
+    if value not in choices:
+        raise ValueError(f"{argument} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
 class Loss(LossModule):
     """The base of every loss. A subclass sets `outputs` and `noise`, adds its networks, and writes `terms`.
 
     Args:
         reduction: How rows are combined: `"mean"`, `"sum"` or `"none"`. Diagnostics are always scalars.
         return_tensorclass: Whether `forward` returns an instance of `outputs` in place of a TensorDict.
+
+    Example:
+        >>> class SizeLosses(Losses):
+        ...     loss_actor: Tensor
+        >>> class SizeLoss(Loss):
+        ...     inputs, outputs = ("observation", "action"), SizeLosses
+        ...     def __init__(self, actor, **options):
+        ...         super().__init__(**options)
+        ...         self.add_network("actor", actor)
+        ...     def terms(self, batch):
+        ...         return {"loss_actor": (self.actor(batch.observation) - batch.action).abs().mean(-1)}
+        >>> SizeLoss(nn.Identity())(TensorDict(observation=torch.ones(4, 2), action=torch.zeros(4, 2)))["loss_actor"]
+        tensor(1.)
     """
 
+    #: What it reads, by the names in `Batch`. `next_action` and `done` are on offer too.
+    inputs: ClassVar[tuple[str, ...]] = ("observation", "action", "next_observation", "reward", "terminated")
     outputs: ClassVar[type[Losses]]
     #: Random inputs, by their names in `set_keys`. Any that the batch lacks are drawn, in this order.
     noise: ClassVar[dict[str, Noise]] = {}
@@ -38,7 +59,8 @@ class Loss(LossModule):
         action: NestedKey = "action"
         reward: NestedKey = "reward"
         terminated: NestedKey = "terminated"
-        done: NestedKey = "done"  # accepted as TorchRL's losses do, but unread: only a termination stops bootstrapping
+        done: NestedKey = "done"
+        steps_to_next_obs: NestedKey = "steps_to_next_obs"
         mask: NestedKey | None = None  # by default, whatever TorchRL's `loss_mask_key` finds
         priority_weight: NestedKey = "priority_weight"
         priority: NestedKey = "td_error"
@@ -52,9 +74,7 @@ class Loss(LossModule):
 
     def __init__(self, *, reduction: Reduction = "mean", return_tensorclass: bool = False) -> None:
         super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
-        self.reduction = reduction
+        self.reduction = one_of("reduction", reduction, "mean", "sum", "none")
         self.return_tensorclass = return_tensorclass
         self.__dict__["networks"] = nn.ModuleDict()  # not a child: the weights are registered as `<name>_params`
         self.add_scalar("gamma", 0.99)
@@ -94,12 +114,13 @@ class Loss(LossModule):
         return functools.partial(self._call, name, getattr(self, f"{name}_params").detach())
 
     def td_target(self, batch: Batch, next_value: Tensor) -> Tensor:
-        """y = r + γ·m·V(s'), without gradient. A time limit does not stop the bootstrap."""
-        return batch.reward + self.gamma * torch.where(batch.terminated, 0.0, next_value.detach())
-
-    def q_range(self, batch: Batch, q: Tensor) -> dict[str, Tensor]:
-        """The diagnostics `q_mean`, `q_min` and `q_max` of values shaped [critics, *rows]."""
-        return {"q_mean": batch.mean(q.mean(0)), "q_min": batch.min(q.amin(0)), "q_max": batch.max(q.amax(0))}
+        """y = Σ_k γ^k·r_k + γ^n·m·V(s'), without gradient. A time limit does not stop the bootstrap."""
+        future = torch.where(batch.terminated, 0.0, next_value.detach())
+        if batch.steps is None:
+            return batch.reward[..., 0] + self.gamma * future
+        k = torch.arange(batch.reward.shape[-1], device=batch.reward.device)
+        rewards = torch.where(k < batch.steps[..., None], self.gamma**k * batch.reward, 0.0)
+        return rewards.sum(-1) + self.gamma**batch.steps * future
 
     def _call(self, name: str, weights: TensorDictBase, *inputs: Tensor) -> Tensor:
         with weights.to_module(self.networks[name], preserve_module_state=False):
@@ -108,7 +129,7 @@ class Loss(LossModule):
     # TorchRL's interface.
 
     def make_value_estimator(self, value_type: Any = None, *, gamma: float | Tensor = 0.99, device: Any = None) -> Self:
-        """Set the discount. The target is always TD(0)."""
+        """Set the discount. For n-step targets, put `steps_to_next_obs` in the batch."""
         if value_type not in (None, ValueEstimators.TD0):
             raise NotImplementedError(f"{type(self).__name__} supports only ValueEstimators.TD0, not {value_type}.")
         self.gamma.copy_(torch.as_tensor(gamma, dtype=self.gamma.dtype))
@@ -117,17 +138,20 @@ class Loss(LossModule):
     def _required(self) -> dict[str, NestedKey]:
         """The key of each input, by its name in `Batch`."""
         keys = self.tensor_keys
-        return {
+        offered = {
             "observation": unravel_key(keys.observation),
             "action": unravel_key(keys.action),
             "next_observation": unravel_key(("next", keys.observation)),
             "reward": unravel_key(("next", keys.reward)),
             "terminated": unravel_key(("next", keys.terminated)),
+            "next_action": unravel_key(("next", keys.action)),
+            "done": unravel_key(("next", keys.done)),
         }
+        return {name: offered[name] for name in self.inputs}
 
     @property
     def in_keys(self) -> list[NestedKey]:
-        """What a batch must hold. TorchRL's own masks, sample weights and noise are read if they are there."""
+        """What a batch must hold. TorchRL's masks, sample weights, step counts and noise are read if there."""
         return [*self._required().values(), *filter(None, [self.tensor_keys.mask])]
 
     @property
@@ -155,12 +179,16 @@ class Loss(LossModule):
         masks = [per_row(mask, rows, "mask").bool() for mask in masks if mask is not None]
         mask = functools.reduce(torch.logical_and, masks) if masks else None
         batch = Batch(rows, mask, self._maybe_get_priority_weight(tensordict))
+        for name in {"terminated", "done"} & inputs.keys():
+            inputs[name] = per_row(inputs[name], rows, name).bool()
+        if "reward" in inputs:
+            steps = tensordict.get(keys.steps_to_next_obs, None)
+            if steps is not None:
+                inputs["steps"] = per_row(steps, rows, "step count")
+            if steps is None or inputs["reward"].shape[:-1] != rows:  # only with step counts can it be a window
+                inputs["reward"] = per_row(inputs["reward"], rows, "reward")[..., None]
         for name, value in inputs.items():
-            setattr(
-                batch, name, batch.masked(per_row(value, rows, name) if name in ("reward", "terminated") else value)
-            )
-        if "terminated" in inputs:
-            batch.terminated = batch.terminated.bool()
+            setattr(batch, name, batch.masked(value))
         for name, noise in self.noise.items():
             given = tensordict.get(getattr(keys, name), None)
             batch.noise[name] = batch.masked(noise.draw(batch.action) if given is None else given)

@@ -21,11 +21,13 @@ def at_least(minimum: int) -> Callable[[str], int]:
 
 
 def env_settings(overrides: list[str]) -> "EnvSettings":
-    """For commands that take `env=…` and `env.*` as training does, and no other key."""
+    """For commands that take `env=…`, `env.*` and `plugins` as training does, and no other key."""
     from fql_trainer.config.compose import compose
     from fql_trainer.config.jobs import run_settings
 
     for override in overrides:
-        if not override.lstrip("+").startswith(("env=", "env.")):
-            raise UserError(f"This command takes only env=NAME and env.KEY=VALUE, not {override}. See its --help.")
+        if not override.lstrip("+").startswith(("env=", "env.", "plugins=")):
+            raise UserError(
+                f"This command takes only env=NAME, env.KEY=VALUE and plugins=[…], not {override}. See its --help."
+            )
     return run_settings(compose(overrides)[0], Path.cwd()).env

@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 def run(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("fql-trainer evaluate", description=__doc__)
     parser.add_argument("run", metavar="RUN", help="a run's folder, policy file or checkpoint")
-    parser.add_argument("env", nargs="*", default=[], metavar="env.KEY=VALUE", help="changes to the run's simulator")
+    parser.add_argument(
+        "env",
+        nargs="*",
+        default=[],
+        metavar="env.KEY=VALUE",
+        help="changes to the run's simulator; also plugins=[MODULE]",
+    )
     parser.add_argument("--episodes", type=at_least(1), metavar="N", help="default: the run's eval.episodes")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_intermixed_args(arguments)

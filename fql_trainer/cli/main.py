@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import textwrap
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -49,6 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _choices(group: str) -> str:
+    label = f"  {group}=".ljust(29)
+    return textwrap.fill(", ".join(options(group)), 100, initial_indent=label, subsequent_indent=" " * len(label))
+
+
 def _dispatch(arguments: list[str]) -> None:
     command = "train"
     if arguments and "=" not in arguments[0] and not arguments[0].startswith(("-", "~")):
@@ -60,6 +66,6 @@ def _dispatch(arguments: list[str]) -> None:
         )
     if command == "train" and (not arguments or {"-h", "--help"} & set(arguments)):
         groups = ("algo", "env", "experiment", "model/critic", "logger")
-        print(HELP.format(choices="\n".join(f"  {group + '=':<27}{', '.join(options(group))}" for group in groups)))
+        print(HELP.format(choices="\n".join(map(_choices, groups))))
     else:
         import_module(f"{__package__}.{command}").run(arguments)

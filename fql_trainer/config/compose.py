@@ -94,7 +94,11 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
         key = found[1]
         if key.startswith("env.kwargs."):
             return f"{key} is a new entry, which needs a plus sign: +{key}=VALUE."
-        return unknown_key(key, _known_keys(overrides))
+        known = _known_keys(overrides)
+        role = re.match(r"model[./](\w+)", key)
+        if role and f"model/{role[1]}" in known and not any(other.startswith(f"model.{role[1]}.") for other in known):
+            return f"This algorithm has no {role[1]} network. Leave {key} out, or choose another algo."
+        return unknown_key(key, known)
     cause = f" ({first_line(error.__cause__)})" if error.__cause__ else ""
     return f"The settings cannot be put together: {first_line(error)}{cause}. `fql-trainer --help` shows the syntax."
 

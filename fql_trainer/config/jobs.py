@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fql_trainer.errors import UserError
+from fql_trainer.plugins import import_plugins
 from fql_trainer.schema import flatten, unknown_key
 from fql_trainer.training.settings import RunSettings
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 AGENT_SECTIONS = ("algo", "model")
 #: Keys under `model` that the networks' own keys refer to.
-SHARED_MODEL_KEYS = ("hidden", "activation")
+SHARED_MODEL_KEYS = ("hidden", "activation", "init")
 
 
 def make_job(config: dict[str, Any], folder: str | Path, launch_folder: str | Path) -> "Job":
@@ -41,6 +42,7 @@ def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:
         if not isinstance(config.get(section), dict):
             raise UserError(f"{section} is a group of settings. Set one of them, as in {section}.NAME=VALUE.")
     settings = RunSettings.parse({name: value for name, value in config.items() if name not in AGENT_SECTIONS})
+    import_plugins(settings.plugins, launch_folder)
     if settings.dataset.path is None:
         return settings
     path = launch_folder / Path(settings.dataset.path).expanduser()

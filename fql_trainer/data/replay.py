@@ -2,6 +2,7 @@
 
 import torch
 from tensordict import TensorDict
+from torch import Tensor
 from torchrl.data import ReplayBuffer, TensorStorage
 
 from fql_trainer.data.dataset import Dataset
@@ -20,7 +21,30 @@ def make_replay(dataset: Dataset, scaling: Scaling, device: torch.device) -> Rep
             "observation": scaling.observation_in(tensor(dataset.next_observations)),
             "reward": scaling.reward_in(tensor(dataset.rewards))[:, None],
             "terminated": tensor(dataset.terminated)[:, None],
+            "done": tensor(dataset.last)[:, None],
         },
         batch_size=[len(dataset)],
     )
     return ReplayBuffer(storage=TensorStorage(transitions.to(device), device=device))
+
+
+def read_windows(replay: ReplayBuffer, rows: Tensor, length: int = 1, next_action: bool = False) -> TensorDict:
+    """The transitions that start at `rows` and span up to `length` steps, but never an episode's end.
+
+    Under `next` stand the window's rewards [..., length], padded with zeros, and what its last step led
+    to. They are not discounted here, because stacked runs may differ in γ. The next action means nothing
+    where `done` is set.
+    """
+    batch, data, last = replay[rows], replay[:], rows
+    if length > 1:
+        window = (rows[..., None] + torch.arange(length, device=rows.device)).clamp(max=len(replay) - 1)
+        done = data["next", "done"][window, 0].long()
+        inside = done.cumsum(-1) == done  # no end lies before this step
+        steps = inside.sum(-1)
+        last = rows + steps - 1
+        batch["next"] = data["next"][last]
+        batch["next", "reward"] = data["next", "reward"][window, 0] * inside
+        batch["steps_to_next_obs"] = steps
+    if next_action:
+        batch["next", "action"] = data["action"][torch.where(batch["next", "done"][..., 0], last, last + 1)]
+    return batch

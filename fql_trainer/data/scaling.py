@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.errors import UserError
 
 
 class Scaling(nn.Module):
@@ -44,7 +45,7 @@ class Scaling(nn.Module):
             scaling.observation_std.copy_(torch.tensor(np.where(constant, 1, std)))
         scaling.action_low.copy_(torch.tensor(dataset.action_low))
         scaling.action_high.copy_(torch.tensor(dataset.action_high))
-        scaling.reward_scale.fill_(settings.reward_scale)
+        scaling.reward_scale.fill_(_reward_scale(dataset, settings))
         scaling.reward_shift.fill_(settings.reward_shift)
         scaling.endless.fill_(not dataset.terminated.any())
         return scaling
@@ -74,3 +75,16 @@ class Scaling(nn.Module):
 
     def _action_range(self) -> tuple[Tensor, Tensor]:
         return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2
+
+
+def _reward_scale(dataset: Dataset, settings: DatasetSettings) -> float:
+    if settings.reward_scale != "return_range":
+        return settings.reward_scale
+    # IQL's locomotion recipe sets the best and the worst episode 1000 apart.
+    spread = float(np.ptp(dataset.returns))
+    if spread <= 1e-6 * np.abs(dataset.returns).max():
+        raise UserError(
+            f"dataset.reward_scale=return_range needs episodes with different returns, but all of {dataset.name}'s "
+            f"are {dataset.returns[0]:g}. Give a number, such as dataset.reward_scale=1."
+        )
+    return 1000 / spread

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from fql_trainer.schema import Count, Positive, Settings
+from fql_trainer.schema import Count, Positive, Settings, word_or_number
 
 
 def _listed(value: Any) -> Any:
@@ -24,7 +24,9 @@ class DatasetSettings(Settings):
     action_low: Bound
     action_high: Bound
     normalize: bool
-    reward_scale: Positive
+    reward_scale: Annotated[
+        Literal["return_range"] | Positive, word_or_number("dataset.reward_scale", "above 0, or return_range")
+    ]
     reward_shift: float
 
     @model_validator(mode="after")

@@ -23,7 +23,7 @@ def make_env(simulator: Simulator) -> gym.Env:
         extra = "" if robotics else ' For Adroit and the mazes, install the extra: pip install ".[robotics]".'
         raise UserError(
             f"Gymnasium has no environment {simulator.id!r}.{did_you_mean(simulator.id, gym.registry)}{extra} "
-            "Name another with env=gym env.id=ID, or train without a simulator with env=none."
+            "Name another with env=gym env.id=ID, register your own with plugins=[MODULE], or use env=none."
         )
     try:
         with _quiet_mujoco():

@@ -55,10 +55,13 @@ class EnvSettings(Settings):
         return self
 
     def simulator(self, recorded_in: Simulator | None = None) -> Simulator | None:
-        """The simulator to use, given the one that the data names. What is set here wins."""
+        """The simulator to use, given the one that the data names. What is set here wins.
+
+        `env=gym` asks for the plain environment, and takes only the reference returns from the data.
+        """
         own = self.model_dump(include=set(Simulator.model_fields), exclude_none=True)
         if self.name == "none" or recorded_in is None or self.id not in (None, recorded_in.id):
             return Simulator(**own) if self.id else None
-        if self.id is None:
+        if self.name != "gym":
             return recorded_in.model_copy(update=own | {"kwargs": recorded_in.kwargs | self.kwargs})
         return Simulator(**recorded_in.model_dump(include={"min_return", "max_return"}) | own)

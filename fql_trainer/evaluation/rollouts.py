@@ -75,7 +75,7 @@ def _act_together(policies: Sequence[Policy], seeds: Sequence[int], episodes: in
     generators = [np.random.default_rng(seed) for seed in seeds]
 
     def act(observation: np.ndarray) -> np.ndarray:
-        noise = np.stack([generator.standard_normal((episodes, first.action_size)) for generator in generators])
+        noise = np.stack([generator.standard_normal((episodes, first.noise_size)) for generator in generators])
         inputs = observation.reshape(len(policies), episodes, -1), noise
         with torch.no_grad():
             action = forward(*(torch.as_tensor(value, dtype=torch.float32) for value in inputs))

@@ -10,6 +10,7 @@ from torchrl.data import ReplayBuffer
 
 from fql_trainer.algorithms.algorithm import Algorithm
 from fql_trainer.algorithms.loss import Loss
+from fql_trainer.data.replay import read_windows
 from fql_trainer.learner import adam
 from fql_trainer.learner.settings import LearnerSettings
 
@@ -69,9 +70,10 @@ class Feed:
         generator = torch.Generator(self._device)
         generator.manual_seed(int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0]))
         shape = BLOCK, self._settings.batch_size
-        transitions = self._replay[torch.randint(len(self._replay), shape, generator=generator, device=self._device)]
+        rows = torch.randint(len(self._replay), shape, generator=generator, device=self._device)
+        transitions = read_windows(self._replay, rows, self._algorithms[0].window, "next_action" in self._loss.inputs)
         keys = self._loss.tensor_keys
-        block = {key: transitions[key] for key in self._loss.in_keys}
+        block = dict(transitions.select(*self._loss.in_keys, keys.steps_to_next_obs, strict=False).items(True, True))
         for name, noise in self._loss.noise.items():
             block[getattr(keys, name)] = noise.draw(transitions[keys.action], generator)
         return block
@@ -81,9 +83,10 @@ class Feed:
         first = self._algorithms[0]
         done = torch.arange(number * BLOCK, (number + 1) * BLOCK, dtype=torch.float64)[:, None]
         lr = torch.tensor([algorithm.lr for algorithm in self._algorithms], dtype=torch.float64)
-        lr = lr * adam.schedule_factor(first.lr_schedule, done, self._settings.steps)
+        scheduled = lr * adam.schedule_factor(first.lr_schedule, done, self._settings.steps)
         rates = {}
         for index, phase in enumerate(first.phases()):
             count = ((done + 1) // phase.every).clamp(min=1)
-            rates[f"size.{index}"], rates[f"eps.{index}"] = (value.float() for value in adam.coefficients(lr, count))
+            size, eps = adam.coefficients(scheduled if phase.scheduled else lr, count)
+            rates |= {f"size.{index}": size.float(), f"eps.{index}": eps.float()}
         return rates

@@ -18,7 +18,7 @@ from fql_trainer.algorithms.algorithm import Phase
 from fql_trainer.errors import first_line
 from fql_trainer.learner import acceleration, streams, tracing
 from fql_trainer.learner.feed import BLOCK, Feed
-from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, network_of
+from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, network_of, require_per_run_scalars
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.update import adam_state, update
 
@@ -47,6 +47,7 @@ class Learner:
         sizes = sample["observation"].shape[-1], sample["action"].shape[-1]
         losses = [agent.algorithm.loss(agent.networks(*sizes, seed)) for agent, seed in zip(agents, seeds, strict=True)]
         self._objective = Objective(losses[0], stacked=len(agents) > 1)
+        require_per_run_scalars(self._algorithms, agents[0].networks(*sizes, seeds[0]))
         self.state = self._stack([loss_tensors(loss) for loss in losses])
         self.step = 0
 

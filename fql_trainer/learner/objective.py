@@ -1,15 +1,16 @@
 """A one-run loss as a pure function of named tensors, and its gradient for a stack of runs."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from tensordict import NestedKey, TensorDict
-from torch import Tensor
+from torch import Tensor, nn
 
-from fql_trainer.algorithms.algorithm import Phase
+from fql_trainer.algorithms.algorithm import Algorithm, Phase
 from fql_trainer.algorithms.loss import Loss
 from fql_trainer.algorithms.outputs import is_loss
+from fql_trainer.errors import UserError
 
 Tensors = dict[str, Tensor]
 
@@ -27,6 +28,22 @@ def network_of(name: str) -> str:
 def loss_tensors(loss: Loss) -> Tensors:
     """All that a loss holds, named like `actor.mlp.head.bias`, `target_critic.mlp.head.bias` and `alpha`."""
     return {_name(key): value for key, value in TensorDict.from_module(loss).items(True, True)}
+
+
+def require_per_run_scalars(algorithms: Sequence[Algorithm], networks: nn.ModuleDict) -> None:
+    """Only the first run's loss is traced. A setting that it holds as a Python number would be every run's."""
+    first = algorithms[0]
+
+    def scalars(algorithm: Algorithm) -> list[object]:
+        return [value.tolist() for value in algorithm.loss(networks).buffers(recurse=False)]
+
+    for name in set(first.per_run_settings()) - {"lr", "tau", "max_grad_norm"}:  # the learner reads these itself
+        others = [other for other in algorithms if getattr(other, name) != getattr(first, name)]
+        if others and scalars(first) == scalars(first.model_copy(update={name: getattr(others[0], name)})):
+            raise UserError(
+                f"algo.{name} is marked PerRun, but changes no scalar of {first.name}'s loss, so a stack would train "
+                "every run with the first value. Pass it to add_scalar (discount: make_value_estimator), or unmark it."
+            )
 
 
 class Objective:

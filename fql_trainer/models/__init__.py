@@ -1,7 +1,20 @@
 """The networks. They work in training units: observations as scaled, actions in [-1, 1]."""
 
-from fql_trainer.models.actors import OneStepActor
-from fql_trainer.models.critics import CriticEnsemble
+from fql_trainer.models.actors import DeterministicActor, GaussianActor, OneStepActor
+from fql_trainer.models.critics import CriticEnsemble, SharedTrunkCritic, ValueNetwork
 from fql_trainer.models.flow import FlowPolicy
+from fql_trainer.models.mlp import MLP
+from fql_trainer.models.settings import NetworkSettings, register_network
 
-__all__ = ["CriticEnsemble", "FlowPolicy", "OneStepActor"]
+__all__ = [
+    "MLP",
+    "CriticEnsemble",
+    "DeterministicActor",
+    "FlowPolicy",
+    "GaussianActor",
+    "NetworkSettings",
+    "OneStepActor",
+    "SharedTrunkCritic",
+    "ValueNetwork",
+    "register_network",
+]

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
+from torch.distributions import Normal
 
-from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation
-from fql_trainer.models.settings import register_network
+from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation, Init
+from fql_trainer.models.settings import MLPSettings, register_network
+from fql_trainer.schema import Positive
 
 
 @register_network("one_step")
@@ -17,12 +20,9 @@ class OneStepActor(nn.Module):
     Args:
         observation_size: Width of an observation.
         action_size: Width of an action, and of the noise.
-        hidden: Widths of the hidden layers.
-        activation: `"gelu"` (the tanh approximation) or `"relu"`.
-        layer_norm: Whether LayerNorm follows each activation.
+        hidden, activation, layer_norm, init: As for `MLP`.
 
     Example:
-        >>> import torch
         >>> actor = OneStepActor(3, 2, hidden=[16, 16])
         >>> actor(torch.zeros(5, 3), torch.randn(5, 2)).clamp(-1, 1).shape
         torch.Size([5, 2])
@@ -35,9 +35,88 @@ class OneStepActor(nn.Module):
         hidden: Sequence[int] = PAPER_SIZE,
         activation: Activation = "gelu",
         layer_norm: bool = False,
+        init: Init = "xavier",
     ) -> None:
         super().__init__()
-        self.mlp = MLP(observation_size + action_size, action_size, hidden, activation, layer_norm)
+        self.mlp = MLP(observation_size + action_size, action_size, hidden, activation, layer_norm, init)
 
     def forward(self, observation: Tensor, noise: Tensor) -> Tensor:
         return self.mlp(observation, noise)
+
+
+class DeterministicSettings(MLPSettings):
+    tanh: bool
+    head_gain: Positive
+
+
+@register_network("deterministic", DeterministicSettings)
+class DeterministicActor(nn.Module):
+    """π(s): one action for each observation.
+
+    Args:
+        observation_size: Width of an observation.
+        action_size: Width of an action.
+        hidden, activation, layer_norm, init: As for `MLP`.
+        tanh: Whether the output is squashed into [-1, 1]. If not, clip it to act.
+        head_gain: A factor on the last layer's first weights.
+
+    Example:
+        >>> DeterministicActor(3, 2, hidden=[16, 16])(torch.zeros(5, 3)).shape
+        torch.Size([5, 2])
+    """
+
+    def __init__(
+        self,
+        observation_size: int,
+        action_size: int,
+        hidden: Sequence[int] = PAPER_SIZE,
+        activation: Activation = "gelu",
+        layer_norm: bool = False,
+        init: Init = "xavier",
+        tanh: bool = True,
+        head_gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.tanh = tanh
+        self.mlp = MLP(observation_size, action_size, hidden, activation, layer_norm, init)
+        self.mlp.head.weight.data *= head_gain
+
+    def forward(self, observation: Tensor) -> Tensor:
+        action = self.mlp(observation)
+        return action.tanh() if self.tanh else action
+
+
+@register_network("gaussian")
+class GaussianActor(nn.Module):
+    """Normal(tanh f(s), σ), as in d3rlpy's IQL.
+
+    The mean is squashed and the sample is not, so the density has no Jacobian term. σ is the same
+    for all observations, and log σ lies between −5 and 2.
+
+    Args:
+        observation_size: Width of an observation.
+        action_size: Width of an action.
+        hidden, activation, layer_norm, init: As for `MLP`.
+
+    Example:
+        >>> normal = GaussianActor(3, 2, hidden=[16, 16])(torch.zeros(5, 3))
+        >>> normal.log_prob(torch.zeros(5, 2)).sum(-1).shape
+        torch.Size([5])
+    """
+
+    def __init__(
+        self,
+        observation_size: int,
+        action_size: int,
+        hidden: Sequence[int] = (256, 256),
+        activation: Activation = "relu",
+        layer_norm: bool = False,
+        init: Init = "torch",
+    ) -> None:
+        super().__init__()
+        self.mlp = MLP(observation_size, action_size, hidden, activation, layer_norm, init)
+        self.spread = nn.Parameter(torch.zeros(action_size))
+
+    def forward(self, observation: Tensor) -> Normal:
+        log_std = -5 + 7 * self.spread.sigmoid()
+        return Normal(self.mlp(observation).tanh(), log_std.exp(), validate_args=False)  # validating reads values

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation
+from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation, Init
 from fql_trainer.models.settings import register_network
 
 
@@ -16,9 +16,7 @@ class FlowPolicy(nn.Module):
     Args:
         observation_size: Width of an observation.
         action_size: Width of an action.
-        hidden: Widths of the hidden layers.
-        activation: `"gelu"` (the tanh approximation) or `"relu"`.
-        layer_norm: Whether LayerNorm follows each activation.
+        hidden, activation, layer_norm, init: As for `MLP`.
 
     Example:
         >>> flow = FlowPolicy(3, 2, hidden=[16, 16])
@@ -34,9 +32,10 @@ class FlowPolicy(nn.Module):
         hidden: Sequence[int] = PAPER_SIZE,
         activation: Activation = "gelu",
         layer_norm: bool = False,
+        init: Init = "xavier",
     ) -> None:
         super().__init__()
-        self.mlp = MLP(observation_size + action_size + 1, action_size, hidden, activation, layer_norm)
+        self.mlp = MLP(observation_size + action_size + 1, action_size, hidden, activation, layer_norm, init)
 
     def velocity(self, observation: Tensor, x: Tensor, time: Tensor) -> Tensor:
         """v(s, x, t), with `time` of shape [..., 1]."""

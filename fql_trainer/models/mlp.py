@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 Activation = Literal["gelu", "relu"]
+Init = Literal["xavier", "torch"]
 PAPER_SIZE = (512, 512, 512, 512)
 
 # The FQL paper is written in Flax, whose GELU and LayerNorm differ from PyTorch's defaults.
@@ -23,14 +24,15 @@ def _per_unit(copies: int | None, width: int) -> tuple[int, ...]:
 
 
 class Dense(nn.Module):
-    """`x @ weight + bias`, with Xavier-uniform weights and zero biases."""
+    """`x @ weight + bias`. It starts with Xavier-uniform weights and zero biases, or as `torch.nn.Linear` does."""
 
-    def __init__(self, inputs: int, outputs: int, copies: int | None = None) -> None:
+    def __init__(self, inputs: int, outputs: int, copies: int | None, init: Init) -> None:
         super().__init__()
-        bound = math.sqrt(6 / (inputs + outputs))
+        bound = math.sqrt(6 / (inputs + outputs) if init == "xavier" else 1 / inputs)
         shape = (inputs, outputs) if copies is None else (copies, inputs, outputs)
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(_per_unit(copies, outputs)))
+        bias = torch.zeros(_per_unit(copies, outputs))
+        self.bias = nn.Parameter(bias if init == "xavier" else bias.uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.weight.shape[-1] == 1:
@@ -51,10 +53,21 @@ class LayerNorm(nn.Module):
 
 
 class MLP(nn.Module):
-    """Hidden layers of Dense, activation and optional LayerNorm, then a bare Dense.
+    """Hidden layers of a linear map, an activation and optional LayerNorm, then a bare linear map.
 
-    Its inputs are joined along the last axis. With `copies`, independent networks read the same
-    input in one batched product, and the output gains a leading axis of that size.
+    Args:
+        inputs: The summed widths of the inputs, which are joined along their last axis.
+        outputs: Width of the output.
+        hidden: Widths of the hidden layers.
+        activation: `"gelu"` (the tanh approximation) or `"relu"`.
+        layer_norm: Whether LayerNorm follows each activation.
+        init: `"xavier"`, as in the FQL paper, or `"torch"`, as in `torch.nn.Linear`.
+        copies: Makes that many independent networks in one batched product. The output gains a leading axis.
+        shared_trunk: Whether the copies share all but their last layer.
+
+    Example:
+        >>> MLP(3 + 2, 1, [16], copies=4)(torch.zeros(5, 3), torch.zeros(5, 2)).shape
+        torch.Size([4, 5, 1])
     """
 
     def __init__(
@@ -62,24 +75,26 @@ class MLP(nn.Module):
         inputs: int,
         outputs: int,
         hidden: Sequence[int],
-        activation: Activation,
-        layer_norm: bool,
+        activation: Activation = "gelu",
+        layer_norm: bool = False,
+        init: Init = "xavier",
         copies: int | None = None,
+        shared_trunk: bool = False,
     ) -> None:
         super().__init__()
-        self.copies = copies
+        self.trunks = trunks = None if shared_trunk else copies
         self.activation = ACTIVATIONS[activation]
         sizes = [inputs, *hidden]
-        self.layers = nn.ModuleList(Dense(before, after, copies) for before, after in pairwise(sizes))
-        self.norms = nn.ModuleList(LayerNorm(width, copies) if layer_norm else nn.Identity() for width in hidden)
-        self.head = Dense(sizes[-1], outputs, copies)
+        self.layers = nn.ModuleList(Dense(before, after, trunks, init) for before, after in pairwise(sizes))
+        self.norms = nn.ModuleList(LayerNorm(width, trunks) if layer_norm else nn.Identity() for width in hidden)
+        self.head = Dense(sizes[-1], outputs, copies, init)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         x = torch.cat(inputs, -1)
         batch_shape = x.shape[:-1]
         x = x.reshape(-1, x.shape[-1])
-        if self.copies is not None:
-            x = x.expand(self.copies, -1, -1)
+        if self.trunks is not None:
+            x = x.expand(self.trunks, -1, -1)
         for layer, norm in zip(self.layers, self.norms, strict=True):
             x = norm(self.activation(layer(x)))
         x = self.head(x)

@@ -5,36 +5,72 @@ from typing import TypeVar
 
 from torch import nn
 
-from fql_trainer.models.mlp import Activation
+from fql_trainer.models.mlp import Activation, Init
 from fql_trainer.schema import Count, Registry, Settings
 
 
 class NetworkSettings(Settings):
-    """One entry under `model`. Every field but `name` is a keyword argument of the network's class."""
+    """One entry under `model`. Subclass it to give a network of your own its keys.
+
+    Args:
+        name: As given to `register_network`. Every further field is a keyword argument of the network's class.
+
+    Example:
+        >>> class WideSettings(NetworkSettings):
+        ...     width: int
+        >>> WideSettings(name="wide", width=1e3).width
+        1000
+    """
 
     name: str
 
+    @property
+    def kind(self) -> str:
+        return _REGISTERED[self.name][1]
+
     def build(self, observation_size: int, action_size: int) -> nn.Module:
-        return _CLASSES[self.name](observation_size, action_size, **self.model_dump(exclude={"name"}))
+        return _REGISTERED[self.name][0](observation_size, action_size, **self.model_dump(exclude={"name"}))
 
 
 class MLPSettings(NetworkSettings):
     hidden: list[Count]
     activation: Activation
     layer_norm: bool
+    init: Init
 
 
 NETWORKS: Registry[NetworkSettings] = Registry("network")
-_CLASSES: dict[str, type[nn.Module]] = {}
+_REGISTERED: dict[str, tuple[type[nn.Module], str]] = {}
 
 N = TypeVar("N", bound=type[nn.Module])
 
 
-def register_network(name: str, settings: type[NetworkSettings] = MLPSettings) -> Callable[[N], N]:
-    """A class decorator that lets configs and stored policies ask for the network by `name`."""
+def register_network(name: str, settings: type[NetworkSettings] = MLPSettings, kind: str = "") -> Callable[[N], N]:
+    """A class decorator that lets configs and stored policies ask for a network by `name`.
+
+    Args:
+        name: The value of `name` in its YAML file.
+        settings: Its keys. The class is called with the observation's size, the action's size and these.
+        kind: What it can stand in for, such as `"critic"` or `"one_step"`. By default, a kind of its own.
+
+    Example:
+        >>> @register_network("linear_value", NetworkSettings, kind="value")
+        ... class LinearValue(nn.Linear):
+        ...     def __init__(self, observation_size, action_size):
+        ...         super().__init__(observation_size, 1)
+        ...     def forward(self, observation):
+        ...         return super().forward(observation).squeeze(-1)
+        >>> NetworkSettings(name="linear_value").build(3, 2).in_features
+        3
+    """
 
     def register(network: N) -> N:
-        NETWORKS.classes[name], _CLASSES[name] = settings, network
+        NETWORKS.add(name, settings, network)
+        _REGISTERED[name] = network, kind or name
         return network
 
     return register
+
+
+def networks_of_kind(kind: str) -> list[str]:
+    return [name for name, (_, own) in _REGISTERED.items() if own == kind]

@@ -14,7 +14,8 @@ from fql_trainer.errors import UserError
 class Policy(nn.Module):
     """A trained policy with its scaling. Get one from `load_policy`.
 
-    `act` and `q` take and return NumPy arrays in the units of the logged data, for one observation or a batch.
+    `act`, `q` and `action_gradient` take and return NumPy arrays in the units of the logged data, for one
+    observation or a batch. `forward`, `values` and `value_gradient` do the same on tensors, and can be compiled.
 
     Args:
         agent: The algorithm, and the settings of its networks.
@@ -34,6 +35,7 @@ class Policy(nn.Module):
         self.agent = agent
         self.scaling = scaling
         self.observation_size, self.action_size = scaling.observation_size, scaling.action_size
+        self.noise_size = agent.algorithm.noise_size(self.action_size)
         self.networks = agent.networks(self.observation_size, self.action_size, seed=0).requires_grad_(False).eval()
 
     def forward(self, observation: Tensor, noise: Tensor, explore: bool = False) -> Tensor:
@@ -44,20 +46,20 @@ class Policy(nn.Module):
     def act(
         self, observations: ArrayLike, *, seed: int | None = None, noise: ArrayLike | None = None, explore: bool = False
     ) -> np.ndarray:
-        """The algorithm's test action, within the action bounds. FQL draws fresh noise on every call.
+        """The algorithm's test action, within the action bounds. Flow policies draw fresh noise on every call.
 
         Args:
             observations: [size], or [batch, size].
             seed: Fixes this call's noise.
-            noise: The standard normal noise itself: one row, or a row for each observation.
-            explore: Sample as for collecting data. FQL acts the same either way.
+            noise: The standard normal noise itself, of width `noise_size`: one row, or one for each observation.
+            explore: Sample as for collecting data, where the test action is deterministic.
         """
         observation = self._vectors(observations, "observations", self.observation_size)
         if noise is None:
-            noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], self.action_size))
+            noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], self.noise_size))
         elif seed is not None:
             raise UserError("Both seed and noise are given, and each would fix the noise. Pass one of them.")
-        return self(*_paired(observation, self._vectors(noise, "noise", self.action_size)), explore).cpu().numpy()
+        return self(*_paired(observation, self._vectors(noise, "noise", self.noise_size)), explore).cpu().numpy()
 
     def q(self, observations: ArrayLike, actions: ArrayLike, *, reduce: str | None = "mean") -> np.ndarray:
         """The discounted return of taking `actions` and then following the policy, in the user's reward units.
@@ -72,13 +74,24 @@ class Policy(nn.Module):
         values = self.values(*self._pairs(observations, actions))
         return (values.mean(0) if reduce else values).cpu().numpy()
 
+    def action_gradient(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+        """The gradient of `q`, in reward units for each unit of the user's action. It has the shape of `actions`."""
+        with torch.inference_mode(False):  # which forbids gradients, even of a function
+            return self.value_gradient(*self._pairs(observations, actions)).cpu().numpy()
+
     def values(self, observation: Tensor, action: Tensor) -> Tensor:
         """`q(..., reduce=None)` on tensors, without checks."""
         algorithm, scaling = self.agent.algorithm, self.scaling
         if not isinstance(algorithm, ValueAlgorithm):
-            raise UserError(f"A policy trained with algo={algorithm.name} has no critic. Train one with algo=fql.")
+            raise UserError(
+                f"A policy from algo={algorithm.name} has no critic. For values, train with algo=fql or algo=iql."
+            )
         values = self.networks["critic"](scaling.observation_in(observation), scaling.action_in(action))
         return scaling.value_out(values, algorithm.discount)
+
+    def value_gradient(self, observation: Tensor, action: Tensor) -> Tensor:
+        """`action_gradient` on tensors, without checks. Rows are independent, so one pass serves them all."""
+        return torch.func.grad(lambda action: self.values(observation, action).mean(0).sum())(action)
 
     def _pairs(self, observations: ArrayLike, actions: ArrayLike) -> tuple[Tensor, Tensor]:
         observation = self._vectors(observations, "observations", self.observation_size)

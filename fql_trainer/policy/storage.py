@@ -10,7 +10,7 @@ from torch import Tensor
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import UserError
+from fql_trainer.errors import UnregisteredError, UserError
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.schema import Settings
@@ -27,6 +27,8 @@ class Origin(Settings):
     fingerprint: str
     simulator: Simulator | None
     episodes: int
+    #: For the message if one is missing. They are never imported from here.
+    plugins: list[str]
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
@@ -52,8 +54,15 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
     tensors, description = read_archive(file)
     scaling = Scaling(description["observation_size"], description["action_size"])
     scaling.load_state_dict({name: tensors[f"scaling.{name}"] for name in scaling.state_dict()})
-    agent = Agent.parse(description["algo"], description["model"])
-    return with_weights(agent, scaling, tensors), Origin.parse(description["origin"])
+    origin = Origin.parse(description["origin"])
+    try:
+        agent = Agent.parse(description["algo"], description["model"])
+    except UnregisteredError as error:
+        modules = ",".join(origin.plugins) or "MODULE"
+        trained = f"It was trained with plugins=[{modules}]. " if origin.plugins else ""
+        remedy = f"{trained}Import the module that registers it first, or add plugins=[{modules}] to the command."
+        raise UnregisteredError(f"{file}: {error.cause}", remedy) from None
+    return with_weights(agent, scaling, tensors), origin
 
 
 def load_policy(path: str | PathLike[str], device: str | torch.device = "cpu") -> Policy:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fql_trainer.algorithms.agent import Agent
+from fql_trainer.plugins import import_plugins
 from fql_trainer.training.settings import RunSettings
 
 
@@ -22,6 +23,11 @@ class Job:
     folder: Path
     sweep: str | None = None
     setting: str = ""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A job that is sent to a worker process needs its plugins there too."""
+        self.__dict__.update(state)
+        import_plugins(self.settings.plugins, Path.cwd())
 
     @property
     def name_without_seed(self) -> str:

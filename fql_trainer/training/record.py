@@ -71,6 +71,7 @@ class RunRecord:
             fingerprint=dataset["fingerprint"],
             simulator=simulator,
             episodes=settings.eval.episodes,
+            plugins=settings.plugins,
         )
         self.folder.save(with_weights(self.job.agent, scaling, state), origin, state, settings.checkpoint.keep)
         self.folder.write_summary(self.summary)

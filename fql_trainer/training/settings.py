@@ -1,15 +1,14 @@
 """The keys that say how a run goes. This imports nothing heavy, so that a fault in them is reported at once."""
 
 import re
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.settings import EnvSettings
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.schema import Count, Settings
+from fql_trainer.schema import Count, Settings, word_or_number
 
 
 class TrainerSettings(LearnerSettings):
@@ -28,15 +27,7 @@ class CheckpointSettings(Settings):
 
 
 class SweepSettings(Settings):
-    stack: Literal["auto"] | Count
-
-    @field_validator("stack", mode="wrap")
-    @classmethod
-    def _one_message(cls, value: Any, check: Callable[[Any], Any]) -> Any:
-        try:
-            return check(value)
-        except ValueError:
-            raise ValueError(f"sweep.stack cannot be {value!r}: it should be auto or a whole number from 1.") from None
+    stack: Annotated[Literal["auto"] | Count, word_or_number("sweep.stack", "auto or a whole number from 1")]
 
 
 class LoggerSettings(Settings):
@@ -51,6 +42,7 @@ class RunSettings(Settings):
 
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     device: str
+    plugins: list[str]
     env: EnvSettings
     dataset: DatasetSettings
     trainer: TrainerSettings

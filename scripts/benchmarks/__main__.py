@@ -1,4 +1,4 @@
-"""Measure the update at the paper's size, on 1M transitions in HalfCheetah's shapes."""
+"""Measure the update at its paper's size, on 1M transitions in HalfCheetah's shapes."""
 
 import argparse
 import tempfile
@@ -10,7 +10,9 @@ from scripts.benchmarks.workload import job_for, write_data
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="settings, as for training")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="as for training; speed does FQL and IQL if no algo is named"
+    )
     parser.add_argument("--measure", choices=["speed", "memory", "startup"], default="speed")
     parser.add_argument("--runs", type=int, action="append", help="a stack's size; repeat it for several")
     parser.add_argument("--rounds", type=int, default=7, help="speed: turns for each contender")
@@ -19,7 +21,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         overrides = [write_data(Path(scratch)), *options.overrides]
         if options.measure == "speed":
-            speed.run(job_for(overrides), options.runs, options.rounds, options.seconds)
+            chosen = any(override.startswith(("algo=", "experiment=")) for override in overrides)
+            for algorithm in [[]] if chosen else [["algo=fql"], ["algo=iql"]]:
+                speed.run(job_for([*algorithm, *overrides]), options.runs, options.rounds, options.seconds)
         elif options.measure == "memory":
             memory.run(job_for(overrides), options.runs)
         else:

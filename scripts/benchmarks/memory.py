@@ -43,8 +43,7 @@ def run(job: Job, stacks: list[int] | None) -> None:
     cuda = device.type == "cuda"
     stacks = stacks or ([4, 16] if cuda else [2, 8])
     print(f"{hardware(device)}; {'reserved GPU' if cuda else 'resident'} memory in MB, a new process for each row\n")
-    print(
-        "| Runs | Updates | Replay buffer | Peak | A fifth of the way | At the end |")
+    print("| Runs | Updates | Replay buffer | Peak | A fifth of the way | At the end |")
     print("|---|---|---|---|---|---|")
     peaks = []
     for runs in stacks:

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +16,7 @@ from torchrl.trainers.algorithms import FQLTrainer
 from fql_trainer.algorithms.outputs import is_loss
 from fql_trainer.training.job import Job
 from scripts.benchmarks.workload import ACTION, OBSERVATION, hardware, learner_for, replay_for
-from scripts.torchrl_peer import torchrl_fql
+from scripts.torchrl_peer import torchrl_fql, torchrl_iql
 
 
 @dataclass
@@ -42,37 +43,58 @@ def ours(job: Job, replay: ReplayBuffer, runs: int) -> Contender:
     return Contender(f"fql_trainer ({learner.acceleration})", advance, runs)
 
 
-def peer(job: Job, replay: ReplayBuffer, compiled: bool) -> Contender:
-    """TorchRL with the same networks and data: its trainer as it comes, or its loss as fast as its own tools go."""
+def peers(job: Job, replay: ReplayBuffer) -> list[Contender]:
+    """TorchRL with the same networks and data: as it comes, and for FQL also as fast as its own tools go."""
+    if job.agent.algorithm.name == "iql":
+        return [_contender("TorchRL's IQLLoss in a plain loop", _loop(_parts(job, replay), compiled=False))]
+    if job.agent.algorithm.name != "fql":
+        return []
+    with warnings.catch_warnings(action="ignore"):  # that its trainers are experimental
+        trainer = FQLTrainer(**_parts(job, replay), offline_steps=job.settings.trainer.steps, clip_grad_norm=False)
+    fast = "TorchRL's FQLLoss, compiled" + " and captured" * (replay[:1].device.type == "cuda")
+    return [
+        _contender("TorchRL's FQLTrainer", lambda: trainer.update()["loss_qvalue"]),
+        _contender(fast, _loop(_parts(job, replay, fused=True), compiled=True)),
+    ]
+
+
+def _parts(job: Job, replay: ReplayBuffer, fused: bool = False) -> dict[str, Any]:
     algorithm, data = job.agent.algorithm.model_dump(), replay[:]
-    cuda = data.device.type == "cuda"
-    data["next", "done"] = data["next", "terminated"]
-    buffer = ReplayBuffer(storage=TensorStorage(data, device=data.device), batch_size=job.settings.trainer.batch_size)
     networks = job.agent.networks(OBSERVATION, ACTION, seed=0)
-    loss = torchrl_fql(**networks, flow_steps=algorithm["flow_steps"], alpha=algorithm["alpha"])
-    for module in (loss, loss.flow_policy, loss.actor_network):
-        module.to(data.device)
-    loss.make_value_estimator(gamma=algorithm["discount"], device=data.device)
-    updater = SoftUpdate(loss, tau=algorithm["tau"])
-    adam = torch.optim.Adam(loss.parameters(), algorithm["lr"], fused=compiled or None, capturable=compiled and cuda)
+    if algorithm["name"] == "fql":
+        loss = torchrl_fql(**networks, flow_steps=algorithm["flow_steps"], alpha=algorithm["alpha"])
+    else:
+        loss = torchrl_iql(**networks, expectile=algorithm["expectile"], temperature=algorithm["weight_temp"])
+    loss.to(data.device).make_value_estimator(gamma=algorithm["discount"], device=data.device)
+    capturable = fused and data.device.type == "cuda"
+    storage = TensorStorage(data, device=data.device)
+    return {
+        "loss_module": loss,
+        "optimizer": torch.optim.Adam(loss.parameters(), algorithm["lr"], fused=fused or None, capturable=capturable),
+        "replay_buffer": ReplayBuffer(storage=storage, batch_size=job.settings.trainer.batch_size),
+        "target_net_updater": SoftUpdate(loss, tau=algorithm["tau"]),
+    }
+
+
+def _loop(parts: dict[str, Any], compiled: bool) -> Callable[[], Any]:
+    loss, adam, buffer, updater = parts.values()
     if compiled:
         loss.compile(fullgraph=True)
 
-        def step(batch: Any) -> Any:
-            adam.zero_grad()
-            total = torch.stack([value for name, value in loss(batch).items() if is_loss(name)]).sum()
-            total.backward()
-            updater.step()
-            adam.step()
-            return total.detach()
+    def step(batch: Any) -> Any:
+        adam.zero_grad()
+        total = torch.stack([value for name, value in loss(batch).items() if is_loss(name)]).sum()
+        total.backward()
+        adam.step()
+        updater.step()
+        return total.detach()
 
-        fast = CudaGraphModule(step, warmup=3, in_keys=[], out_keys=[]) if cuda else step
-        name, update = "TorchRL's FQLLoss, compiled" + " and captured" * cuda, lambda: fast(buffer.sample())
-    else:
-        parts = {"loss_module": loss, "optimizer": adam, "replay_buffer": buffer, "target_net_updater": updater}
-        trainer = FQLTrainer(**parts, offline_steps=job.settings.trainer.steps, clip_grad_norm=False)
-        name, update = "TorchRL's FQLTrainer", lambda: trainer.update()["loss_qvalue"]
+    captured = compiled and buffer[:1].device.type == "cuda"
+    run_step = CudaGraphModule(step, warmup=3, in_keys=[], out_keys=[]) if captured else step
+    return lambda: run_step(buffer.sample())
 
+
+def _contender(name: str, update: Callable[[], Any]) -> Contender:
     def advance(steps: int) -> float:
         for _ in range(steps - 1):
             update()
@@ -87,7 +109,7 @@ def run(job: Job, stacks: Sequence[int] | None, rounds: int, seconds: float) -> 
     if device.type == "cuda":
         torch.set_float32_matmul_precision("high")  # the peers get TF32
     stacks = stacks or ([1, 4, 16, 64] if device.type == "cuda" else [1])
-    contenders = [peer(job, replay, compiled) for compiled in (False, True)]
+    contenders = peers(job, replay)
     contenders += [ours(job, replay, runs) for runs in stacks]
     for contender in contenders:
         contender.advance(5)
@@ -96,7 +118,7 @@ def run(job: Job, stacks: Sequence[int] | None, rounds: int, seconds: float) -> 
         for contender, count in zip(contenders, steps, strict=True):
             contender.rates.append(contender.runs * contender.time(count))
 
-    print(f"{hardware(device)}; the median of {rounds} turns of {seconds:g} s\n")
+    print(f"\nalgo={job.agent.algorithm.name} on {hardware(device)}; the median of {rounds} turns of {seconds:g} s\n")
     print("| | Runs | Run-updates/s | Slowest to fastest turn | Times the first row |\n|---|---|---|---|---|")
     for contender in contenders:
         rates = contender.rates

@@ -1,6 +1,7 @@
 """TorchRL's conventions, which every loss gets from the base class."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -9,6 +10,7 @@ from torchrl.objectives import HardUpdate, SoftUpdate, ValueEstimators
 
 from fql_trainer.algorithms import FQLLoss, FQLLosses, Losses
 from fql_trainer.models import CriticEnsemble, FlowPolicy, OneStepActor
+from tests import helpers
 from tests.helpers import ACTION, OBSERVATION, python, transitions
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
@@ -19,11 +21,7 @@ def make_loss(**settings):
     return FQLLoss(*(kind(OBSERVATION, ACTION, [8]) for kind in (FlowPolicy, OneStepActor, CriticEnsemble)), **settings)
 
 
-def noisy(*rows):
-    batch = transitions(*rows)
-    for name, noise in FQLLoss.noise.items():
-        batch["noise", name] = noise.draw(batch["action"], torch.Generator().manual_seed(len(name)))
-    return batch
+noisy = functools.partial(helpers.noisy, FQLLoss)
 
 
 def assert_same(first, second):
@@ -52,7 +50,7 @@ def test_every_key_can_be_renamed_and_nested():
     keys = {name: ("robot", f"my_{name}") for name in ("observation", "action", "reward", "terminated", "mask")}
     keys |= {name: f"my_{name}" for name in ("priority_weight", "priority", *FQLLoss.noise)}
     renamed = batch.empty()
-    for key, value in batch.exclude("td_error", ("next", "done")).items(True, True):
+    for key, value in batch.exclude("td_error", ("next", "done"), ("next", "action")).items(True, True):
         prefix, name = (("next",), key[1]) if key[0] == "next" else ((), key if isinstance(key, str) else key[1])
         renamed[(*prefix, keys[name])] = value
     loss = make_loss()

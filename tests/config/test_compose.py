@@ -7,6 +7,7 @@ import pytest
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
 from fql_trainer.config.location import options
+from fql_trainer.envs.make import read_spaces
 from tests.helpers import job, save, task
 
 
@@ -18,6 +19,33 @@ def test_later_settings_win():
     assert alpha("env=halfcheetah") == 100
     assert alpha("experiment=fork", "env=halfcheetah") == 0.03
     assert alpha("algo.alpha=7", "experiment=fork", "env=halfcheetah") == 7
+
+
+def test_tuned_values_reach_only_their_own_algorithm():
+    def settings(*overrides):
+        config = compose(overrides)[0]
+        return config["algo"].get("alpha"), config["trainer"]["steps"], config["dataset"]["reward_scale"]
+
+    assert settings("env=hopper", "algo=fql") == (300, 1e6, 1)
+    assert settings("env=hopper", "algo=rebrac") == (0.01, 1e6, 1)
+    assert settings("env=hopper", "algo=iql") == (None, 5e5, "return_range")
+    assert settings("env=hopper", "experiment=td3_bc") == (0.4, 1e6, 1)
+    assert settings("env=pen_expert", "algo=fql") == (3000, 5e5, 1)
+    assert settings("env=pen_expert", "algo=rebrac") == (0.001, 1e6, 1)
+
+
+@pytest.mark.parametrize("tuned", [*options("tuned/env"), *options("tuned/experiment")])
+def test_every_tuned_file_is_used_and_valid(tuned):
+    preset, algorithm = tuned.rsplit("_", 1)
+    group = "env" if preset in options("env") else "experiment"
+    assert job(f"{group}={preset}", f"algo={algorithm}").config["algo"] != job(f"algo={algorithm}").config["algo"]
+
+
+@pytest.mark.parametrize(
+    "preset", ["hopper", "walker2d", "ant", "pendulum", "door", "pen_cloned", "hammer", "relocate_expert"]
+)
+def test_a_presets_simulator_can_be_made(preset):
+    assert read_spaces(job(f"env={preset}").settings.env.simulator()).action_size >= 1
 
 
 def test_the_defaults_are_the_papers():

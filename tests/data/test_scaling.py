@@ -74,3 +74,10 @@ def test_bounds_that_cannot_be_right_are_refused(settings, message):
 
 def test_whole_numbers_can_be_declared_quantities():
     assert task(save(actions=np.arange(60)), "dataset.actions=continuous").dataset.action_high == 59
+
+
+def test_return_range_sets_the_best_and_worst_episode_1000_apart():
+    _, scaling, _ = scaled(save(rewards=np.repeat([1.0, 3.0, 2.0], 20)), "dataset.reward_scale=return_range")
+    assert scaling.reward_scale == 1000 / (60 - 20)
+    with pytest.raises(UserError, match="episodes with different returns"):
+        scaled(save(rewards=np.ones(60)), "dataset.reward_scale=return_range")

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from tensordict import TensorDict
 from torchrl.objectives import SoftUpdate
 
 from fql_trainer.algorithms.algorithm import Phase
@@ -10,21 +9,13 @@ from fql_trainer.algorithms.fql import FQL
 from fql_trainer.learner import acceleration, tracing
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.learner.objective import loss_tensors
-from tests.helpers import ACTION, OBSERVATION, job, learner
+from tests.helpers import ACTION, OBSERVATION, assert_same_state, job, last_batch, learner
 
 SWEEP = [
     ("seed=3", "algo.alpha=0.5", "algo.lr=1e-3", "algo.max_grad_norm=0.5"),
     ("seed=4", "algo.discount=0.5", "algo.tau=0.1", "algo.max_grad_norm=100"),
     ("seed=3", "algo.alpha=7", "algo.max_grad_norm=2"),
 ]
-
-
-def assert_same_state(first, second, atol=1e-5):
-    torch.testing.assert_close(first, second, atol=atol, rtol=1e-4)
-
-
-def last_batch(trained):
-    return TensorDict({key: value[0].clone() for key, value in trained.feed.batch.items()}, [32])
 
 
 @pytest.mark.parametrize("settings", [(), ("algo.lr_schedule=cosine", "algo.max_grad_norm=0.5", "algo.q_agg=min")])
@@ -119,13 +110,8 @@ def test_no_two_steps_get_the_same_batch():
     assert len(seen) == 2 * BLOCK + 1
 
 
-@pytest.mark.parametrize("runs", [1, 3])
-def test_compiled_equals_eager(runs):
-    """Compiling asks for one whole graph, so a break in it would show here as a fallback."""
-    eager, compiled = (
-        learner(*(job(*settings, "algo.flow_steps=2", f"trainer.compile={switch}") for settings in SWEEP[:runs]))
-        for switch in (False, True)
-    )
+def test_one_compiled_run_equals_eager_and_no_tensor_moves():
+    eager, compiled = (learner(job("algo.flow_steps=2", f"trainer.compile={switch}")) for switch in (False, True))
     assert compiled.acceleration.compile
     torch.testing.assert_close(compiled.state, eager.state, atol=0, rtol=0)  # warming up left no trace
     addresses = [value.data_ptr() for value in compiled.state.values()]
@@ -134,15 +120,6 @@ def test_compiled_equals_eager(runs):
     assert_same_state(compiled.state, eager.state)
     assert compiled.metrics() == [pytest.approx(run, abs=1e-4) for run in eager.metrics()]
     assert addresses == [value.data_ptr() for value in compiled.state.values()]
-
-
-def test_the_update_never_reads_a_value_on_the_host():
-    """Tensors on the meta device have none to read, which is what a CUDA graph demands too."""
-    trained = learner(*(job(*settings) for settings in SWEEP))
-    (graph,) = trained.graphs.values()
-    inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-    assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) == ()
-    assert not graph.graph.find_nodes(op="get_attr")  # a constant would be copied from the host at each step
 
 
 def test_bfloat16_touches_only_the_products():

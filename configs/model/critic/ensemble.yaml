@@ -1,5 +1,6 @@
 name: ensemble
 hidden: ${model.hidden}
 activation: ${model.activation}
+init: ${model.init}
 layer_norm: true
 count: 2

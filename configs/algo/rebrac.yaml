@@ -1,0 +1,21 @@
+# @package _global_
+# ReBRAC, with the networks of the FQL authors' code. Both α need tuning; these are d3rlpy's for HalfCheetah.
+defaults:
+  - /model/actor: deterministic
+  - /model/critic: ensemble
+  - _self_
+
+algo:
+  name: rebrac
+  alpha: 0.001
+  alpha_critic: 0.01
+  penalty: sum
+  actor_q: min
+  actor_every: 2
+  discount: 0.99
+  tau: 0.005
+  td_steps: 1
+
+model:
+  actor:
+    head_gain: 0.1

@@ -1,0 +1,5 @@
+defaults:
+  - door
+  - _self_
+
+dataset: D4RL/door/expert-v2

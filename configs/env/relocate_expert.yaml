@@ -1,0 +1,5 @@
+defaults:
+  - relocate
+  - _self_
+
+dataset: D4RL/relocate/expert-v2

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - recipe/adroit_fql
+  - _self_
+
+algo:
+  alpha: 3000.0

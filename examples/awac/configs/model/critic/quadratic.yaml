@@ -1,0 +1,3 @@
+name: quadratic
+hidden: ${model.hidden}
+count: 2

@@ -1,0 +1,63 @@
+"""Behaviour cloning: regression onto the logged actions."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from fql_trainer.algorithms.algorithm import Algorithm, Phase, register_algorithm
+from fql_trainer.algorithms.batch import Batch
+from fql_trainer.algorithms.loss import Loss, Reduction
+from fql_trainer.algorithms.outputs import Losses
+
+
+class BCLosses(Losses):
+    """What `BCLoss` returns with `return_tensorclass=True`.
+
+    Args:
+        loss_actor: The squared distance from the policy's action to the data's.
+
+    Example:
+        >>> BCLosses.field_names()
+        ['loss_actor']
+    """
+
+    loss_actor: Tensor
+
+
+class BCLoss(Loss):
+    """(π(s) − a)²: the likelihood of a Gaussian with unit variance, which is the FQL paper's cloning baseline.
+
+    Args:
+        actor_network: A module like `DeterministicActor`.
+        reduction, return_tensorclass: As for `Loss`.
+
+    Example:
+        >>> from fql_trainer.models import DeterministicActor
+        >>> BCLoss(DeterministicActor(3, 2, hidden=[16]))(batch)["loss_actor"].backward()
+    """
+
+    inputs = ("observation", "action")
+    outputs = BCLosses
+
+    def __init__(
+        self, actor_network: nn.Module, *, reduction: Reduction = "mean", return_tensorclass: bool = False
+    ) -> None:
+        super().__init__(reduction=reduction, return_tensorclass=return_tensorclass)
+        self.add_network("actor", actor_network)
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        return {"loss_actor": (self.actor(batch.observation) - batch.action).square().mean(-1)}
+
+
+@register_algorithm("bc")
+class BC(Algorithm):
+    roles: ClassVar = {"actor": "deterministic"}
+
+    def loss(self, networks: nn.ModuleDict) -> Loss:
+        return BCLoss(networks["actor"])
+
+    def phases(self) -> list[Phase]:
+        return [Phase(["actor"], BCLosses.field_names())]
+
+    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+        return networks["actor"](observation).clamp(-1, 1)

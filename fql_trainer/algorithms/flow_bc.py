@@ -1,0 +1,68 @@
+"""Behaviour cloning by flow matching, which keeps the modes of the logged actions apart."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from fql_trainer.algorithms.algorithm import Algorithm, Phase, register_algorithm
+from fql_trainer.algorithms.batch import Batch
+from fql_trainer.algorithms.loss import Loss, Reduction
+from fql_trainer.algorithms.outputs import Losses
+from fql_trainer.algorithms.terms import FLOW_NOISE, flow_matching
+from fql_trainer.schema import Count
+
+
+class FlowBCLosses(Losses):
+    """What `FlowBCLoss` returns with `return_tensorclass=True`.
+
+    Args:
+        loss_flow: The flow-matching error.
+
+    Example:
+        >>> FlowBCLosses.field_names()
+        ['loss_flow']
+    """
+
+    loss_flow: Tensor
+
+
+class FlowBCLoss(Loss):
+    """FQL's flow-matching loss on its own.
+
+    Args:
+        flow_policy: A module like `FlowPolicy`.
+        reduction, return_tensorclass: As for `Loss`.
+
+    Example:
+        >>> from fql_trainer.models import FlowPolicy
+        >>> FlowBCLoss(FlowPolicy(3, 2, hidden=[16]))(batch)["loss_flow"].backward()
+    """
+
+    inputs = ("observation", "action")
+    outputs = FlowBCLosses
+    noise: ClassVar = FLOW_NOISE
+
+    def __init__(
+        self, flow_policy: nn.Module, *, reduction: Reduction = "mean", return_tensorclass: bool = False
+    ) -> None:
+        super().__init__(reduction=reduction, return_tensorclass=return_tensorclass)
+        self.add_network("flow", flow_policy)
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        return {"loss_flow": flow_matching(self.flow, batch)}
+
+
+@register_algorithm("flow_bc")
+class FlowBC(Algorithm):
+    roles: ClassVar = {"flow": "flow"}
+
+    flow_steps: Count
+
+    def loss(self, networks: nn.ModuleDict) -> Loss:
+        return FlowBCLoss(networks["flow"])
+
+    def phases(self) -> list[Phase]:
+        return [Phase(["flow"], FlowBCLosses.field_names())]
+
+    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+        return networks["flow"](observation, noise, self.flow_steps)

@@ -1,0 +1,103 @@
+"""IFQL, a baseline of the FQL paper: IQL's values choose among a flow policy's actions."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.batch import Batch
+from fql_trainer.algorithms.iql import Expectile, implicit_terms
+from fql_trainer.algorithms.loss import Loss, Reduction
+from fql_trainer.algorithms.outputs import Losses
+from fql_trainer.algorithms.terms import FLOW_NOISE, flow_matching
+from fql_trainer.schema import Count
+
+
+class IFQLLosses(Losses):
+    """What `IFQLLoss` returns with `return_tensorclass=True`.
+
+    Args:
+        loss_flow: The flow-matching error. Trains the flow policy.
+        loss_qvalue, loss_value, value_mean, q_mean, q_min, q_max: As in `IQLLosses`.
+
+    Example:
+        >>> IFQLLosses.field_names()[:3]
+        ['loss_flow', 'loss_qvalue', 'loss_value']
+    """
+
+    loss_flow: Tensor
+    loss_qvalue: Tensor
+    loss_value: Tensor
+    value_mean: Tensor
+    q_mean: Tensor
+    q_min: Tensor
+    q_max: Tensor
+
+
+class IFQLLoss(Loss):
+    """IQL's losses for V and Q, and flow matching for the policy.
+
+    Args:
+        flow_policy: A module like `FlowPolicy`.
+        qvalue_network: A module like `CriticEnsemble`.
+        value_network: A module like `ValueNetwork`.
+        expectile: As for `IQLLoss`.
+        reduction, return_tensorclass: As for `Loss`.
+
+    Example:
+        >>> from torchrl.objectives import SoftUpdate
+        >>> from fql_trainer.models import CriticEnsemble, FlowPolicy, ValueNetwork
+        >>> networks = [kind(3, 2, hidden=[16]) for kind in (FlowPolicy, CriticEnsemble, ValueNetwork)]
+        >>> loss = IFQLLoss(*networks, return_tensorclass=True)
+        >>> updater = SoftUpdate(loss, tau=0.005)
+        >>> loss(batch).aggregate_loss.backward()
+    """
+
+    outputs = IFQLLosses
+    noise: ClassVar = FLOW_NOISE
+
+    def __init__(
+        self,
+        flow_policy: nn.Module,
+        qvalue_network: nn.Module,
+        value_network: nn.Module,
+        *,
+        expectile: float | Tensor = 0.9,
+        reduction: Reduction = "mean",
+        return_tensorclass: bool = False,
+    ) -> None:
+        super().__init__(reduction=reduction, return_tensorclass=return_tensorclass)
+        self.add_network("flow", flow_policy)
+        self.add_network("critic", qvalue_network, target=True)
+        self.add_network("value", value_network)
+        self.add_scalar("expectile", expectile)
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        return implicit_terms(self, batch) | {"loss_flow": flow_matching(self.flow, batch)}
+
+
+@register_algorithm("ifql")
+class IFQL(ValueAlgorithm):
+    roles: ClassVar = {"flow": "flow", "critic": "critic", "value": "value"}
+
+    expectile: PerRun[Expectile]
+    flow_steps: Count
+    candidates: Count
+
+    def loss(self, networks: nn.ModuleDict) -> Loss:
+        loss = IFQLLoss(networks["flow"], networks["critic"], networks["value"], expectile=self.expectile)
+        return loss.make_value_estimator(gamma=self.discount)
+
+    def phases(self) -> list[Phase]:
+        return [Phase([*self.roles], IFQLLosses.field_names(), targets_before=["critic"])]
+
+    def noise_size(self, action_size: int) -> int:
+        return self.candidates * action_size
+
+    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+        """Of `candidates` actions from the flow policy, the one with the highest min_j Q_j."""
+        noise = noise.unflatten(-1, (self.candidates, noise.shape[-1] // self.candidates))
+        observation = observation[..., None, :].expand(*noise.shape[:-1], -1)
+        actions = networks["flow"](observation, noise, self.flow_steps)
+        best = networks["critic"](observation, actions).amin(0).argmax(-1)
+        return actions.take_along_dim(best[..., None, None], -2).squeeze(-2)

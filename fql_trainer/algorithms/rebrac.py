@@ -1,0 +1,148 @@
+"""ReBRAC (Tarasov et al. 2023), as the FQL paper's code has it. TD3+BC is a setting of it."""
+
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.batch import Batch, Noise
+from fql_trainer.algorithms.loss import Loss, Reduction, one_of
+from fql_trainer.algorithms.outputs import Losses
+from fql_trainer.algorithms.terms import critic_terms, q_scale
+from fql_trainer.schema import Count, NonNegative
+
+
+class ReBRACLosses(Losses):
+    """What `ReBRACLoss` returns with `return_tensorclass=True`.
+
+    Args:
+        loss_qvalue: The critics' squared TD error. Trains the critics.
+        loss_actor: α × the distance to the data's action − normalised Q. Trains the actor.
+        action_mse: The mean squared difference between the actor's action and the data's.
+        policy_q: The mean Q of the actor's actions.
+        q_mean, q_min, q_max: The mean and the range of Q for the data's actions.
+
+    Example:
+        >>> ReBRACLosses(**{name: torch.tensor(1.0) for name in ReBRACLosses.field_names()}).aggregate_loss
+        tensor(2.)
+    """
+
+    loss_qvalue: Tensor
+    loss_actor: Tensor
+    action_mse: Tensor
+    policy_q: Tensor
+    q_mean: Tensor
+    q_min: Tensor
+    q_max: Tensor
+
+
+def smoothed(action: Tensor, noise: Tensor) -> Tensor:
+    """TD3's clipped noise, for the target and for exploring."""
+    return (action + (0.2 * noise).clamp(-0.5, 0.5)).clamp(-1, 1)
+
+
+class ReBRACLoss(Loss):
+    """TD3 with a penalty for leaving the data, in the actor's loss and in the critics' target.
+
+    The actor and the critics have target weights. The batch needs the data's next action under
+    `("next", "action")`. Where `("next", "done")` is set there is none, and the target has no penalty.
+
+    Args:
+        actor_network: A module like `DeterministicActor`.
+        qvalue_network: A module like `CriticEnsemble`.
+        alpha: The weight of the actor's penalty.
+        alpha_critic: The weight of the target's penalty.
+        penalty: Whether squared differences are a `"sum"` (ReBRAC) or a `"mean"` (TD3+BC) over an action's coordinates.
+        actor_q: Whether the actor reads the critics' `"min"` (ReBRAC) or the `"first"` critic (TD3+BC).
+        reduction, return_tensorclass: As for `Loss`.
+
+    Example:
+        >>> from torchrl.objectives import SoftUpdate
+        >>> from fql_trainer.models import CriticEnsemble, DeterministicActor
+        >>> loss = ReBRACLoss(DeterministicActor(3, 2, hidden=[16]), CriticEnsemble(3, 2, hidden=[16]), alpha=0.05)
+        >>> updater = SoftUpdate(loss, tau=0.005)
+        >>> loss(batch)["loss_qvalue"].backward()
+    """
+
+    inputs = (*Loss.inputs, "next_action", "done")
+    outputs = ReBRACLosses
+    noise: ClassVar = {"next_noise": Noise()}
+
+    def __init__(
+        self,
+        actor_network: nn.Module,
+        qvalue_network: nn.Module,
+        *,
+        alpha: float | Tensor = 0.001,
+        alpha_critic: float | Tensor = 0.01,
+        penalty: Literal["sum", "mean"] = "sum",
+        actor_q: Literal["min", "first"] = "min",
+        reduction: Reduction = "mean",
+        return_tensorclass: bool = False,
+    ) -> None:
+        super().__init__(reduction=reduction, return_tensorclass=return_tensorclass)
+        self.add_network("actor", actor_network, target=True)
+        self.add_network("critic", qvalue_network, target=True)
+        self.add_scalar("alpha", alpha)
+        self.add_scalar("alpha_critic", alpha_critic)
+        self.penalty = one_of("penalty", penalty, "sum", "mean")
+        self.actor_q = one_of("actor_q", actor_q, "min", "first")
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        return self._critic_terms(batch) | self._actor_terms(batch)
+
+    def _distance(self, first: Tensor, second: Tensor) -> Tensor:
+        squares = (first - second).square()
+        return squares.sum(-1) if self.penalty == "sum" else squares.mean(-1)
+
+    def _critic_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """y bootstraps from min_j Q̄_j(s', ã) − α_critic·‖ã − a'‖², where ã is the target actor's smoothed action."""
+        next_action = smoothed(self.target("actor")(batch.next_observation), batch.noise["next_noise"])
+        next_q = self.target("critic")(batch.next_observation, next_action).amin(0)
+        distance = torch.where(batch.done, 0.0, self._distance(next_action, batch.next_action))
+        y = self.td_target(batch, next_q - self.alpha_critic * distance)
+        return critic_terms(batch, self.critic(batch.observation, batch.action), y)
+
+    def _actor_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """α·‖π(s) − a‖² − Q(s, π(s)) / mean|Q|."""
+        action = self.actor(batch.observation)
+        values = self.frozen("critic")(batch.observation, action)
+        q = values.amin(0) if self.actor_q == "min" else values[0]
+        return {
+            "loss_actor": self.alpha * self._distance(action, batch.action) - q / q_scale(batch, q),
+            "action_mse": batch.mean((action - batch.action).square().mean(-1)),
+            "policy_q": batch.mean(q),
+        }
+
+
+@register_algorithm("rebrac")
+class ReBRAC(ValueAlgorithm):
+    roles: ClassVar = {"actor": "deterministic", "critic": "critic"}
+
+    alpha: PerRun[NonNegative]
+    alpha_critic: PerRun[NonNegative]
+    penalty: Literal["sum", "mean"]
+    actor_q: Literal["min", "first"]
+    actor_every: Count
+
+    def loss(self, networks: nn.ModuleDict) -> Loss:
+        return ReBRACLoss(
+            networks["actor"],
+            networks["critic"],
+            alpha=self.alpha,
+            alpha_critic=self.alpha_critic,
+            penalty=self.penalty,
+            actor_q=self.actor_q,
+        ).make_value_estimator(gamma=self.discount)
+
+    def phases(self) -> list[Phase]:
+        # The actor has an Adam step count of its own, and rests completely between its updates.
+        return [
+            Phase(["critic"], ["loss_qvalue", "q_mean", "q_min", "q_max"]),
+            Phase(["actor"], ["loss_actor", "action_mse", "policy_q"], self.actor_every, targets_after=[*self.roles]),
+        ]
+
+    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+        action = networks["actor"](observation)
+        return smoothed(action, noise) if explore else action.clamp(-1, 1)

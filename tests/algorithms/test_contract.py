@@ -1,0 +1,186 @@
+"""What every algorithm must do. A new file in configs/algo is tested by being there."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import fql_trainer
+from fql_trainer.algorithms import ValueAlgorithm
+from fql_trainer.algorithms.outputs import is_loss
+from fql_trainer.config.location import options
+from fql_trainer.data.scaling import Scaling
+from fql_trainer.envs.settings import Simulator
+from fql_trainer.evaluation.rollouts import evaluate
+from fql_trainer.learner.objective import loss_tensors, network_of
+from fql_trainer.policy.storage import with_weights
+from tests.helpers import (
+    ACTION,
+    OBSERVATION,
+    PENDULUM,
+    TINY,
+    arrays,
+    assert_same_state,
+    job,
+    learner,
+    noisy,
+    python,
+    save,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
+
+ALGORITHMS = [f"algo={name}" for name in options("algo")]
+VARIANTS = ["experiment=td3_bc"]
+VARIANTS += [f"algo={name} model/critic=shared_trunk algo.td_steps=3" for name in ("fql", "iql", "ifql", "rebrac")]
+every_config = pytest.mark.parametrize("config", [*ALGORITHMS, *VARIANTS])
+
+TRAINS = {"loss_actor": "actor", "loss_flow": "flow", "loss_qvalue": "critic", "loss_value": "value"}
+
+
+def make_loss(config):
+    agent = job(*config.split()).agent
+    return agent.algorithm.loss(agent.networks(OBSERVATION, ACTION, seed=0))
+
+
+def sweep(config, *more):
+    """Two jobs that differ in the seed and in every setting that may differ within a stack."""
+    base = [*config.split(), "algo.lr=1e-3", "algo.max_grad_norm=1", *more]
+    algorithm = job(*base).agent.algorithm
+    if hasattr(algorithm, "flow_steps"):
+        base.append("algo.flow_steps=2")
+    changes = [f"algo.{name}={getattr(algorithm, name) / 2 or 0.1}" for name in algorithm.per_run_settings()]
+    return job(*base), job(*base, "seed=1", *changes)
+
+
+def losses_and_gradients(loss, batch):
+    losses = loss(batch)
+    total = sum(value for name, value in losses.items() if is_loss(name))
+    return losses.to_dict(), torch.autograd.grad(total, list(loss.networks.parameters()))
+
+
+@every_config
+def test_each_loss_trains_all_of_its_own_network_and_no_other(config):
+    loss = make_loss(config)
+    weights = {name: value for name, value in loss_tensors(loss).items() if value.requires_grad}
+    losses = loss(noisy(loss, 16).select(*loss.in_keys, "noise", strict=False))
+    assert set(losses.keys()) == set(loss.out_keys)
+    for name in filter(is_loss, loss.out_keys):
+        gradients = torch.autograd.grad(losses[name], list(weights.values()), allow_unused=True, retain_graph=True)
+        reached = {key for key, gradient in zip(weights, gradients, strict=True) if gradient is not None}
+        assert reached == {key for key in weights if key.startswith(f"{TRAINS[name]}.")}
+    phases = job(*config.split()).agent.algorithm.phases()
+    assert sorted(name for phase in phases for name in phase.outputs) == sorted(loss.out_keys)
+    for phase in phases:
+        assert {TRAINS[name] for name in filter(is_loss, phase.outputs)} == set(phase.networks)
+
+
+@every_config
+def test_a_masked_row_is_no_row_and_a_weight_of_two_is_two_rows(config):
+    loss = make_loss(config)
+    batch = noisy(loss, 6)
+    expected = losses_and_gradients(loss, batch[[0, 0, 1, 2, 3]])
+    batch["priority_weight"] = torch.tensor([2.0, 1, 1, 1, 1, 1])
+    for value in batch.values(True, True):
+        value[4:] = torch.nan if value.is_floating_point() else False
+    batch["collector", "mask"] = torch.arange(6) < 4
+    torch.testing.assert_close(losses_and_gradients(loss, batch), expected)
+
+
+@every_config
+def test_actions_stay_in_bounds(config):
+    agent, scaling = job(*config.split()).agent, Scaling(OBSERVATION, ACTION)
+    wild = {
+        name: 30 * torch.randn_like(value)
+        for name, value in agent.networks(OBSERVATION, ACTION, 0).state_dict().items()
+    }
+    policy = with_weights(agent, scaling, wild)
+    observation, noise = 10 * torch.randn(200, OBSERVATION), 3 * torch.randn(200, policy.noise_size)
+    for explore in (False, True):
+        assert agent.algorithm.act(policy.networks, observation, noise, explore).abs().max() == 1
+        one = policy.act(observation[0], noise=noise[0], explore=explore)
+        np.testing.assert_allclose(one, policy.act(observation, noise=noise, explore=explore)[0], atol=1e-3)
+
+
+@every_config
+def test_stacked_equals_alone_and_everything_learns(config):
+    jobs = sweep(config)
+    stack = learner(*jobs)
+    start = stack.run_state(0)
+    stack.advance(12)
+    for run, (spec, metrics) in enumerate(zip(jobs, stack.metrics(), strict=True)):
+        alone = learner(spec)
+        alone.advance(12)
+        assert_same_state(stack.run_state(run), alone.run_state(0))
+        assert metrics == pytest.approx(alone.metrics()[0], abs=1e-4)
+    networks = {name: value for name, value in stack.run_state(0).items() if network_of(name) in TRAINS.values()}
+    assert [name for name, value in networks.items() if torch.equal(value, start[name])] == []
+    if "critic.mlp.head.weight" in networks:  # every critic, also where they share a trunk
+        assert (networks["critic.mlp.head.weight"] != start["critic.mlp.head.weight"]).flatten(1).any(1).all()
+
+
+@pytest.mark.parametrize("config", [*ALGORITHMS, VARIANTS[2]])
+def test_compiled_equals_eager(config):
+    eager, compiled = (learner(*sweep(config, f"trainer.compile={switch}")) for switch in (False, True))
+    assert compiled.acceleration.compile
+    eager.advance(12)
+    compiled.advance(12)
+    assert_same_state(compiled.state, eager.state)
+    assert compiled.metrics() == [pytest.approx(run, abs=1e-4) for run in eager.metrics()]
+
+
+@pytest.mark.gpu
+@every_config
+def test_captured_equals_eager(config):
+    eager, captured = (
+        learner(
+            *sweep(config, "trainer.precision=float32", f"trainer.compile={on}", f"trainer.cuda_graph={on}"),
+            device="cuda",
+        )
+        for on in (False, True)
+    )
+    assert (captured.acceleration.compile, captured.acceleration.cuda_graph) == (True, True)
+    eager.advance(105)
+    captured.advance(105)
+    assert_same_state(captured.state, eager.state, atol=1e-4)
+
+
+@every_config
+def test_the_update_needs_no_value_from_the_host(config):
+    """Tensors on the meta device have none to read, which is what a CUDA graph demands too."""
+    for graph in learner(sweep(config)[0]).graphs.values():
+        inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+        assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) == ()
+        assert not graph.graph.find_nodes(op="get_attr")  # a constant would be copied from the host at each step
+
+
+def test_a_saved_policy_acts_the_same_in_a_new_process():
+    """One test for all configs, since starting a process takes longer than training these."""
+    runs = {
+        config: fql_trainer.train([*TINY, *PENDULUM, save(), *config.split()]) for config in [*ALGORITHMS, *VARIANTS]
+    }
+    code = (
+        "import json, sys, numpy, fql_trainer, fql_trainer.cli.main as cli\n"
+        "for run in sys.argv[1:]:\n"
+        "    cli.main(['evaluate', run, '--json'])\n"
+        "    print(fql_trainer.load_policy(run).act(numpy.load('data.npz')['observations'], seed=0).tolist())"
+    )
+    lines = [json.loads(line) for line in python("-c", code, *(run.path for run in runs.values())).stdout.splitlines()]
+    for (config, run), evaluation, actions in zip(runs.items(), lines[::2], lines[1::2], strict=True):
+        policy, observations = fql_trainer.load_policy(run.path), arrays()["observations"]
+        assert evaluation == run.summary["eval"], config  # which the weights in memory gave
+        assert policy.act(observations, seed=0).tolist() == actions, config
+        if not isinstance(policy.agent.algorithm, ValueAlgorithm):
+            for call in (policy.q, policy.action_gradient):
+                with pytest.raises(fql_trainer.UserError, match=r"has no critic.*algo=fql"):
+                    call(observations, actions)
+
+
+@pytest.mark.parametrize("config", ALGORITHMS)
+def test_a_stack_is_evaluated_as_its_runs_are_alone(config):
+    agent = job(config).agent
+    policies = [with_weights(agent, Scaling(3, 1), agent.networks(3, 1, seed).state_dict()) for seed in (0, 1)]
+    pendulum = Simulator(id="Pendulum-v1", max_episode_steps=10)
+    together, alone = evaluate(policies, [0, 1], pendulum, 2)[1], evaluate(policies[1:], [1], pendulum, 2)[0]
+    assert together.return_mean == pytest.approx(alone.return_mean, abs=1e-3)
