@@ -26,6 +26,7 @@ model:
   hidden: [512, 512, 512, 512]
   activation: gelu
   init: xavier
+  critic_layer_norm: true
 
 dataset:
   path: null

@@ -1,12 +1,8 @@
 # @package _global_
 # Behaviour cloning, as in the FQL paper's baseline.
 defaults:
-  - /model/actor: deterministic
+  - /model/actor: unsquashed
   - _self_
 
 algo:
   name: bc
-
-model:
-  actor:
-    tanh: false

@@ -19,7 +19,4 @@ model:
   hidden: [256, 256]
   activation: relu
   init: torch
-  critic:
-    layer_norm: false
-  value:
-    layer_norm: false
+  critic_layer_norm: false

@@ -15,7 +15,3 @@ algo:
   discount: 0.99
   tau: 0.005
   td_steps: 1
-
-model:
-  actor:
-    head_gain: 0.1

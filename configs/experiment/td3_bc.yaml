@@ -13,10 +13,9 @@ model:
   hidden: [256, 256]
   activation: relu
   init: torch
+  critic_layer_norm: false
   actor:
     head_gain: 1.0
-  critic:
-    layer_norm: false
 dataset:
   normalize: true
 trainer:

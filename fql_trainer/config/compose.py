@@ -106,8 +106,9 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
 def _known_keys(overrides: Sequence[str]) -> list[str]:
     """The groups, and every key that exists under the chosen options."""
     groups = [folder.relative_to(CONFIGS).as_posix() for folder in CONFIGS.glob("**/") if any(folder.glob("*.yaml"))]
+    pairs = [override.partition("=")[::2] for override in overrides]
     choices = [
-        override for override in overrides for key, _, value in [override.partition("=")] if value in options(key)
+        f"{key}={value}" for key, value in pairs if key in ("algo", "env", "experiment") and value in options(key)
     ]
     with own_hydra():
         config = cast(dict[str, Any], OmegaConf.to_container(_compose(choices)))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 AGENT_SECTIONS = ("algo", "model")
 #: Keys under `model` that the networks' own keys refer to.
-SHARED_MODEL_KEYS = ("hidden", "activation", "init")
+SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm")
 
 
 def make_job(config: dict[str, Any], folder: str | Path, launch_folder: str | Path) -> "Job":

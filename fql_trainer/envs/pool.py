@@ -54,11 +54,10 @@ class EnvPool:
             worker.join()
 
     def _everywhere(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        for pipe, theirs in zip(self._pipes, arguments[1:], strict=True):
-            pipe.send((method, theirs))
-        results = [getattr(self._own, method)(*arguments[0])]
         try:
-            return results + [pipe.recv() for pipe in self._pipes]
+            for pipe, theirs in zip(self._pipes, arguments[1:], strict=True):
+                pipe.send((method, theirs))
+            return [getattr(self._own, method)(*arguments[0])] + [pipe.recv() for pipe in self._pipes]
         except (EOFError, ConnectionError):
             raise RuntimeError(
                 "A simulator's process has ended. Its error, if it left one, is printed above."

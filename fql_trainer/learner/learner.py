@@ -16,9 +16,10 @@ from torchrl.data import ReplayBuffer
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.algorithms.algorithm import Phase
 from fql_trainer.errors import first_line
-from fql_trainer.learner import acceleration, streams, tracing
+from fql_trainer.learner import acceleration, tracing
 from fql_trainer.learner.feed import BLOCK, Feed
 from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, network_of, require_per_run_scalars
+from fql_trainer.learner.pieces import Piece, cut, in_turn, on_streams
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.update import adam_state, update
 
@@ -144,19 +145,15 @@ class Learner:
 
         return tracing.trace(flat, self._inputs)
 
-    def pieces(self, due: Due) -> list[streams.Piece]:
-        """The update, cut into parts that can run side by side."""
-        owners = {name: network_of(name) if "." in name else None for name in self.state}
-        # The state comes first among the inputs.
-        return streams.cut(self.graphs[due], [*owners.values(), *[None] * (len(self._inputs) - len(owners))])
+    def pieces(self, due: Due) -> list[Piece]:
+        owners = [network_of(name) if "." in name else None for name in self.state]  # the first of the inputs
+        owners += [None] * (len(self._inputs) - len(owners))
+        return cut(self.graphs[due], owners, fine=self.acceleration.streams)
 
     def _assemble(self, due: Due, make_runnable: Callable[[Any], Callable[..., Any]]) -> acceleration.Update:
-        feed, inputs = self.feed, self._inputs
-        if self.acceleration.streams:
-            pieces = [dataclasses.replace(piece, run=make_runnable(piece.run)) for piece in self.pieces(due)]
-            function: Callable[..., Any] = streams.Streams(self.graphs[due], pieces, self.device)
-        else:
-            function = make_runnable(self.graphs[due])
+        feed, inputs, graph = self.feed, self._inputs, self.graphs[due]
+        pieces = [dataclasses.replace(piece, run=make_runnable(piece.run)) for piece in self.pieces(due)]
+        function = on_streams(graph, pieces, self.device) if self.acceleration.streams else in_turn(graph, pieces)
 
         def run_once() -> None:
             feed.take()

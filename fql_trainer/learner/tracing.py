@@ -29,11 +29,14 @@ def trace(update: Callable[..., None], tensors: Sequence[Tensor]) -> GraphModule
     """The operations by which `update` changes `tensors` in place. Tracing changes none, and drops unused work."""
     with fx_traceback.preserve_node_meta():
         graph = make_fx(update, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
-    graph.graph.output_node().args = ((),)  # Inductor wants a tuple
     views: dict[str, Node] = {}
     for node in graph.graph.nodes:
         if node.target is aten.detach.default:  # the gradient is already written out
             node.replace_all_uses_with(node.args[0])
+        elif node.target is aten.ones_like.default:  # or each backward pass would seem to need every loss's value
+            like = node.meta["val"]
+            node.target, node.args = aten.ones.default, (list(like.shape),)
+            node.kwargs = {"dtype": like.dtype, "device": like.device}
         elif getattr(node.target, "is_view", False):  # a network that is called ten times needs its views only once
             key = repr((node.target, node.args, node.kwargs, written_by(node)))
             node.replace_all_uses_with(views.setdefault(key, node))

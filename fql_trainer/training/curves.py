@@ -24,7 +24,10 @@ def draw_curves(path: Path, lines: Lines, title: str, data_return: float) -> Non
         return
     columns = len(names) if len(names) <= 3 else 2 if len(names) == 4 else 3
     rows = math.ceil(len(names) / columns)
-    figure = Figure(figsize=(4.2 * columns, 3 * rows + 0.3), layout="constrained")
+    width, height = 4.2 * columns, 3 * rows + 0.4
+    figure = Figure(figsize=(width, height))
+    # Fixed margins: an automatic layout draws everything twice, which adds up over a sweep's runs.
+    figure.subplots_adjust(0.7 / width, 0.55 / height, 1 - 0.2 / width, 1 - 0.75 / height, wspace=0.25, hspace=0.42)
     figure.suptitle(title, parse_math=False, wrap=True)
     for index, name in enumerate(names, 1):
         _panel(figure.add_subplot(rows, columns, index), lines, name, data_return)
@@ -46,6 +49,7 @@ def _panel(axes: Axes, lines: Lines, name: str, data_return: float) -> None:
     if name in (RETURN, Q):
         axes.legend(fontsize="small", frameon=False)
     axes.set(title=name, xlabel="update", xlim=(0, None))
+    axes.locator_params(nbins=5)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -32,10 +32,9 @@ class Job:
     @property
     def name_without_seed(self) -> str:
         env = self.settings.env
+        others = [word for word in self.setting.split() if not word.startswith(("algo=", "env="))]
         return " ".join(
-            filter(
-                None, [self.agent.algorithm.name, env.name if env.behaviour or env.dataset else env.id, self.setting]
-            )
+            filter(None, [self.agent.algorithm.name, env.name if env.behaviour or env.dataset else env.id, *others])
         )
 
     @property

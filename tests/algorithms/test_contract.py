@@ -120,7 +120,7 @@ def test_stacked_equals_alone_and_everything_learns(config):
         assert (networks["critic.mlp.head.weight"] != start["critic.mlp.head.weight"]).flatten(1).any(1).all()
 
 
-@pytest.mark.parametrize("config", [*ALGORITHMS, VARIANTS[2]])
+@pytest.mark.parametrize("config", [VARIANTS[3] if name == "algo=ifql" else name for name in ALGORITHMS])
 def test_compiled_equals_eager(config):
     eager, compiled = (learner(*sweep(config, f"trainer.compile={switch}")) for switch in (False, True))
     assert compiled.acceleration.compile
@@ -151,7 +151,11 @@ def test_the_update_needs_no_value_from_the_host(config):
     """Tensors on the meta device have none to read, which is what a CUDA graph demands too."""
     for graph in learner(sweep(config)[0]).graphs.values():
         inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-        assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) == ()
+        for node in graph.graph.nodes:
+            if "device" in node.kwargs:
+                node.update_kwarg("device", "meta")
+        graph.recompile()
+        assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) is None
         assert not graph.graph.find_nodes(op="get_attr")  # a constant would be copied from the host at each step
 
 

@@ -4,4 +4,4 @@ activation: ${model.activation}
 init: ${model.init}
 layer_norm: false
 tanh: true
-head_gain: 1.0
+head_gain: 0.1

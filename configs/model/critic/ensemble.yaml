@@ -2,5 +2,5 @@ name: ensemble
 hidden: ${model.hidden}
 activation: ${model.activation}
 init: ${model.init}
-layer_norm: true
+layer_norm: ${model.critic_layer_norm}
 count: 2

@@ -2,4 +2,4 @@ name: value
 hidden: ${model.hidden}
 activation: ${model.activation}
 init: ${model.init}
-layer_norm: true
+layer_norm: ${model.critic_layer_norm}

@@ -32,13 +32,12 @@ def test_any_allowed_order_gives_the_same_update(runs, phases, monkeypatch):
         values, done = dict(zip(graph.graph.find_nodes(op="placeholder"), shuffled._inputs, strict=True)), set()
         while ready := [index for index, piece in enumerate(pieces) if index not in done and piece.after <= done]:
             done.add(index := rng.choice(ready))
-            piece = pieces[index]
-            values.update(zip(piece.outputs, piece.run(*map(values.get, piece.inputs)), strict=True))
+            pieces[index].apply(values)
     torch.testing.assert_close(shuffled.state, plain.state, atol=0, rtol=0)
 
 
 def test_fqls_longest_chain_of_products_is_the_teacher_and_the_actors_backward_pass():
-    paper_depth = learner(job("model.hidden=[8,8,8,8]"))
+    paper_depth = learner(job("model.hidden=[8,8,8,8]", "trainer.streams=true"))
     longest, total = [], 0
     for piece in paper_depth.pieces((0,)):
         products = sum(node.target in PRODUCTS for node in piece.run.graph.nodes)

@@ -1,9 +1,12 @@
-"""Cutting a traced update into pieces that do not depend on one another, and running them on separate CUDA streams.
+"""Cutting a traced update into pieces that are compiled one by one, and running them in turn or on CUDA streams.
 
-One run's products are too small to fill a GPU, so its speed is set by the longest chain of them.
-The cut needs no help from the algorithm: two operations share a piece if they derive from the same
-networks and feed the same networks' steps. For FQL that sets the teacher's Euler loop, the flow
-loss, the critic loss and the actor's Q term side by side.
+The coarse cut parts each phase's gradient from its writes to the state. Fused with one another they
+gain nothing, and Inductor's CPU back end can fail on them.
+
+The fine cut is for streams. One run's products are too small to fill a GPU, so its speed is set by the
+longest chain of them. Two operations share a piece if they derive from the same networks and feed the
+same networks' steps, which needs no help from the algorithm. For FQL that sets the teacher's Euler
+loop, the flow loss, the critic loss and the actor's Q term side by side.
 """
 
 import operator
@@ -27,8 +30,11 @@ class Piece:
     outputs: list[Node]
     after: set[int]
 
+    def apply(self, values: dict[Node, Tensor]) -> None:
+        values.update(zip(self.outputs, self.run(*(values[node] for node in self.inputs)), strict=True))
 
-def cut(graph: GraphModule, owners: Sequence[str | None]) -> list[Piece]:
+
+def cut(graph: GraphModule, owners: Sequence[str | None], fine: bool) -> list[Piece]:
     """The pieces, in an order in which they can run. `owners` names the network of each input, if it has one."""
     nodes = [node for node in graph.graph.nodes if node.op == "call_function"]
     # Stages alternate between reading weights and writing them, and never overlap: no weight changes under a reader.
@@ -50,7 +56,8 @@ def cut(graph: GraphModule, owners: Sequence[str | None]) -> list[Piece]:
     keys: dict[Node, tuple[Any, ...]] = {}
     for node in nodes:
         read = () if written_by(node) else tuple(sorted(sources[node]))
-        key = stage[node], len(read), -len(sinks[node]), read, tuple(sorted(sinks[node]))
+        lane = (len(read), -len(sinks[node]), read, tuple(sorted(sinks[node]))) if fine else ()
+        key = stage[node], *lane
         keys[node] = keys[node.all_input_nodes[0]] if node.target is operator.getitem else key
     order = sorted(set(keys.values()))
     pieces = []
@@ -71,29 +78,40 @@ def _extract(graph: GraphModule, nodes: list[Node]) -> Piece:
     inputs = list(dict.fromkeys(parent for node in nodes for parent in node.all_input_nodes if parent not in inside))
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
     part = Graph()
-    copies = {node: part.placeholder(node.name) for node in inputs}
+    copies = {node: part.placeholder(f"input_{index}") for index, node in enumerate(inputs)}
     for node in nodes:
         copies[node] = part.node_copy(node, copies.__getitem__)
     part.output(tuple(copies[node] for node in outputs))
     return Piece(GraphModule(graph, part), inputs, outputs, set())
 
 
-class Streams:
-    """Called like the graph that the pieces were cut from. On a CPU they simply run in order."""
+def in_turn(graph: GraphModule, pieces: Sequence[Piece]) -> Callable[..., None]:
+    """A function that does what `graph` does."""
+    placeholders = _inputs(graph)
 
-    def __init__(self, graph: GraphModule, pieces: Sequence[Piece], device: torch.device) -> None:
-        self._inputs, self._pieces, self._device = _inputs(graph), pieces, device
-        self._module = torch.get_device_module(device)
-        self._streams = [self._module.Stream(device) for _ in pieces]
+    def run(*inputs: Tensor) -> None:
+        values = dict(zip(placeholders, inputs, strict=True))
+        for piece in pieces:
+            piece.apply(values)
 
-    def __call__(self, *inputs: Tensor) -> None:
+    return run
+
+
+def on_streams(graph: GraphModule, pieces: Sequence[Piece], device: torch.device) -> Callable[..., None]:
+    """Likewise, with a stream for each piece. A CPU's streams simply run in order."""
+    placeholders, module = _inputs(graph), torch.get_device_module(device)
+    streams = [module.Stream(device) for _ in pieces]
+
+    def run(*inputs: Tensor) -> None:
         # Every result is held until the streams have joined, or the allocator could reuse one that is still being read.
-        values = dict(zip(self._inputs, inputs, strict=True))
-        main = self._module.current_stream(self._device)
-        for piece, stream in zip(self._pieces, self._streams, strict=True):
-            for earlier in (main, *(self._streams[index] for index in piece.after)):
+        values = dict(zip(placeholders, inputs, strict=True))
+        main = module.current_stream(device)
+        for piece, stream in zip(pieces, streams, strict=True):
+            for earlier in (main, *(streams[index] for index in piece.after)):
                 stream.wait_stream(earlier)
-            with self._module.stream(stream):
-                values.update(zip(piece.outputs, piece.run(*(values[node] for node in piece.inputs)), strict=True))
-        for stream in self._streams:
+            with module.stream(stream):
+                piece.apply(values)
+        for stream in streams:
             main.wait_stream(stream)
+
+    return run
