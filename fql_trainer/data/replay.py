@@ -35,7 +35,8 @@ def read_windows(replay: ReplayBuffer, rows: Tensor, length: int = 1, next_actio
     to. They are not discounted here, because stacked runs may differ in γ. The next action means nothing
     where `done` is set.
     """
-    batch, data, last = replay[rows], replay[:], rows
+    data = replay[:]  # `replay[rows]` would copy the indices to the host, and so wait for the device
+    batch, last = data[rows], rows
     if length > 1:
         window = (rows[..., None] + torch.arange(length, device=rows.device)).clamp(max=len(replay) - 1)
         done = data["next", "done"][window, 0].long()

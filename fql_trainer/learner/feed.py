@@ -84,7 +84,7 @@ class Feed:
         done = torch.arange(number * BLOCK, (number + 1) * BLOCK, dtype=torch.float64)[:, None]
         lr = torch.tensor([algorithm.lr for algorithm in self._algorithms], dtype=torch.float64)
         scheduled = lr * adam.schedule_factor(first.lr_schedule, done, self._settings.steps)
-        rates = {}
+        rates: dict[Any, Tensor] = {}
         for index, phase in enumerate(first.phases()):
             count = ((done + 1) // phase.every).clamp(min=1)
             size, eps = adam.coefficients(scheduled if phase.scheduled else lr, count)

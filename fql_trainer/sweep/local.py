@@ -24,7 +24,7 @@ def run_here(jobs: Sequence[Job]) -> None:
     for number, stack in enumerate(stacks, 1):
         queues[stack.device].append((number, stack))
     if len(queues) == 1:
-        _in_turn(*queues.values())
+        _in_turn(queues[stacks[0].device])
     else:
         _side_by_side(list(queues.values()))
 
