@@ -13,7 +13,7 @@ class UserError(ValueError):
         ...     fql_trainer.train(["algo.alpah=3"])
         ... except fql_trainer.UserError as error:
         ...     print(error)
-        There is no setting algo.alpah. Did you mean algo.alpha?
+        There is no setting algo.alpah in algo=fql. Did you mean algo.alpha?
     """
 
 

@@ -1,6 +1,6 @@
 """The base of all typed settings, and how their faults become messages."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
@@ -37,8 +37,8 @@ class Settings(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             prefix = f"{section}." if section else ""
-            known = [key for key, _ in flatten(values, prefix)] if isinstance(values, Mapping) else []
-            raise UserError(_explain(error.errors()[0], prefix, known)) from None
+            given = dict(flatten(values, prefix)) if isinstance(values, Mapping) else {}
+            raise UserError(_explain(error.errors(), prefix, given)) from None
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -50,16 +50,21 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{name}", value
 
 
-def unknown_key(key: str, known: Iterable[str]) -> str:
+def unknown_key(key: str, known: Iterable[str], algorithm: str | None = None) -> str:
     hint = did_you_mean(key, (other for other in known if other != key))
-    return f"There is no setting {key}.{hint or ' `fql-trainer --cfg job` lists them all.'}"
+    where = f" in algo={algorithm}" if algorithm and key.startswith(("algo.", "model.")) else ""
+    return f"There is no setting {key}{where}.{hint or ' `fql-trainer --cfg job` lists them all.'}"
 
 
-def _explain(fault: Mapping[str, Any], prefix: str, known: list[str]) -> str:
-    key = (prefix + ".".join(part for part in fault["loc"] if isinstance(part, str))).rstrip(".")
+def _explain(faults: Sequence[Mapping[str, Any]], prefix: str, given: dict[str, Any]) -> str:
+    keys = [(prefix + ".".join(part for part in fault["loc"] if isinstance(part, str))).rstrip(".") for fault in faults]
+    fault, key = faults[0], keys[0]
     match fault["type"]:
         case "extra_forbidden" | "invalid_key":
-            return unknown_key(next((leaf for leaf in known if leaf.startswith(f"{key}.")), key), known)
+            leaf = next((leaf for leaf in given if leaf.startswith(f"{key}.")), key)
+            algorithm = given.get("algo.name")
+            preset = " If an experiment sets it, that experiment is for another algorithm." if algorithm else ""
+            return unknown_key(leaf, given.keys() - keys, algorithm) + preset
         case "missing":
             return f"{key} has no value. Set it with +{key}=VALUE."
         case "value_error":  # one of our own checks, whose message is complete

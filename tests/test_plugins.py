@@ -7,12 +7,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from fql_trainer import UserError, load_policy
 from fql_trainer.algorithms import FQLLoss, register_algorithm
 from fql_trainer.algorithms.bc import BC
 from fql_trainer.algorithms.fql import FQL
 from fql_trainer.cli.main import main
+from fql_trainer.models import CriticEnsemble
+from fql_trainer.models.mlp import ACTIVATIONS
 from tests.helpers import PENDULUM, ROOT, TINY, job, learner, program, python, save, summary
 
 PLUGIN = ["--config-dir", "configs", "plugins=[awac]"]
@@ -53,6 +56,27 @@ def test_its_network_serves_a_bundled_algorithm_also_in_a_worker_process():
 def test_its_config_without_its_module_names_the_remedy(capsys):
     assert main(["--config-dir", "configs", "algo=awac", save()]) == 2
     assert "add plugins=[MODULE]" in capsys.readouterr().err
+    assert main([*PLUGIN, "algo=awac", "algo.temperatur=3"]) == 2
+    assert "Did you mean algo.temperature" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("algorithm", ["fql", "iql", "rebrac"])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [(lambda q: q[..., None], "no last axis of size 1"), (lambda q: q[0], "critics, \\*batch")],
+    ids=["a stray axis", "no axis of critics"],
+)
+def test_a_critic_of_the_wrong_shape_is_refused(algorithm, spoil, message, monkeypatch):
+    forward = CriticEnsemble.forward
+    monkeypatch.setattr(CriticEnsemble, "forward", lambda *arguments: spoil(forward(*arguments)))
+    with pytest.raises(UserError, match=message):
+        learner(job(f"algo={algorithm}"))
+
+
+def test_a_network_that_draws_random_numbers_is_refused(monkeypatch):
+    monkeypatch.setitem(ACTIVATIONS, "gelu", torch.nn.functional.dropout)
+    with pytest.raises(UserError, match="draws random numbers"):
+        learner(job("algo=bc"))
 
 
 def test_a_name_cannot_be_taken_over():

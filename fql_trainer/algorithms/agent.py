@@ -24,8 +24,10 @@ class Agent:
         algorithm = ALGORITHMS.parse(algo, "algo")
         for key, _ in flatten(model):
             if key.split(".")[0] not in algorithm.roles:
+                if isinstance(model[extra := key.split(".")[0]], Mapping) and "name" in model[extra]:
+                    raise UserError(f"algo={algorithm.name} has no {extra} network. Leave model/{extra} out.")
                 known = flatten({role: model.get(role, {}) for role in algorithm.roles}, "model.")
-                raise UserError(unknown_key(f"model.{key}", ["model.hidden", *dict(known)]))
+                raise UserError(unknown_key(f"model.{key}", ["model.hidden", *dict(known)], algorithm.name))
         for role in algorithm.roles:
             if not isinstance(model.get(role), Mapping):
                 raise UserError(f"algo={algorithm.name} needs a {role} network. Choose one with model/{role}=NAME.")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fql_trainer.errors import UserError
+
 
 @dataclass(frozen=True)
 class Noise:
@@ -69,6 +71,15 @@ class Batch:
         if self.mask is None:
             return value
         return torch.where(_from_left(self.mask, value.ndim), value, torch.zeros_like(value))
+
+    def require_per_row(self, value: Tensor, name: str, leading: int = 0) -> None:
+        """A stray last axis would broadcast [B] against [B, 1] to [B, B], and give a wrong loss with no error."""
+        if value.shape[leading:] != self.rows or value.ndim != leading + len(self.rows):
+            wanted = ", ".join(["critics"] * leading + [*map(str, self.rows)])
+            raise UserError(
+                f"{name} has shape {list(value.shape)}, but must be [{wanted}]. "
+                "A critic returns [critics, *batch] and a value network [*batch], with no last axis of size 1."
+            )
 
     def mean(self, value: Tensor) -> Tensor:
         """The weighted mean of one number per row, over the rows that count."""

@@ -115,6 +115,7 @@ class Loss(LossModule):
 
     def td_target(self, batch: Batch, next_value: Tensor) -> Tensor:
         """y = Σ_k γ^k·r_k + γ^n·m·V(s'), without gradient. A time limit does not stop the bootstrap."""
+        batch.require_per_row(next_value, "The next state's value")
         future = torch.where(batch.terminated, 0.0, next_value.detach())
         if batch.steps is None:
             return batch.reward[..., 0] + self.gamma * future
@@ -164,6 +165,8 @@ class Loss(LossModule):
         weights = TensorDict({name: getattr(self, f"{name}_params") for name in self.networks})
         with weights.to_module(self.networks, preserve_module_state=False):
             terms = self.terms(batch)
+        for name in filter(is_loss, terms):
+            batch.require_per_row(terms[name], name)
         if "td_error" in terms:
             tensordict.set(self.tensor_keys.priority, batch.masked(terms.pop("td_error").detach()))
         values = {

@@ -32,6 +32,8 @@ def critic_terms(
         >>> critic_terms(Batch([1], None, None), q=torch.tensor([[1.0], [3.0]]), y=torch.zeros(1))["loss_qvalue"]
         tensor([5.])
     """
+    batch.require_per_row(q, "The critic's output", leading=1)
+    batch.require_per_row(y, "The TD target")
     error = (q - y).square()
     return {
         "loss_qvalue": error.mean(0) if over_critics == "mean" else error.sum(0),

@@ -4,6 +4,8 @@ import contextlib
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, cast
 
 import hydra
@@ -89,28 +91,34 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
             f"There is no {group}={name}.{did_you_mean(name, error.options)} The choices: {', '.join(error.options)}."
         )
     if found := re.match(r"Ambiguous value for argument '(.*)'", text):
-        return f"{found[1]} has several values. Add -m to sweep over them, or write a list as [1,2], or quote the text."
+        return f"{found[1]} has several values. A sweep needs -m on the command line; a list is written [1,2]."
     if found := re.match(r"Could not override '(.*?)'", text):
         key = found[1]
         if key.startswith("env.kwargs."):
             return f"{key} is a new entry, which needs a plus sign: +{key}=VALUE."
-        known = _known_keys(overrides)
-        role = re.match(r"model[./](\w+)", key)
-        if role and f"model/{role[1]}" in known and not any(other.startswith(f"model.{role[1]}.") for other in known):
-            return f"This algorithm has no {role[1]} network. Leave {key} out, or choose another algo."
-        return unknown_key(key, known)
+        return _no_such_key(key, overrides)
     cause = f" ({first_line(error.__cause__)})" if error.__cause__ else ""
     return f"The settings cannot be put together: {first_line(error)}{cause}. `fql-trainer --help` shows the syntax."
 
 
-def _known_keys(overrides: Sequence[str]) -> list[str]:
-    """The groups, and every key that exists under the chosen options."""
-    groups = [folder.relative_to(CONFIGS).as_posix() for folder in CONFIGS.glob("**/") if any(folder.glob("*.yaml"))]
-    pairs = [override.partition("=")[::2] for override in overrides]
-    choices = [
-        f"{key}={value}" for key, value in pairs if key in ("algo", "env", "experiment") and value in options(key)
-    ]
-    with own_hydra():
-        config = cast(dict[str, Any], OmegaConf.to_container(_compose(choices)))
-    keys = [key for key, _ in flatten(config) if not key.startswith("hydra.")]
-    return [*(group for group in groups if group != "." and not group.startswith("tuned")), *keys, *PATH_KEYS]
+def _no_such_key(key: str, arguments: Sequence[str]) -> str:
+    """Compares `key` with the keys of the chosen options. In a sweep, finds the algorithm without it."""
+    chosen = dict(argument.partition("=")[::2] for argument in arguments)
+    folders = [folder for flag, folder in pairwise(arguments) if flag in ("--config-dir", "-cd")]
+    base = [f"hydra.searchpath=['file://{Path(folder).resolve()}']" for folder in folders]
+    base += [f"{group}={chosen[group].split(',')[0]}" for group in ("env", "experiment") if group in chosen]
+    for algorithm in [[f"algo={name}"] for name in chosen["algo"].split(",")] if "algo" in chosen else [[]]:
+        with own_hydra():
+            try:
+                config = _compose([*base, *algorithm])
+            except HydraException:  # a sweep expression such as glob(*), or a second mistake
+                config = _compose([])
+        values = cast(dict[str, Any], OmegaConf.to_container(config))
+        known = [name for name, _ in flatten(values) if not name.startswith("hydra.")]
+        known += [group for group in config.hydra.runtime.choices if not group.startswith("tuned")]
+        if key not in known:
+            break
+    role = re.match(r"model[./](\w+)", key)
+    if role and options(f"model/{role[1]}") and role[1] not in config.model:
+        return f"algo={config.algo.name} has no {role[1]} network. Leave {key} out, or choose another algo."
+    return unknown_key(key, [*known, *PATH_KEYS], config.algo.name)

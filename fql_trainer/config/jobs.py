@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fql_trainer.errors import UserError
 from fql_trainer.plugins import import_plugins
-from fql_trainer.schema import flatten, unknown_key
+from fql_trainer.schema import Count, Settings, flatten, unknown_key
 from fql_trainer.training.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 AGENT_SECTIONS = ("algo", "model")
 #: Keys under `model` that the networks' own keys refer to.
 SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm")
+
+
+class _Widths(Settings):
+    hidden: list[Count]
 
 
 def make_job(config: dict[str, Any], folder: str | Path, launch_folder: str | Path) -> "Job":
@@ -41,6 +45,7 @@ def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:
     for section in AGENT_SECTIONS:
         if not isinstance(config.get(section), dict):
             raise UserError(f"{section} is a group of settings. Set one of them, as in {section}.NAME=VALUE.")
+    _Widths.parse({"hidden": config["model"].get("hidden")}, "model")  # or its fault would be blamed on one network
     settings = RunSettings.parse({name: value for name, value in config.items() if name not in AGENT_SECTIONS})
     import_plugins(settings.plugins, launch_folder)
     if settings.dataset.path is None:

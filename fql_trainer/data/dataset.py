@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from fql_trainer.data.doubts import doubts
 from fql_trainer.data.rows import Rows
 from fql_trainer.errors import UserError
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Transitions in episode order and in the user's units. `last` marks each episode's last transition."""
+    """Transitions in episode order and in the user's units.
+
+    `last` marks a transition that the next one does not continue: an episode's last, or one before a gap in the log.
+    """
 
     name: str
     observations: np.ndarray
@@ -69,6 +73,7 @@ def assemble(name: str, rows: Rows, limit: int | None, action_low: np.ndarray, a
     ends = _episode_ends(rows, limit)
     episode = np.cumsum(ends) - ends
     keep: slice | np.ndarray
+    gaps = np.zeros(len(ends), bool)
     if rows.next_observations is None:
         # An episode's last row has no successor. That matters unless it terminates: then none is ever used.
         keep = np.flatnonzero(~ends | rows.terminated)
@@ -80,6 +85,7 @@ def assemble(name: str, rows: Rows, limit: int | None, action_low: np.ndarray, a
         )
     else:
         keep, next_observations = slice(None), rows.next_observations
+        gaps[:-1] = ~ends[:-1] & ~np.isclose(next_observations[:-1], rows.observations[1:], rtol=1e-4, atol=1e-6).all(1)
     if not len(next_observations):
         raise UserError(
             f"{name} has no transitions: every row ends an episode without terminating it, so none has a successor. "
@@ -92,11 +98,11 @@ def assemble(name: str, rows: Rows, limit: int | None, action_low: np.ndarray, a
         rewards=rows.rewards[keep],
         next_observations=next_observations,
         terminated=rows.terminated[keep],
-        last=np.diff(episode[keep], append=-1) != 0,
+        last=(np.diff(episode[keep], append=-1) != 0) | gaps[keep],
         returns=np.bincount(episode, rows.rewards),
         action_low=action_low,
         action_high=action_high,
-        warnings=[*rows.warnings, *_warnings(rows, ends, action_low, action_high)],
+        warnings=[*rows.warnings, *doubts(rows, ends, gaps, action_low, action_high)],
     )
 
 
@@ -108,20 +114,3 @@ def _episode_ends(rows: Rows, limit: int | None) -> np.ndarray:
         start = np.maximum.accumulate(np.where(np.roll(ends, 1), row, 0))
         ends |= (row - start + 1) % limit == 0
     return ends
-
-
-def _warnings(rows: Rows, ends: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[str]:
-    warnings = []
-    if ends.sum() == 1 and not rows.terminated[-1] and (rows.ends is None or not rows.ends[-1]):
-        warnings.append(
-            f"No row is marked as an episode's end, so all {len(ends):,} count as one episode. "
-            "If episodes ended at a time limit, set dataset.max_episode_steps."
-        )
-    slack = 1e-5 * (high - low)
-    outside = ((rows.actions < low - slack) | (rows.actions > high + slack)).any(1)
-    if outside.any():
-        warnings.append(
-            f"{outside.sum():,} of {len(outside):,} actions lie outside their bounds, and are clipped. "
-            "If the bounds are wrong, set dataset.action_low and dataset.action_high."
-        )
-    return warnings

@@ -42,10 +42,10 @@ class Scaling(nn.Module):
             # A column that varies by no more than its rounding is constant, and must not be blown up.
             constant = std <= np.maximum(np.finfo(np.float32).eps * np.abs(mean), 1e-12)
             scaling.observation_mean.copy_(torch.tensor(mean))
-            scaling.observation_std.copy_(torch.tensor(np.where(constant, 1, std)))
+            scaling.observation_std.copy_(torch.tensor(np.where(constant, np.maximum(1, 1e-5 * np.abs(mean)), std)))
         scaling.action_low.copy_(torch.tensor(dataset.action_low))
         scaling.action_high.copy_(torch.tensor(dataset.action_high))
-        scaling.reward_scale.fill_(_reward_scale(dataset, settings))
+        scaling.reward_scale.fill_(reward_scale(dataset, settings))
         scaling.reward_shift.fill_(settings.reward_shift)
         scaling.endless.fill_(not dataset.terminated.any())
         return scaling
@@ -77,7 +77,7 @@ class Scaling(nn.Module):
         return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2
 
 
-def _reward_scale(dataset: Dataset, settings: DatasetSettings) -> float:
+def reward_scale(dataset: Dataset, settings: DatasetSettings) -> float:
     if settings.reward_scale != "return_range":
         return settings.reward_scale
     # IQL's locomotion recipe sets the best and the worst episode 1000 apart.

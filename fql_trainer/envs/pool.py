@@ -1,6 +1,7 @@
 """Many copies of an environment, spread over the machine's cores."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -72,6 +73,7 @@ def _cores() -> int:
 
 def _serve(pipe: Connection, parents_ends: list[Connection], simulator: Simulator, count: int) -> None:
     """Runs until the parent closes its end, or dies."""
+    gc.freeze()  # a forked process must not free its parent's CUDA tensors
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # the parent finishes its evaluation before it stops
     for end in parents_ends:

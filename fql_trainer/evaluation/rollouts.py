@@ -73,13 +73,14 @@ def _act_together(policies: Sequence[Policy], seeds: Sequence[int], episodes: in
     first = policies[0]
     forward = _stacked(policies)
     generators = [np.random.default_rng(seed) for seed in seeds]
+    device = first.scaling.action_low.device
 
     def act(observation: np.ndarray) -> np.ndarray:
         noise = np.stack([generator.standard_normal((episodes, first.noise_size)) for generator in generators])
         inputs = observation.reshape(len(policies), episodes, -1), noise
         with torch.no_grad():
-            action = forward(*(torch.as_tensor(value, dtype=torch.float32) for value in inputs))
-        return action.flatten(0, 1).numpy()
+            action = forward(*(torch.as_tensor(value, dtype=torch.float32, device=device) for value in inputs))
+        return action.flatten(0, 1).cpu().numpy()
 
     return act
 

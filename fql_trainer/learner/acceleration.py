@@ -38,10 +38,14 @@ class Acceleration:
         return ", ".join(parts + ["in a CUDA graph"] * self.cuda_graph + ["on several streams"] * self.streams)
 
 
+def require_possible(settings: LearnerSettings, device: torch.device) -> None:
+    if settings.cuda_graph is True and device.type != "cuda":
+        raise UserError("trainer.cuda_graph=true needs a GPU, but the device is the CPU. Use trainer.cuda_graph=auto.")
+
+
 def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) -> Acceleration:
     cuda = device.type == "cuda"
-    if settings.cuda_graph is True and not cuda:
-        raise UserError("trainer.cuda_graph=true needs a GPU, but the device is the CPU. Use trainer.cuda_graph=auto.")
+    require_possible(settings, device)
     native_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0) if cuda else _cpu_has_bfloat16()
     if settings.precision == "bfloat16" and not native_bfloat16:
         log.warning("This device has no bfloat16 instructions: trainer.precision=float32 would be many times faster.")

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from fql_trainer.errors import UserError
+
 aten = torch.ops.aten
 PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 
@@ -31,6 +33,11 @@ def trace(update: Callable[..., None], tensors: Sequence[Tensor]) -> GraphModule
         graph = make_fx(update, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
     views: dict[str, Node] = {}
     for node in graph.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            raise UserError(
+                f"The loss or a network draws random numbers ({node.target}), so a run would not repeat from its "
+                "seed. Declare them in the loss's `noise`, and leave dropout out."
+            )
         if node.target is aten.detach.default:  # the gradient is already written out
             node.replace_all_uses_with(node.args[0])
         elif node.target is aten.ones_like.default:  # or each backward pass would seem to need every loss's value

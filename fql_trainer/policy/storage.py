@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.data.scaling import Scaling
+from fql_trainer.device import pick_device
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UnregisteredError, UserError
 from fql_trainer.policy.archive import read_archive, write_archive
@@ -77,4 +78,4 @@ def load_policy(path: str | PathLike[str], device: str | torch.device = "cpu") -
         >>> policy.act([0.5, 0.0]).shape
         (1,)
     """
-    return read_policy(path)[0].to(device)
+    return read_policy(path)[0].to(pick_device(str(device)))

@@ -1,6 +1,7 @@
 """Running a sweep's stacks on this machine: one after another on a device, and the devices side by side."""
 
 import dataclasses
+import gc
 import logging
 import multiprocessing
 import os
@@ -38,6 +39,7 @@ def _in_turn(queue: Sequence[tuple[int, Stack]], bar: bool = True) -> None:
             raise
         except Exception:  # out of memory, say: the other stacks may still succeed
             log.exception("Stack %d failed. If memory ran out, lower sweep.stack.", number)
+        gc.collect()  # reference cycles would keep this stack's data on the device beside the next one's
 
 
 def _side_by_side(queues: Sequence[Sequence[tuple[int, Stack]]]) -> None:

@@ -10,9 +10,11 @@ import psutil
 import torch
 
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.scaling import reward_scale
 from fql_trainer.data.task import Task, load_task
+from fql_trainer.device import pick_device
+from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import bytes_a_run
-from fql_trainer.training.device import pick_device
 from fql_trainer.training.job import Job
 
 #: `sweep.stack=auto` stops here even if more would fit: each run also holds a W&B run and simulators.
@@ -48,7 +50,10 @@ def split(group: list[Job], fitting: int) -> list[list[Job]]:
 def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
     """Each distinct dataset, by `task_key`. Loading all of them first finds a bad one before anything trains."""
     distinct = {task_key(job): job.settings for job in jobs}
-    return {key: load_task(settings.dataset, settings.env) for key, settings in distinct.items()}
+    tasks = {key: load_task(settings.dataset, settings.env) for key, settings in distinct.items()}
+    for first, *_ in groups(jobs):
+        reward_scale(tasks[task_key(first)].dataset, first.settings.dataset)  # it refuses some data
+    return tasks
 
 
 def task_key(job: Job) -> str:
@@ -67,6 +72,7 @@ def plan(jobs: Sequence[Job]) -> list[Stack]:
 
     for group in groups(jobs):
         task, choices = tasks[task_key(group[0])], candidates[group[0].settings.device]
+        require_possible(group[0].settings.trainer, choices[0])
         for part in split(group, runs_that_fit(group[0], task.dataset, min(map(free_memory, choices)))):
             stacks.append(Stack(part, min(choices, key=load), task))
     return stacks

@@ -23,12 +23,15 @@ def run_sweep(jobs: Sequence[Job], folder: Path, cluster: str | None, parameters
         if count > 1:
             raise UserError(f"{count} jobs would share {path}. Let hydra.sweep.subdir tell them apart.")
         RunFolder(path).require_unused()
-    with speaking():
-        log.info("Sweep folder: %s", folder)
-        if cluster is None:
-            run_here(jobs)
-        else:
-            run_on_cluster(jobs, folder / "submitit", cluster, parameters)
-    runs = [Run(job.folder, RunFolder(job.folder).read_summary()) for job in jobs]
-    print(f"\n{results_table(jobs, runs)}\n\nThe runs are in {folder}")
+    try:
+        with speaking():
+            log.info("Sweep folder: %s", folder)
+            if cluster is None:
+                run_here(jobs)
+            else:
+                run_on_cluster(jobs, folder / "submitit", cluster, parameters)
+    finally:  # what has finished is shown even if the rest was stopped
+        runs = [Run(job.folder, RunFolder(job.folder).read_summary()) for job in jobs]
+        if any("step" in run.summary for run in runs):
+            print(f"\n{results_table(jobs, runs)}\n\nThe runs are in {folder}")
     return runs

@@ -41,12 +41,13 @@ def _fingerprint(run: Run) -> str | None:
 
 
 def _row(label: str, runs: Sequence[Run]) -> dict[str, str]:
-    statuses = Counter(run.summary["status"] for run in runs)
+    statuses = Counter("failed" if "error" in run.summary else run.summary["status"] for run in runs)
+    # A seed that was given twice gives the same run twice, which is no further evidence.
+    by_seed = {run.summary["seed"]: run for run in runs if run.summary["status"] == "finished"}
     columns = defaultdict(list)
-    for run in runs:
-        if run.summary["status"] == "finished":
-            for column, value in _figures(run).items():
-                columns[column].append(value)
+    for run in by_seed.values():
+        for column, value in _figures(run).items():
+            columns[column].append(value)
     row = {"Setting": label, "Runs": ", ".join(f"{count} {status}" for status, count in statuses.items())}
     for (heading, style), values in columns.items():
         deviation = f" ± {statistics.stdev(values):{style}}" if len(values) > 1 else ""

@@ -10,9 +10,10 @@ import torch
 from fql_trainer.data.replay import make_replay
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import Task, load_task
+from fql_trainer.device import pick_device
+from fql_trainer.errors import first_line
 from fql_trainer.learner.learner import Learner
 from fql_trainer.training.console import Transcript, duration, speaking
-from fql_trainer.training.device import pick_device
 from fql_trainer.training.folder import RunFolder
 from fql_trainer.training.job import Job, Run
 from fql_trainer.training.record import RunRecord
@@ -52,7 +53,12 @@ def train_stack(
         for folder, job in zip(folders, jobs, strict=True):
             folder.create(job.config)
         transcript.write_to([folder.log for folder in folders])
-        facts = {"device": str(device), "stacked_runs": len(jobs), "dataset": task.dataset.summary()}
+        facts = {
+            "device": str(device),
+            "stacked_runs": len(jobs),
+            "dataset": task.dataset.summary(),
+            "simulator": task.simulator and task.simulator.model_dump(),
+        }
         records: list[RunRecord] = []
         try:
             for job in jobs:
@@ -62,6 +68,12 @@ def train_stack(
             for record in records:
                 record.summary["acceleration"] = dataclasses.asdict(learner.acceleration)
             Trainer(learner, records, scaling, task.simulator, bar).run()
+        except Exception as error:
+            log.exception("Training failed.", extra={"quiet": True})  # the caller shows it on the console
+            for record in records:
+                if record.running:
+                    record.summary["error"] = first_line(error)
+            raise
         finally:
             for record in records:
                 if record.running:

@@ -1,6 +1,7 @@
 """What happens at which step."""
 
 import contextlib
+import copy
 import logging
 import math
 import time
@@ -92,9 +93,11 @@ class Trainer:
         if self.simulator is None or not runs:
             return {}
         jobs = [self.records[run].job for run in runs]
+        states = [{name: value[run] for name, value in self.learner.state.items()} for run in runs]
+        scaling = copy.deepcopy(self.scaling)  # it moves to the device with the policies
         policies = [
-            with_weights(job.agent, self.scaling, self.learner.run_state(run))
-            for run, job in zip(runs, jobs, strict=True)
+            with_weights(job.agent, scaling, state).to(self.learner.device)
+            for job, state in zip(jobs, states, strict=True)
         ]
         results = evaluate(policies, [job.settings.seed for job in jobs], self.simulator, self.settings.eval.episodes)
         self.progress.last_return = sum(result.return_mean for result in results) / len(results)

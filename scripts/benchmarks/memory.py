@@ -7,8 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 import psutil
 import torch
 
+from fql_trainer.device import pick_device
 from fql_trainer.learner.memory import bytes_a_run
-from fql_trainer.training.device import pick_device
 from fql_trainer.training.job import Job
 from scripts.benchmarks.workload import ACTION, OBSERVATION, hardware, learner_for, replay_for
 

@@ -14,8 +14,8 @@ from fql_trainer.config.jobs import make_job
 from fql_trainer.data.replay import make_replay
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import load_task
+from fql_trainer.device import pick_device
 from fql_trainer.learner.learner import Learner
-from fql_trainer.training.device import pick_device
 from fql_trainer.training.job import Job
 
 OBSERVATION, ACTION, ROWS = 17, 6, 1_000_000
@@ -24,10 +24,11 @@ OBSERVATION, ACTION, ROWS = 17, 6, 1_000_000
 def write_data(folder: Path) -> str:
     """Returns the setting that names the file."""
     rng = np.random.default_rng(0)
+    observations = rng.standard_normal((ROWS + 1, OBSERVATION), np.float32)
     np.savez(
         folder / "data.npz",
-        observations=rng.standard_normal((ROWS, OBSERVATION), np.float32),
-        next_observations=rng.standard_normal((ROWS, OBSERVATION), np.float32),
+        observations=observations[:-1],
+        next_observations=observations[1:],
         actions=np.tanh(rng.standard_normal((ROWS, ACTION), np.float32)),
         rewards=rng.standard_normal(ROWS, np.float32),
         timeouts=np.arange(ROWS) % 1000 == 999,

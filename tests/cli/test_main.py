@@ -18,8 +18,8 @@ DATA = "dataset.path=data.npz"
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["algo.alpah=3"], "no setting algo.alpah. Did you mean algo.alpha"),
-        (["+algo.alpah=3"], "no setting algo.alpah. Did you mean algo.alpha"),
+        (["algo.alpah=3"], "no setting algo.alpah in algo=fql. Did you mean algo.alpha"),
+        (["+algo.alpah=3"], "no setting algo.alpah in algo=fql. Did you mean algo.alpha"),
         (["alpha=3"], "Did you mean algo.alpha"),
         (["+alpha=3"], "Did you mean algo.alpha"),
         (["++trainer.step=3"], "Did you mean trainer.steps"),
@@ -35,19 +35,22 @@ DATA = "dataset.path=data.npz"
         (["algo.q_agg=max"], "'mean' or 'min'"),
         (["trainer.steps=2.5"], "trainer.steps cannot be 2.5"),
         (["trainer.compile=maybe"], "'auto', True or False"),
-        (["model.hidden=256"], r"should be a list, as in .*hidden=\[256\]"),
+        (["model.hidden=256"], r"should be a list, as in model.hidden=\[256\]"),
         (["model.critic.count=0"], "model.critic.count cannot be 0"),
         (["seed=-1"], "seed cannot be -1"),
         (["~seed"], "seed has no value"),
         (["trainer=3"], "trainer is a group of settings"),
         (["seed=${nothing}"], "nothing"),
-        (["seed=1,2"], "Add -m"),
+        (["seed=1,2"], "needs -m"),
         (["seed", "=", "1"], "no command 'seed'"),
         (["algo=fql", "seed"], "KEY=VALUE"),
         (["env=halfcheeta"], "no env=halfcheeta. Did you mean halfcheetah"),
         (["algo=fq"], "no algo=fq. Did you mean fql"),
         (["model/critic=ensmble"], "Did you mean ensemble"),
         (["algo=bc", "model/critic=shared_trunk"], "has no critic network"),
+        (["algo=bc", "+model/critic=ensemble"], "has no critic network"),
+        (["-m", "algo=iql,bc", "algo.discount=0.9"], "no setting algo.discount in algo=bc"),
+        (["algo=iql", "experiment=td3_bc"], "in algo=iql.*that experiment is for another algorithm"),
         (["algo=bc", "model.critic.count=3"], "has no critic network"),
         (["algo=fql", "model/actor=gaussian"], "Choose model/actor=one_step"),
         (["algo=iql", "algo.expectile=1"], "less than 1"),
@@ -89,7 +92,8 @@ def test_wrong_input_exits_2_with_one_message_and_leaves_no_run(arguments, messa
     assert re.search(f"^Error: .*{message}", err.splitlines()[-1])
     assert "Error executing" not in err
     assert out == ""
-    assert not list(Path().glob("outputs/*/*"))
+    assert not list(Path().glob("outputs/*/*/config.yaml"))
+    assert "-m" in arguments or not list(Path().glob("outputs/*/*"))
 
 
 @pytest.mark.parametrize("arguments", [["--help"], [], ["evaluate", "--help"], ["record", "-h"], ["trainer.steps=0"]])
@@ -146,4 +150,4 @@ def test_a_gpu_run_takes_the_fast_path_and_its_policy_loads_on_a_cpu():
         summary("run")["acceleration"].items() >= {"compile": True, "cuda_graph": True, "precision": precision}.items()
     )
     result = program("evaluate", "run", "--json", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    assert json.loads(result.stdout) == pytest.approx(summary("run")["eval"])
+    assert json.loads(result.stdout) == pytest.approx(summary("run")["eval"], rel=1e-3)

@@ -161,6 +161,9 @@ def test_a_cut_off_file_is_named(kind, share):
     [
         ({"timeouts": None}, "count as one episode"),
         ({"timeouts": None, "truncations": np.arange(60) % 20 == 19}, "truncations was not read. .* timeouts"),
+        ({"timeouts": None, "terminals": np.arange(60) % 20 == 19}, "after exactly 20 steps, which looks like a time"),
+        ({"next_observations": np.zeros((60, 3))}, "In 57 of 60 rows, first in row 0, the next observation is not"),
+        ({"observations": 1.7e9 + np.arange(60.0)}, "Observation column 0 stays near 1.7e.09.*steps of 1.3e.02"),
         ({"next_obs": np.zeros((60, 3))}, "next_obs was not read. .* next_observations"),
     ],
 )

@@ -8,7 +8,7 @@ from fql_trainer.algorithms import ReBRACLoss
 from fql_trainer.data.replay import make_replay, read_windows
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.models import CriticEnsemble, DeterministicActor
-from tests.helpers import job, learner, task
+from tests.helpers import job, learner, save, task
 
 
 @pytest.mark.parametrize("stored_successors", [False, True])
@@ -48,3 +48,19 @@ def test_td_steps_reaches_the_update():
     trained.advance(1)
     assert trained.feed.batch["next", "reward"].shape == (1, 32, 4)
     assert trained.feed.batch["steps_to_next_obs"].unique().tolist() == [1, 2, 3, 4]
+
+
+def test_a_window_stops_where_the_log_jumps():
+    rows = np.array([0.0, 1, 2, 7, 8, 3])
+    columns = {"observations": rows, "next_observations": rows + 1, "actions": rows / 10, "rewards": rows}
+    np.savez("data.npz", **columns, terminals=np.zeros(6))
+    replay = make_replay(task("dataset.path=data.npz").dataset, Scaling(1, 1), torch.device("cpu"))
+    windows = read_windows(replay, torch.arange(6), 2)
+    assert windows["next", "reward"].tolist() == [[0, 1], [1, 2], [2, 0], [7, 8], [8, 0], [3, 0]]
+    assert windows["next", "observation"][:, 0].tolist() == [2, 3, 3, 9, 9, 4]
+
+
+def test_reading_a_block_needs_no_value_on_the_host():
+    replay = make_replay(task(save()).dataset, Scaling(3, 1), torch.device("meta"))
+    windows = read_windows(replay, torch.zeros(4, 5, dtype=torch.long, device="meta"), 3, next_action=True)
+    assert windows["next", "reward"].shape == (4, 5, 3)

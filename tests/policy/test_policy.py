@@ -69,6 +69,11 @@ def test_wrong_input_is_named(run_folder, call, message):
         call(load_policy(run_folder))
 
 
+def test_a_missing_device_is_named(run_folder):
+    with pytest.raises(UserError, match="cuda:63 is not available"):
+        load_policy(run_folder, device="cuda:63")
+
+
 def test_loading_leaves_the_global_generator_alone(run_folder):
     state = torch.get_rng_state()
     load_policy(run_folder)

@@ -53,11 +53,14 @@ def test_stacks_spread_over_the_devices_by_their_work(monkeypatch):
 def test_the_table_never_pools_different_data_or_unfinished_runs():
     def run(status, fingerprint, value):
         evaluation = {"return_mean": value, "normalized_score": None, "success_rate": 0.5}
-        return Run(Path(), {"status": status, "dataset": {"name": "d", "fingerprint": fingerprint}, "eval": evaluation})
+        return Run(
+            Path(),
+            {"status": status, "seed": value, "dataset": {"name": "d", "fingerprint": fingerprint}, "eval": evaluation},
+        )
 
-    runs = [run("finished", "a", 1), run("finished", "a", 3), run("diverged", "a", 99), run("finished", "b", 7)]
-    assert results_table([job()] * 5, [*runs, Run(Path(), {"status": "not started"})]).splitlines()[2:] == [
-        "all on d (a)  2 finished, 1 diverged  2.0 ± 1.4  50% ± 0%",
+    runs = [*[run("finished", "a", 1)] * 2, run("finished", "a", 3), run("diverged", "a", 99), run("finished", "b", 7)]
+    assert results_table([job()] * 6, [*runs, Run(Path(), {"status": "not started"})]).splitlines()[2:] == [
+        "all on d (a)  3 finished, 1 diverged  2.0 ± 1.4  50% ± 0%",
         "all on d (b)  1 finished              7.0        50%",
         "all           1 not started",
     ]

@@ -73,13 +73,18 @@ def test_a_stack_that_crashes_does_not_stop_the_next(monkeypatch, capsys):
     monkeypatch.setattr(Learner, "accelerate", accelerate)
     assert sweep("model.critic.count=1,3") == 1
     assert [summary(f"sweep/{n}")["status"] for n in (0, 1)] == ["interrupted", "finished"]
-    assert "no room" in capsys.readouterr().err
+    out, err = capsys.readouterr()
+    assert "1 failed" in out
+    assert summary("sweep/0")["error"] == "no room"
+    assert all("OutOfMemoryError: no room" in text for text in (err, Path("sweep/0/train.log").read_text()))
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         (["algo.discount=0.9,1.5"], "algo.discount cannot be 1.5"),
+        (["trainer.cuda_graph=auto,true"], "needs a GPU"),
+        (["dataset.reward_scale=1,return_range"], "different returns"),
         (["seed=0,1", "sweep.stack=0"], "auto or a whole number"),
         (["dataset.path=data.npz,missing.npz"], "missing.npz does not exist"),
         (["seed=0,1", "hydra.sweep.subdir=same"], "2 jobs would share"),
@@ -87,7 +92,7 @@ def test_a_stack_that_crashes_does_not_stop_the_next(monkeypatch, capsys):
     ],
 )
 def test_one_wrong_job_stops_the_sweep_before_any_trains(settings, message, capsys):
-    save()
+    save(rewards=np.ones(60))
     data = [] if "dataset.path" in settings[0] else ["dataset.path=data.npz"]
     assert main(["-m", *TINY, *data, "hydra.sweep.dir=sweep", *settings]) == 2
     assert message in capsys.readouterr().err
