@@ -73,7 +73,7 @@ def test_one_update_from_a_reloaded_checkpoint(trained):
     # The target weights, which follow the critic from before the step.
     for name in (name for name in after if name.startswith("critic.")):
         assert not torch.equal(before[f"target_{name}"], before[name])
-        expected = 0.995 * before[f"target_{name}"].double() + 0.005 * before[name].double()
+        expected = 0.98 * before[f"target_{name}"].double() + 0.02 * before[name].double()
         torch.testing.assert_close(after[f"target_{name}"], expected.float(), atol=0, rtol=2e-7)
 
     # The Adam step, at the cosine schedule's rate.

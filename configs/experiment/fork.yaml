@@ -8,5 +8,6 @@ algo:
   lr: 3.0e-3
   lr_schedule: cosine
 trainer:
-  steps: 9000
+  steps: 8000
+  batch_size: 128
   log_every: 500

@@ -1,8 +1,9 @@
 """The switches of the fast path: what `auto` picks, and how an update is compiled and captured."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ Update = Callable[[], None]
 SECONDS_TO_COMPILE_AN_OPERATION = 0.06
 SECONDS_SAVED_AN_OPERATION = {"cpu": 4e-6, "cuda": 1.5e-6}
 SECONDS_SAVED_A_FLOP = {"cpu": 2.5e-12, "cuda": 2e-14}
+FLOPS_FOR_ONE_THREAD = 2e8
 
 
 @dataclasses.dataclass
@@ -49,10 +51,8 @@ def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) 
     native_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0) if cuda else _cpu_has_bfloat16()
     if settings.precision == "bfloat16" and not native_bfloat16:
         log.warning("This device has no bfloat16 instructions: trainer.precision=float32 would be many times faster.")
-    operations = len(graph.graph.nodes)
-    saved = SECONDS_SAVED_AN_OPERATION[device.type] * operations + SECONDS_SAVED_A_FLOP[device.type] * count_flops(
-        graph
-    )
+    operations, flops = len(graph.graph.nodes), count_flops(graph)
+    saved = SECONDS_SAVED_AN_OPERATION[device.type] * operations + SECONDS_SAVED_A_FLOP[device.type] * flops
     compiling_pays = saved * settings.steps > SECONDS_TO_COMPILE_AN_OPERATION * operations
     best_precision = "bfloat16" if cuda and native_bfloat16 else "float32"
     return Acceleration(
@@ -65,6 +65,18 @@ def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) 
 
 def _cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextlib.contextmanager
+def threads_for(graphs: Iterable[GraphModule]) -> Iterator[None]:
+    """One thread for a small update: sharing out its operations takes longer than they do."""
+    before = torch.get_num_threads()
+    if max(map(count_flops, graphs)) < FLOPS_FOR_ONE_THREAD:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def eager(graph: GraphModule) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import Task, load_task
 from fql_trainer.device import pick_device
 from fql_trainer.errors import first_line
+from fql_trainer.learner.acceleration import threads_for
 from fql_trainer.learner.learner import Learner
 from fql_trainer.training.console import Transcript, duration, speaking
 from fql_trainer.training.folder import RunFolder
@@ -64,10 +65,11 @@ def train_stack(
             for job in jobs:
                 records.append(RunRecord(job, facts))
                 records[-1].say(logging.INFO, f"Run folder: {job.folder}")
-            _warm_up(learner, settings.trainer.steps)
-            for record in records:
-                record.summary["acceleration"] = dataclasses.asdict(learner.acceleration)
-            Trainer(learner, records, scaling, task.simulator, bar).run()
+            with threads_for(learner.graphs.values()):
+                _warm_up(learner, settings.trainer.steps)
+                for record in records:
+                    record.summary["acceleration"] = dataclasses.asdict(learner.acceleration)
+                Trainer(learner, records, scaling, task.simulator, bar).run()
         except Exception as error:
             log.exception("Training failed.", extra={"quiet": True})  # the caller shows it on the console
             for record in records:

@@ -13,7 +13,8 @@ from fql_trainer.training.job import Job
 
 log = logging.getLogger(__name__)
 
-SECONDS_TO_CONNECT = 20
+#: W&B's own defaults wait 90 seconds to connect, and for ever to finish.
+SECONDS_TO_WAIT = {"init_timeout": 20, "finish_timeout": 30}
 
 
 class Tracker:
@@ -50,7 +51,7 @@ class Tracker:
             yield
         except Exception as error:
             self._run = None
-            message = "W&B %s: %s. Training goes on, and metrics.jsonl has every figure."
+            message = "W&B %s: %s. metrics.jsonl has every figure, and training is not affected."
             log.warning(message, failure, first_line(error), extra={"folder": self._job.folder})
 
 
@@ -75,7 +76,7 @@ def _start(job: Job, dataset: Mapping[str, Any], mode: Any) -> Any:
     import wandb
 
     logger = job.settings.logger
-    patience = float(os.environ.get("WANDB_INIT_TIMEOUT", SECONDS_TO_CONNECT))
+    waits: dict[str, Any] = {name: os.environ.get(f"WANDB_{name.upper()}", n) for name, n in SECONDS_TO_WAIT.items()}
     return wandb.init(
         project=logger.project,
         entity=logger.entity,
@@ -86,5 +87,5 @@ def _start(job: Job, dataset: Mapping[str, Any], mode: Any) -> Any:
         config=job.config | {"data": dict(dataset), "setting": job.name_without_seed},
         mode=mode,
         reinit="create_new",
-        settings=wandb.Settings(silent=True, console="off", init_timeout=patience),
+        settings=wandb.Settings(silent=True, console="off", finish_timeout_raises=True, **waits),
     )

@@ -1,5 +1,6 @@
 """What every algorithm must do. A new file in configs/algo is tested by being there."""
 
+import functools
 import json
 
 import numpy as np
@@ -44,6 +45,7 @@ def make_loss(config):
     return agent.algorithm.loss(agent.networks(OBSERVATION, ACTION, seed=0))
 
 
+@functools.cache
 def sweep(config, *more):
     """Two jobs that differ in the seed and in every setting that may differ within a stack."""
     base = [*config.split(), "algo.lr=1e-3", "algo.max_grad_norm=1", *more]

@@ -133,11 +133,11 @@ def test_evaluate_takes_a_simulator_for_a_run_without_one(capsys):
 
 def test_without_a_compiler_it_says_so_in_one_line_and_trains(tmp_path):
     broken = os.environ | {"CXX": str(tmp_path / "no-compiler"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    result = program(*TINY, save(), "algo.flow_steps=1", "trainer.compile=true", "hydra.run.dir=run", env=broken)
+    result = program(*TINY, save(), "algo=bc", "trainer.compile=true", "hydra.run.dir=run", env=broken)
     assert result.returncode == 0
     assert len([line for line in result.stderr.splitlines() if "Compiling failed" in line]) == 1
     assert "Traceback" not in result.stderr
-    assert main([*TINY, save(), "algo.flow_steps=1", "hydra.run.dir=plain"]) == 0
+    assert main([*TINY, save(), "algo=bc", "hydra.run.dir=plain"]) == 0
     assert summary("run")["acceleration"]["compile"] is False
     assert Path("run/policy.safetensors").read_bytes() == Path("plain/policy.safetensors").read_bytes()
 

@@ -105,7 +105,7 @@ def test_a_mistyped_id_gets_the_nearest_cached_one(folder):
 
 
 def test_a_preset_falls_back_loudly_to_recorded_data_and_an_explicit_id_never_does(capsys):
-    small = [*TINY, "env=halfcheetah", "env.max_episode_steps=10", "env.behaviour.episodes=3"]
+    small = [*TINY, "algo=bc", "env=halfcheetah", "env.max_episode_steps=10", "env.behaviour.episodes=3"]
     dataset = fql_trainer.train(small).summary["dataset"]
     assert dataset["name"].startswith("fql_trainer/halfcheetah-recorded-")
     assert minari.load_dataset(dataset["name"]).total_steps == dataset["transitions"] == 30

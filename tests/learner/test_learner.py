@@ -134,7 +134,7 @@ def test_bfloat16_touches_only_the_products():
     assert {value.dtype for value in reduced.state.values()} == {torch.float32}
 
 
-def test_auto_compiles_only_where_it_pays():
+def test_compiling_and_threads_are_used_only_where_they_pay():
     (small,) = learner(job()).graphs.values()
     paper = job("model.hidden=[512,512,512,512]", "trainer.batch_size=256")
     (large,) = learner(paper).graphs.values()
@@ -144,6 +144,13 @@ def test_auto_compiles_only_where_it_pays():
         return acceleration.choose(job(f"trainer.steps={steps}").settings.trainer, graph, torch.device("cpu")).compile
 
     assert [compiles(small, 1_000), compiles(small, 1_000_000)] == [False, True]
+    for graph, threads in ((small, 1), (large, 2)):
+        torch.set_num_threads(2)
+        with acceleration.threads_for([graph]):
+            during = torch.get_num_threads()
+        after = torch.get_num_threads()
+        torch.set_num_threads(1)
+        assert (during, after) == (threads, 2)
     assert [compiles(large, 100), compiles(large, 20_000)] == [False, True]
 
 

@@ -100,19 +100,19 @@ def test_one_wrong_job_stops_the_sweep_before_any_trains(settings, message, caps
 
 
 def test_hydras_sweep_syntax_and_folder_settings_work():
-    assert sweep("seed=range(3)", "hydra.sweep.subdir=seed${seed}", "hydra.sweeper.max_batch_size=2") == 0
+    assert sweep("algo=bc", "seed=range(3)", "hydra.sweep.subdir=seed${seed}", "hydra.sweeper.max_batch_size=2") == 0
     assert [summary(f"sweep/seed{seed}")["stacked_runs"] for seed in range(3)] == [2, 2, 1]
 
 
 @pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
 def test_hydras_own_launchers_train_each_job_alone(launcher):
-    assert sweep("seed=5,6", f"hydra/launcher={launcher}") == 0
+    assert sweep("algo=bc", "seed=5,6", f"hydra/launcher={launcher}") == 0
     assert [(summary(f"sweep/{n}")["seed"], summary(f"sweep/{n}")["stacked_runs"]) for n in (0, 1)] == [(5, 1), (6, 1)]
 
 
 def test_submitit_gets_one_job_for_each_stack(capsys):
     local = ["hydra/launcher=slurm", "hydra.launcher.cluster=local", "hydra.launcher.gpus_per_node=0"]
-    assert sweep("algo.q_agg=mean,min", "seed=0,1", *local) == 0
+    assert sweep("algo=bc,flow_bc", "seed=0,1", *local) == 0
     logs = [log.read_text() for log in Path("sweep/submitit").glob("*_log.err")]
     assert [log.count("Plan: 2 runs in 1 stack") for log in logs] == [1, 1]
     assert {summary(f"sweep/{n}")["stacked_runs"] for n in range(4)} == {2}
@@ -128,7 +128,7 @@ def test_stacks_on_two_devices_train_side_by_side_and_both_stop_in_good_order():
     settings = [
         *TINY,
         save(),
-        "algo.q_agg=mean,min",
+        "algo=bc,flow_bc",
         "trainer.steps=1e6",
         "trainer.compile=false",
         "trainer.log_every=5",

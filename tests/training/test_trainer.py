@@ -127,7 +127,7 @@ def test_without_a_terminal_progress_comes_in_plain_lines(monkeypatch, capsys):
 def test_a_terminal_gets_a_bar_and_a_signal_gets_a_checkpoint(number):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 120))
-    settings = [*TINY, *PENDULUM, save(), "trainer.steps=1e6", "trainer.compile=false", "eval.every=50"]
+    settings = [*TINY, *PENDULUM, save(), "algo=bc", "trainer.steps=1e6", "trainer.compile=false", "eval.every=50"]
     with subprocess.Popen(
         [sys.executable, "-m", "fql_trainer", *settings, "hydra.run.dir=run"], stderr=theirs
     ) as process:

@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.helpers import PENDULUM, ROOT, TINY, python, save, summary
+from tests.helpers import PENDULUM, ROOT, TINY, program, python, save, summary
 
 
 class Service(http.server.ThreadingHTTPServer):
     """Answers every GraphQL query with one object that holds all that any of them asks for."""
+
+    uploads_fail = False
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -45,7 +47,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         request = json.loads(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
         reply = json.dumps({"data": self.server.answer(request)}).encode()
-        self.send_response(200)
+        self.send_response(503 if self.server.uploads_fail and self.path.endswith("file_stream") else 200)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)
@@ -77,6 +79,14 @@ def test_wandb_agent_runs_sweep_yaml_and_gets_its_metric(service):
     history = [request.get("files", {}).get("wandb-history.jsonl") for request in service.requests]
     (line,) = (json.loads(line) for chunk in filter(None, history) for line in chunk["content"])
     assert line[service.sweep["metric"]["name"]] == summary("run")["eval"]["return_mean"]
+
+
+def test_an_upload_that_never_succeeds_does_not_hold_the_run_up(service, monkeypatch):
+    service.uploads_fail = True
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "2")
+    result = program(*TINY, "algo=bc", save(), "logger=wandb", "hydra.run.dir=run")
+    assert (result.returncode, summary("run")["status"]) == (0, "finished")
+    assert "W&B could not finish the run" in result.stderr
 
 
 def test_the_workspace_plots_by_setting(service):
