@@ -3,6 +3,7 @@
 defaults:
   - _self_
   - algo: fql
+  - mixer: none
   - logger: wandb
   - env: auto
   - optional tuned/env: ${env}_${algo}
@@ -34,6 +35,7 @@ dataset:
   recorded: false
   max_episode_steps: null
   actions: auto
+  num_actions: null
   action_low: null
   action_high: null
   normalize: true

@@ -1,5 +1,6 @@
 """Small inputs and ways to run the program, shared by the tests."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -9,12 +10,19 @@ import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
-from torchrl.data import ReplayBuffer, TensorStorage
 
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
+from fql_trainer.data.actions import read_actions
+from fql_trainer.data.column import column
+from fql_trainer.data.dataset import assemble
+from fql_trainer.data.episodes import find_episodes
+from fql_trainer.data.intake import to_rows
+from fql_trainer.data.replay import Replay
+from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import load_task
 from fql_trainer.learner.learner import Learner
+from fql_trainer.sizes import Sizes
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -69,11 +77,38 @@ def assert_same_state(first, second, atol=1e-5):
     torch.testing.assert_close(first, second, atol=atol, rtol=1e-4)
 
 
+def sizes_for(agent):
+    """A task that the agent can train on. A team has three agents and a global state."""
+    team = {"agents": 3, "state_size": 5} if agent.mixer else {}
+    return Sizes(OBSERVATION, 4 if agent.algorithm.discrete else ACTION, agent.algorithm.discrete, **team)
+
+
+def random_arrays(sizes, rows=500):
+    """Short episodes of any kind of task. Choices have masks, and each agent its own reward."""
+    rng, lead = np.random.default_rng(0), (rows, *sizes.team)
+    content = {
+        "observations": rng.normal(size=(*lead, sizes.observation_size)),
+        "actions": np.tanh(rng.normal(size=(*lead, sizes.action_size))),
+        "rewards": rng.normal(size=lead),
+        "terminals": rng.random(rows) < 0.2,
+        "timeouts": rng.random(rows) < 0.15,
+    }
+    if sizes.discrete:
+        content["action_masks"] = content["actions"] >= np.minimum(content["actions"].max(-1, keepdims=True), -0.3)
+        content["actions"] = content["actions"].argmax(-1)
+    return content | ({"states": rng.normal(size=(rows, sizes.state_size))} if sizes.state_size else {})
+
+
+@functools.cache
+def replay(sizes, device="cpu"):
+    rows = to_rows({name: column(name, array) for name, array in random_arrays(sizes).items()})
+    actions = read_actions("data", rows, job().settings.dataset, None)
+    return Replay(assemble("data", rows, find_episodes(rows, None), actions), Scaling(sizes), torch.device(device))
+
+
 def learner(*jobs, device="cpu"):
-    data = transitions(500)
-    data["next", "done"][-1] = True
-    replay = ReplayBuffer(storage=TensorStorage(data.to(device), device=device))
-    made = Learner([j.agent for j in jobs], [j.settings.seed for j in jobs], replay, jobs[0].settings.trainer)
+    data = replay(sizes_for(jobs[0].agent), device)
+    made = Learner([j.agent for j in jobs], [j.settings.seed for j in jobs], data, jobs[0].settings.trainer)
     made.accelerate()
     return made
 

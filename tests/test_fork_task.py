@@ -8,7 +8,7 @@ from tensordict import TensorDict
 import fql_trainer
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
-from fql_trainer.data.replay import make_replay
+from fql_trainer.data.replay import Replay
 from fql_trainer.data.task import load_task
 from fql_trainer.learner.learner import Learner
 from fql_trainer.policy.archive import read_archive
@@ -52,7 +52,7 @@ def network(state, name, *inputs):
 def test_one_update_from_a_reloaded_checkpoint(trained):
     checkpoint, settings = min(trained.folder.glob("checkpoints/*")), trained.settings
     before, (policy, origin) = read_archive(checkpoint)[0], read_policy(checkpoint)
-    replay = make_replay(load_task(settings.dataset, settings.env).dataset, policy.scaling, torch.device("cpu"))
+    replay = Replay(load_task(settings.dataset, settings.env).dataset, policy.scaling, torch.device("cpu"))
     learner = Learner([trained.agent], [0], replay, settings.trainer)
     for name, value in learner.state.items():
         value.copy_(before[name])

@@ -3,6 +3,7 @@
 from fql_trainer.algorithms.algorithm import Algorithm, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.batch import Batch, Noise
 from fql_trainer.algorithms.bc import BCLoss, BCLosses
+from fql_trainer.algorithms.dqn import DQNLoss, DQNLosses
 from fql_trainer.algorithms.flow_bc import FlowBCLoss, FlowBCLosses
 from fql_trainer.algorithms.fql import FQLLoss, FQLLosses
 from fql_trainer.algorithms.ifql import IFQLLoss, IFQLLosses
@@ -10,6 +11,7 @@ from fql_trainer.algorithms.iql import IQLLoss, IQLLosses
 from fql_trainer.algorithms.loss import Loss
 from fql_trainer.algorithms.outputs import Losses
 from fql_trainer.algorithms.rebrac import ReBRACLoss, ReBRACLosses
+from fql_trainer.algorithms.team import TeamLoss, with_agent_ids
 from fql_trainer.algorithms.terms import critic_terms
 
 __all__ = [
@@ -17,6 +19,8 @@ __all__ = [
     "BCLoss",
     "BCLosses",
     "Batch",
+    "DQNLoss",
+    "DQNLosses",
     "FQLLoss",
     "FQLLosses",
     "FlowBCLoss",
@@ -32,7 +36,9 @@ __all__ = [
     "Phase",
     "ReBRACLoss",
     "ReBRACLosses",
+    "TeamLoss",
     "ValueAlgorithm",
     "critic_terms",
     "register_algorithm",
+    "with_agent_ids",
 ]

@@ -11,16 +11,20 @@ from fql_trainer.algorithms.algorithm import ALGORITHMS, Algorithm
 from fql_trainer.errors import UserError
 from fql_trainer.models.settings import NETWORKS, NetworkSettings, networks_of_kind
 from fql_trainer.schema import flatten, unknown_key
+from fql_trainer.sizes import Sizes
+
+TEAM_ALGORITHMS = "algo=dqn for discrete actions or algo=fql for continuous ones"
 
 
 @dataclass(frozen=True)
 class Agent:
     algorithm: Algorithm
     models: dict[str, NetworkSettings]
+    mixer: NetworkSettings | None = None
 
     @classmethod
-    def parse(cls, algo: Mapping[str, Any], model: Mapping[str, Any]) -> Self:
-        """From the `algo` section of a config, and the networks in its `model` section."""
+    def parse(cls, algo: Mapping[str, Any], model: Mapping[str, Any], mixer: Mapping[str, Any] | None = None) -> Self:
+        """From those sections of a config. `model` holds only the networks."""
         algorithm = ALGORITHMS.parse(algo, "algo")
         for key, _ in flatten(model):
             if key.split(".")[0] not in algorithm.roles:
@@ -38,14 +42,58 @@ class Agent:
                     f"algo={algorithm.name} cannot use the {models[role].name} network as its {role}. "
                     f"Choose model/{role}={' or '.join(networks_of_kind(kind))}."
                 )
-        return cls(algorithm, models)
+        if mixer is None:
+            return cls(algorithm, models)
+        if not isinstance(mixer, Mapping) or (parsed := NETWORKS.parse(mixer, "mixer")).kind != "mixer":
+            raise UserError(f"That is no mixer. Choose mixer={' or '.join(networks_of_kind('mixer'))}.")
+        if not algorithm.serves_teams:
+            raise UserError(
+                f"algo={algorithm.name} trains one agent, and takes no mixer. Leave mixer out, or for a team use "
+                f"{TEAM_ALGORITHMS}. Independent learners are mixer=iql with either."
+            )
+        return cls(algorithm, models, parsed)
 
     def describe(self) -> dict[str, Any]:
         """The arguments of `parse`."""
-        return {"algo": self.algorithm.model_dump(), "model": {role: m.model_dump() for role, m in self.models.items()}}
+        models = {role: model.model_dump() for role, model in self.models.items()}
+        return {"algo": self.algorithm.model_dump(), "model": models, "mixer": self.mixer and self.mixer.model_dump()}
 
-    def networks(self, observation_size: int, action_size: int, seed: int) -> nn.ModuleDict:
+    def require_fit(self, data: str, sizes: Sizes) -> None:
+        name = self.algorithm.name
+        if sizes.team and self.mixer is None:
+            fits = self.algorithm.serves_teams and self.algorithm.discrete == sizes.discrete
+            algorithm = "" if fits else f" with algo={'dqn' if sizes.discrete else 'fql'}"
+            raise UserError(
+                f"{data} is a team's data: it has {sizes}. Say how their values combine: add mixer=qmix, mixer=vdn or "
+                f"mixer=iql{algorithm}. If that axis is time and not agents, save one row for each step."
+            )
+        if self.mixer is not None and not sizes.team:
+            raise UserError(
+                f"mixer={self.mixer.name} is for a team, but {data} has one agent. Leave mixer out, or save the "
+                "observations and actions as [rows, agents, size]."
+                + (" Implicit Q-learning is algo=iql." if self.mixer.name == "iql" else "")
+            )
+        if sizes.discrete and not self.algorithm.discrete:
+            raise UserError(
+                f"{data} has discrete actions, but algo={name} needs continuous ones. Use algo=dqn. "
+                "If the numbers are quantities and not labels, set dataset.actions=continuous."
+            )
+        if self.algorithm.discrete and not sizes.discrete:
+            raise UserError(
+                f"{data} has continuous actions, but algo={name} needs discrete ones. Use algo=fql. "
+                "If the numbers are labels and not quantities, set dataset.actions=discrete."
+            )
+
+    def reads_state(self, sizes: Sizes) -> bool:
+        return self.mixer is not None and bool(self.networks(sizes, seed=0)["mixer"].reads_state)
+
+    def networks(self, sizes: Sizes, seed: int) -> nn.ModuleDict:
         """Fresh networks on the CPU. Their weights depend on `seed` alone, and the global generator is untouched."""
+        seen = sizes.observation_size + sum(sizes.team)  # with the agent's id
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return nn.ModuleDict({role: m.build(observation_size, action_size) for role, m in self.models.items()})
+            networks = nn.ModuleDict({role: m.build(seen, sizes.action_size) for role, m in self.models.items()})
+            if self.mixer is not None:
+                joined = sizes.agents * sizes.observation_size
+                networks["mixer"] = self.mixer.build(sizes.state_size or joined, sizes.agents)
+        return networks

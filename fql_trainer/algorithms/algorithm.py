@@ -29,6 +29,7 @@ class Phase:
         targets_before: Networks whose targets follow the weights from before the step.
         targets_after: Networks whose targets follow the weights from after it.
         scheduled: Whether `algo.lr_schedule` applies. If not, the rate is constant.
+        targets_every: The targets follow only in updates whose number is a multiple of this.
 
     Example:
         >>> Phase(["actor"], ["loss_actor"], every=2, targets_after=["actor", "critic"]).every
@@ -41,6 +42,7 @@ class Phase:
     targets_before: Sequence[str] = ()
     targets_after: Sequence[str] = ()
     scheduled: bool = True
+    targets_every: int = 1
 
 
 class Algorithm(Settings):
@@ -62,6 +64,10 @@ class Algorithm(Settings):
 
     #: The networks that it needs: each one's key under `model`, and its kind.
     roles: ClassVar[dict[str, str]]
+    #: Whether its actions are choices, and not vectors.
+    discrete: ClassVar[bool] = False
+    #: Whether its loss is a `TeamLoss`, to which it passes the network `mixer` if there is one.
+    serves_teams: ClassVar[bool] = False
 
     name: str
     lr: PerRun[Positive]
@@ -86,8 +92,27 @@ class Algorithm(Settings):
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         """An action in [-1, 1], from standard normal `noise` of width `noise_size`."""
 
+    def respond(
+        self,
+        networks: nn.ModuleDict,
+        observation: Tensor,
+        noise: Tensor,
+        explore: bool,
+        mask: Tensor | None,
+        memory: Tensor | None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`act` with the legal actions and a memory, which is None at an episode's start. Returns the next one too."""
+        return self.act(networks, observation, noise, explore), None
+
     def noise_size(self, action_size: int) -> int:
         return action_size
+
+    def memory_size(self, networks: nn.ModuleDict) -> int:
+        return 0
+
+    def steps_in_a_row(self, networks: nn.ModuleDict) -> tuple[int, ...]:
+        """The time axis of a batch, if each of its rows is to be a sequence of steps."""
+        return ()
 
     @property
     def window(self) -> int:
@@ -115,6 +140,10 @@ class ValueAlgorithm(Algorithm):
     @property
     def window(self) -> int:
         return self.td_steps
+
+    def agent_values(self, networks: nn.ModuleDict, observation: Tensor, action: Tensor) -> Tensor:
+        """Each critic's Q before any mixing, as [critics, *rows]."""
+        return networks["critic"](observation, action)
 
 
 ALGORITHMS: Registry[Algorithm] = Registry("algorithm")

@@ -28,7 +28,8 @@ class Noise:
     def draw(self, action: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Noise for each row of `action`."""
         shape = (*action.shape[:-1], self.width or action.shape[-1])
-        return self.sample(shape, generator=generator, dtype=action.dtype, device=action.device)
+        dtype = action.dtype if action.is_floating_point() else None
+        return self.sample(shape, generator=generator, dtype=dtype, device=action.device)
 
 
 class Batch:
@@ -56,6 +57,11 @@ class Batch:
     terminated: Tensor
     done: Tensor
     steps: Tensor | None = None
+    action_mask: Tensor | None = None
+    next_action_mask: Tensor | None = None
+    #: A team's global state, which has no agent axis.
+    state: Tensor | None = None
+    next_state: Tensor | None = None
 
     def __init__(self, rows: Sequence[int], mask: Tensor | None, weight: Tensor | None) -> None:
         self.rows = tuple(rows)

@@ -9,7 +9,9 @@ from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, regi
 from fql_trainer.algorithms.batch import Batch, Noise
 from fql_trainer.algorithms.loss import Loss, Reduction, one_of
 from fql_trainer.algorithms.outputs import Losses
+from fql_trainer.algorithms.team import TeamLoss
 from fql_trainer.algorithms.terms import FLOW_NOISE, critic_terms, flow_matching, q_scale
+from fql_trainer.models.mixers import Mixer
 from fql_trainer.schema import Count, NonNegative
 
 
@@ -17,7 +19,7 @@ class FQLLosses(Losses):
     """What `FQLLoss` returns with `return_tensorclass=True`.
 
     Args:
-        loss_qvalue: The critics' squared TD error. Trains the critics.
+        loss_qvalue: The critics' squared TD error. Trains the critics, and a team's mixer.
         loss_flow: The flow-matching error. Trains the flow policy.
         loss_actor: α × distillation error − Q. Trains the one-step actor.
         distillation_mse: The squared distance from the actor's action to the flow policy's.
@@ -42,7 +44,7 @@ class FQLLosses(Losses):
     q_max: Tensor
 
 
-class FQLLoss(Loss):
+class FQLLoss(TeamLoss):
     """The three losses of Flow Q-learning, for actions in [-1, 1].
 
     The flow policy clones the data. The one-step actor maximises Q while staying near the flow
@@ -57,6 +59,7 @@ class FQLLoss(Loss):
         q_aggregation: How the target combines the critics, `"mean"` or `"min"`.
         normalize_q_loss: Whether the actor's Q term is divided by the batch's mean |Q|.
         flow_steps: Euler steps of the flow policy.
+        mixer, agent_ids: For a team, as for `TeamLoss`. Q then stands for each critic's mixed value.
         reduction: How rows are combined: `"mean"`, `"sum"` or `"none"`.
         return_tensorclass: Whether to return `FQLLosses` in place of a TensorDict.
 
@@ -89,10 +92,12 @@ class FQLLoss(Loss):
         q_aggregation: Literal["mean", "min"] = "mean",
         normalize_q_loss: bool = False,
         flow_steps: int = 10,
+        mixer: Mixer | None = None,
+        agent_ids: bool = False,
         reduction: Reduction = "mean",
         return_tensorclass: bool = False,
     ) -> None:
-        super().__init__(reduction=reduction, return_tensorclass=return_tensorclass)
+        super().__init__(mixer, agent_ids=agent_ids, reduction=reduction, return_tensorclass=return_tensorclass)
         if flow_steps < 1:
             raise ValueError(f"flow_steps must be at least 1, not {flow_steps}.")
         self.add_network("flow", flow_policy)
@@ -110,9 +115,9 @@ class FQLLoss(Loss):
         """(Q_j(s, a) − y)², where y bootstraps from the target critics at the actor's next action."""
         with torch.no_grad():
             next_action = self.actor(batch.next_observation, batch.noise["next_noise"]).clamp(-1, 1)
-            next_q = self.target("critic")(batch.next_observation, next_action)
+            next_q = self.mix(batch, self.target("critic")(batch.next_observation, next_action), "target")
         y = self.td_target(batch, next_q.amin(0) if self.q_aggregation == "min" else next_q.mean(0))
-        q = self.critic(batch.observation, batch.action)  # [critics, *rows]
+        q = self.mix(batch, self.critic(batch.observation, batch.action))  # [critics, *rows]
         return critic_terms(batch, q, y)
 
     def _actor_terms(self, batch: Batch) -> dict[str, Tensor]:
@@ -124,7 +129,7 @@ class FQLLoss(Loss):
         # A mean over coordinates: a sum would multiply α by the action's size.
         distillation = (action - teacher).square().mean(-1)
         # Always the critics' mean, whatever the target uses.
-        q = self.frozen("critic")(batch.observation, action.clamp(-1, 1)).mean(0)
+        q = self.mix(batch, self.frozen("critic")(batch.observation, action.clamp(-1, 1)), "frozen").mean(0)
         scale = q_scale(batch, q) if self.normalize_q_loss else 1.0
         return {
             "loss_actor": self.alpha * distillation - q / scale,
@@ -136,6 +141,7 @@ class FQLLoss(Loss):
 @register_algorithm("fql")
 class FQL(ValueAlgorithm):
     roles: ClassVar = {"flow": "flow", "actor": "one_step", "critic": "critic"}
+    serves_teams: ClassVar = True
 
     alpha: PerRun[NonNegative]
     q_agg: Literal["mean", "min"]
@@ -151,11 +157,13 @@ class FQL(ValueAlgorithm):
             q_aggregation=self.q_agg,
             normalize_q_loss=self.normalize_q_loss,
             flow_steps=self.flow_steps,
+            mixer=getattr(networks, "mixer", None),
+            agent_ids=True,
         ).make_value_estimator(gamma=self.discount)
 
     def phases(self) -> list[Phase]:
         # One step moves everything, and the authors' target update reads the critic from before it.
-        return [Phase([*self.roles], FQLLosses.field_names(), targets_before=["critic"])]
+        return [Phase([*self.roles, "mixer"], FQLLosses.field_names(), targets_before=["critic", "mixer"])]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         """clip μ(s, z). FQL explores through z alone, and draws it at test time too."""

@@ -148,12 +148,21 @@ class Loss(LossModule):
             "next_action": unravel_key(("next", keys.action)),
             "done": unravel_key(("next", keys.done)),
         }
-        return {name: offered[name] for name in self.inputs}
+        return {name: offered[name] for name in self._names()}
+
+    def _names(self) -> tuple[str, ...]:
+        return self.inputs
 
     @property
     def in_keys(self) -> list[NestedKey]:
-        """What a batch must hold. TorchRL's masks, sample weights, step counts and noise are read if there."""
+        """What a batch must hold."""
         return [*self._required().values(), *filter(None, [self.tensor_keys.mask])]
+
+    @property
+    def optional_keys(self) -> list[NestedKey]:
+        """What is read if the batch holds it."""
+        names = ("steps_to_next_obs", "priority_weight", *self.noise)
+        return [*self._loss_mask_keys(), *(getattr(self.tensor_keys, name) for name in names)]
 
     @property
     def out_keys(self) -> list[str]:
@@ -167,16 +176,23 @@ class Loss(LossModule):
             terms = self.terms(batch)
         for name in filter(is_loss, terms):
             batch.require_per_row(terms[name], name)
-        if "td_error" in terms:
-            tensordict.set(self.tensor_keys.priority, batch.masked(terms.pop("td_error").detach()))
+        self._write(tensordict, batch, terms)
         values = {
             name: batch.reduce(term, self.reduction) if is_loss(name) else term.detach() for name, term in terms.items()
         }
         return self.outputs(**values) if self.return_tensorclass else TensorDict(values)
 
+    def _write(self, tensordict: TensorDictBase, batch: Batch, terms: dict[str, Tensor]) -> None:
+        """Move the terms that belong in the batch there."""
+        if "td_error" in terms:
+            tensordict.set(self.tensor_keys.priority, batch.masked(terms.pop("td_error").detach()))
+
+    def _fetch(self, tensordict: TensorDictBase) -> dict[str, Tensor]:
+        return {name: tensordict[key] for name, key in self._required().items()}
+
     def _read(self, tensordict: TensorDictBase) -> Batch:
         keys = self.tensor_keys
-        inputs = {name: tensordict[key] for name, key in self._required().items()}
+        inputs = self._fetch(tensordict)
         rows = inputs["action"].shape[:-1]
         masks = [tensordict[keys.mask]] if keys.mask else [tensordict.get(key, None) for key in self._loss_mask_keys()]
         masks = [per_row(mask, rows, "mask").bool() for mask in masks if mask is not None]
@@ -191,7 +207,10 @@ class Loss(LossModule):
             if steps is None or inputs["reward"].shape[:-1] != rows:  # only with step counts can it be a window
                 inputs["reward"] = per_row(inputs["reward"], rows, "reward")[..., None]
         for name, value in inputs.items():
-            setattr(batch, name, batch.masked(value))
+            if name.endswith("state") and mask is not None:  # it counts while any agent does
+                setattr(batch, name, torch.where(mask.any(-1, keepdim=True), value, 0.0))
+            else:
+                setattr(batch, name, batch.masked(value))
         for name, noise in self.noise.items():
             given = tensordict.get(getattr(keys, name), None)
             batch.noise[name] = batch.masked(noise.draw(batch.action) if given is None else given)

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from fql_trainer.errors import UserError
 
 if TYPE_CHECKING:
-    from fql_trainer.envs.settings import EnvSettings
+    from fql_trainer.envs.settings import EnvSettings, Simulator
+    from fql_trainer.policy.policy import Policy
+    from fql_trainer.policy.storage import Origin
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -21,13 +23,28 @@ def at_least(minimum: int) -> Callable[[str], int]:
 
 
 def env_settings(overrides: list[str]) -> "EnvSettings":
-    """For commands that take `env=…`, `env.*` and `plugins` as training does, and no other key."""
+    """For commands that take `env=…`, `env.*` and `plugins` as training does. `algo=` picks a preset's variant."""
     from fql_trainer.config.compose import compose
     from fql_trainer.config.jobs import run_settings
 
     for override in overrides:
-        if not override.lstrip("+").startswith(("env=", "env.", "plugins=")):
+        if not override.lstrip("+").startswith(("env=", "env.", "plugins=", "algo=")):
             raise UserError(
-                f"This command takes only env=NAME, env.KEY=VALUE and plugins=[…], not {override}. See its --help."
+                f"This command takes only env=NAME, env.KEY=VALUE, algo=NAME and plugins=[…], not {override}. "
+                "See its --help."
             )
-    return run_settings(compose(overrides)[0], Path.cwd()).env
+    untuned = [] if any(override.startswith("algo=") for override in overrides) else ["~tuned/env"]
+    return run_settings(compose([*untuned, *overrides])[0], Path.cwd()).env
+
+
+def policy_and_simulator(run: str, env: "EnvSettings") -> "tuple[Policy, Origin, Simulator]":
+    """The run's policy, and the simulator to play it in: its own, unless `env` says otherwise."""
+    from fql_trainer.envs.spaces import read_spaces
+    from fql_trainer.policy.storage import read_policy
+
+    policy, origin = read_policy(run)
+    simulator = env.simulator(origin.simulator)
+    if simulator is None:
+        raise UserError(f"{run} has no simulator to play in. Name one by adding env=gym env.id=ID.")
+    read_spaces(simulator).check_fit("The policy", policy.sizes)
+    return policy, origin, simulator

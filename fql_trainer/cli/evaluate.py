@@ -7,8 +7,7 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from fql_trainer.cli.arguments import at_least, env_settings
-from fql_trainer.errors import UserError
+from fql_trainer.cli.arguments import at_least, env_settings, policy_and_simulator
 
 if TYPE_CHECKING:
     from fql_trainer.evaluation.rollouts import Evaluation
@@ -33,15 +32,8 @@ def run(arguments: list[str]) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> "Evaluation":
-    env = env_settings(options.env)
+    policy, origin, simulator = policy_and_simulator(options.run, env_settings(options.env))
 
-    from fql_trainer.envs.make import read_spaces
     from fql_trainer.evaluation.rollouts import evaluate
-    from fql_trainer.policy.storage import read_policy
 
-    policy, origin = read_policy(options.run)
-    simulator = env.simulator(origin.simulator)
-    if simulator is None:
-        raise UserError(f"{options.run} has no simulator to evaluate in. Name one by adding env=gym env.id=ID.")
-    read_spaces(simulator).check_fit(simulator, "The policy", policy.observation_size, policy.action_size)
     return evaluate([policy], [origin.seed], simulator, options.episodes or origin.episodes)[0]

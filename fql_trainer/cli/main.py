@@ -65,7 +65,7 @@ def _dispatch(arguments: list[str]) -> None:
             f"The commands are {', '.join(COMMANDS)}, and a setting is written KEY=VALUE."
         )
     if command == "train" and (not arguments or {"-h", "--help"} & set(arguments)):
-        groups = ("algo", "env", "experiment", "model/critic", "logger")
+        groups = ("algo", "mixer", "env", "experiment", "model/critic", "logger")
         print(HELP.format(choices="\n".join(map(_choices, groups))))
     else:
         import_module(f"{__package__}.{command}").run(arguments)

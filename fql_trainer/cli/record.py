@@ -5,12 +5,11 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fql_trainer.cli.arguments import at_least, env_settings
+from fql_trainer.cli.arguments import at_least, env_settings, policy_and_simulator
 from fql_trainer.errors import UserError
 
 if TYPE_CHECKING:
-    from fql_trainer.envs.rollout import Act
-    from fql_trainer.envs.settings import Simulator
+    from fql_trainer.envs.rollout import Act, Actor
     from fql_trainer.policy.policy import Policy
 
 DEFAULT_EPISODES = 100
@@ -32,42 +31,40 @@ def run(arguments: list[str]) -> None:
         raise UserError(f"{folder} already exists, and is not overwritten. Give --out a new or empty folder.")
 
     from fql_trainer.envs.behaviour import behaviour_policy
-    from fql_trainer.envs.make import read_spaces
     from fql_trainer.envs.recording import record
     from fql_trainer.envs.settings import Behaviour
+    from fql_trainer.envs.spaces import read_spaces
 
     if options.policy in (None, "random"):
-        simulator = _required(env.simulator())
+        if (simulator := env.simulator()) is None:
+            raise UserError("Recording needs a simulator. Add a preset such as env=halfcheetah, or env=gym env.id=ID.")
         behaviour = Behaviour(policy="random", noise=0, episodes=1) if options.policy else env.behaviour
         if behaviour is None:
             raise UserError(f"env={env.name} has no behaviour policy. Add --policy random or --policy RUN.")
-        act, actor = behaviour_policy(behaviour, simulator, read_spaces(simulator), options.seed), behaviour.describe()
+        actor, who = behaviour_policy(behaviour, read_spaces(simulator), options.seed), behaviour.describe()
     else:
-        from fql_trainer.policy.storage import read_policy
-
-        policy, origin = read_policy(options.policy)
-        simulator = _required(env.simulator(origin.simulator))
-        read_spaces(simulator).check_fit(simulator, "The policy", policy.observation_size, policy.action_size)
-        act, actor = _exploring(policy, options.seed), f"a policy trained on {Path(origin.dataset).name}"
+        policy, origin, simulator = policy_and_simulator(options.policy, env)
+        actor, who = _exploring(policy, options.seed), f"a policy trained on {Path(origin.dataset).name}"
 
     episodes = options.episodes or (env.behaviour.episodes if env.behaviour else DEFAULT_EPISODES)
     name = re.sub(r"[^\w-]", "_", folder.name)
     dataset_id = name if re.search(r".-v\d+$", name) else f"{name}-v0"
     try:
-        returns = record(simulator, act, episodes, options.seed, folder, dataset_id, actor)
+        returns = record(simulator, actor, episodes, options.seed, folder, dataset_id, who)
     except OSError as error:
         raise UserError(f"{folder} cannot be written ({error.strerror}). Give --out another folder.") from error
-    print(f"Recorded {episodes:,} episodes of {simulator.id} from {actor}, mean return {returns.mean():,.1f}: {folder}")
+    print(f"Recorded {episodes:,} episodes of {simulator.id} from {who}, mean return {returns.mean():,.1f}: {folder}")
 
 
-def _required(simulator: "Simulator | None") -> "Simulator":
-    if simulator is None:
-        raise UserError("Recording needs a simulator. Add a preset such as env=halfcheetah, or env=gym env.id=ID.")
-    return simulator
-
-
-def _exploring(policy: "Policy", seed: int) -> "Act":
+def _exploring(policy: "Policy", seed: int) -> "Actor":
     import numpy as np
 
     rng = np.random.default_rng(seed)
-    return lambda observations: policy.act(observations, seed=int(rng.integers(2**63)), explore=True)
+
+    def start() -> "Act":
+        policy.reset()
+        return lambda observations, mask: policy.act(
+            observations, seed=int(rng.integers(2**63)), explore=True, mask=mask
+        )
+
+    return start

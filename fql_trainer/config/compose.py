@@ -106,7 +106,7 @@ def _no_such_key(key: str, arguments: Sequence[str]) -> str:
     chosen = dict(argument.partition("=")[::2] for argument in arguments)
     folders = [folder for flag, folder in pairwise(arguments) if flag in ("--config-dir", "-cd")]
     base = [f"hydra.searchpath=['file://{Path(folder).resolve()}']" for folder in folders]
-    base += [f"{group}={chosen[group].split(',')[0]}" for group in ("env", "experiment") if group in chosen]
+    base += [f"{group}={chosen[group].split(',')[0]}" for group in ("env", "experiment", "mixer") if group in chosen]
     for algorithm in [[f"algo={name}"] for name in chosen["algo"].split(",")] if "algo" in chosen else [[]]:
         with own_hydra():
             try:

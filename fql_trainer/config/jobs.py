@@ -12,7 +12,7 @@ from fql_trainer.training.settings import RunSettings
 if TYPE_CHECKING:
     from fql_trainer.training.job import Job
 
-AGENT_SECTIONS = ("algo", "model")
+AGENT_SECTIONS = ("algo", "model", "mixer")
 #: Keys under `model` that the networks' own keys refer to.
 SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm")
 
@@ -31,7 +31,8 @@ def make_job(config: dict[str, Any], folder: str | Path, launch_folder: str | Pa
     from fql_trainer.training.job import Job
 
     networks = {key: value for key, value in config["model"].items() if key not in SHARED_MODEL_KEYS}
-    return Job(Agent.parse(config["algo"], networks), settings, config, Path(launch_folder, folder).resolve())
+    agent = Agent.parse(config["algo"], networks, config.get("mixer"))
+    return Job(agent, settings, config, Path(launch_folder, folder).resolve())
 
 
 def setting_of(overrides: Sequence[str]) -> str:
@@ -42,7 +43,7 @@ def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:
     known = {name: config.get(name) for name in (*RunSettings.model_fields, *AGENT_SECTIONS)}
     for key, _ in flatten({name: value for name, value in config.items() if name not in known}):
         raise UserError(unknown_key(key, dict(flatten(known))))
-    for section in AGENT_SECTIONS:
+    for section in ("algo", "model"):
         if not isinstance(config.get(section), dict):
             raise UserError(f"{section} is a group of settings. Set one of them, as in {section}.NAME=VALUE.")
     _Widths.parse({"hidden": config["model"].get("hidden")}, "model")  # or its fault would be blamed on one network

@@ -1,37 +1,83 @@
-"""What kind of actions a dataset holds, and their bounds."""
+"""What kind of actions a dataset holds: choices, or vectors within bounds."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.envs.make import Spaces
+from fql_trainer.envs.spaces import Spaces
 from fql_trainer.errors import UserError
 
+#: More choices than this are hardly labels, and a network needs an output for each.
+MOST_CHOICES = 100_000
 
-def require_continuous(name: str, rows: Rows, settings: DatasetSettings, simulated: bool) -> None:
-    actions = rows.actions
+
+@dataclass(frozen=True)
+class Actions:
+    """A choice is held as a vector of one number, between 0 and `size` − 1."""
+
+    values: np.ndarray
+    discrete: bool
+    size: int
+    low: np.ndarray
+    high: np.ndarray
+
+
+def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> Actions:
+    """What the settings say wins over the simulator and the file, and the values are the last resort."""
+    values = rows.actions
     if settings.actions != "auto":
         discrete = settings.actions == "discrete"
+    elif settings.num_actions is not None:
+        discrete = True
     elif rows.discrete is not None:
         discrete = rows.discrete
+    elif spaces is not None and not spaces.sizes.discrete:
+        discrete = False
     else:
-        whole_from_zero = actions.shape[1] == 1 and actions.min() == 0 and bool((actions == actions.round()).all())
-        discrete = whole_from_zero and not simulated
+        from_zero = values.min() == 0 or spaces is not None or "action_mask" in rows.seen
+        discrete = values.shape[-1] == 1 and from_zero and bool((values == values.round()).all())
     if discrete:
+        return _choices(name, rows, settings, spaces)
+    for seen in (rows.seen, rows.seen_next):
+        seen.pop("action_mask", None)
+    return Actions(values, False, values.shape[-1], *_bounds(name, rows, settings, spaces))
+
+
+def _choices(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> Actions:
+    values, mask, stated = rows.actions, rows.seen.get("action_mask"), rows.num_actions
+    if values.shape[-1] > 1:
+        if not (((values == 0) | (values == 1)).all() and (values.sum(-1) == 1).all()):
+            raise UserError(
+                f"{name}: a discrete action is one number or a one-hot vector, but these have {values.shape[-1]} "
+                "columns. Number each combination, or set dataset.actions=continuous."
+            )
+        values, stated = values.argmax(-1, keepdims=True).astype(np.float32), values.shape[-1]
+    simulators = spaces.sizes.action_size if spaces and spaces.sizes.discrete else None
+    known = settings.num_actions or (stated if mask is None else mask.shape[-1]) or simulators
+    count = known or min(int(values.max()) + 1, MOST_CHOICES)
+    if (wrong := (values != values.round()) | (values < 0) | (values >= count)).any():
         raise UserError(
-            f"{name} has discrete actions, but this algorithm needs continuous ones. "
-            "If the numbers are quantities and not labels, set dataset.actions=continuous."
+            f"{name}: the action in row {np.argwhere(wrong)[0, 0]} is {values[wrong][0]:g}, but a choice is a whole "
+            f"number from 0 to {max(count, 1) - 1}. Correct it or dataset.num_actions, or set "
+            "dataset.actions=continuous."
         )
+    if mask is not None and mask.shape[-1] != count:
+        raise UserError(
+            f"{name}: its legal-action masks have {mask.shape[-1]} choices, not {count}. Leave dataset.num_actions out."
+        )
+    return Actions(values, True, count, np.zeros(1, np.float32), np.full(1, count - 1, np.float32))
 
 
-def action_bounds(
-    name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None
-) -> tuple[np.ndarray, np.ndarray]:
+def _bounds(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> tuple[np.ndarray, np.ndarray]:
     """For each column, the first finite bound among the settings, the simulator, the file and the data's own range."""
-    actions = rows.actions
+    actions = rows.actions.reshape(-1, rows.actions.shape[-1])
     low, high = actions.min(0), actions.max(0)
     for source in (rows, spaces):
-        if source is not None and source.action_low is not None and source.action_high is not None:
+        if source is None or source.action_low is None or source.action_high is None:
+            continue
+        if source.action_low.shape == low.shape:  # else the check of sizes has the better message
             low = np.where(np.isfinite(source.action_low), source.action_low, low)
             high = np.where(np.isfinite(source.action_high), source.action_high, high)
     low = _given(settings.action_low, low, "dataset.action_low")

@@ -14,9 +14,9 @@ from minari.storage import get_dataset_path
 from minari.storage.remotes import get_cloud_storage
 
 from fql_trainer.envs.behaviour import behaviour_policy
-from fql_trainer.envs.make import read_spaces
 from fql_trainer.envs.recording import record
 from fql_trainer.envs.settings import Behaviour, Simulator
+from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.errors import UserError, did_you_mean, first_line
 
 log = logging.getLogger(__name__)
@@ -86,10 +86,10 @@ def recorded(simulator: Simulator, behaviour: Behaviour) -> tuple[str, Path]:
     dataset_id = f"fql_trainer/{behaviour.policy}-recorded-{hashlib.sha256(recipe.encode()).hexdigest()[:6]}-v0"
     folder = get_dataset_path(dataset_id)
     if not _is_whole(folder):
-        act = behaviour_policy(behaviour, simulator, read_spaces(simulator), seed=0)
+        actor = behaviour_policy(behaviour, read_spaces(simulator), seed=0)
         log.info("Recording %d episodes of %s into %s. This happens once.", behaviour.episodes, simulator.id, folder)
         try:
-            record(simulator, act, behaviour.episodes, 0, folder, dataset_id, behaviour.describe())
+            record(simulator, actor, behaviour.episodes, 0, folder, dataset_id, behaviour.describe())
         except OSError as error:
             if not _is_whole(folder):  # else a job beside this one finished the same recording first
                 raise UserError(

@@ -1,63 +1,77 @@
-"""Turning a file's arrays into columns of known shape and type, or saying what is wrong with them."""
+"""Reading a column as numbers or flags, or saying what is wrong with it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
+from fql_trainer.data.column import Column, Part
 from fql_trainer.errors import UserError
 
 #: Squares of larger numbers overflow float32, and every loss squares something.
 LARGEST = 1e18
 
 
-def vectors(array: np.ndarray, name: str) -> np.ndarray:
-    """Finite float32 of shape [rows, width]."""
-    _require_numbers(array, name)
-    if array.ndim > 2:
+def floats(column: Column, out: np.ndarray | None = None) -> np.ndarray:
+    """Finite float32, written into `out` if given. An array that is already of that kind is not copied."""
+    _require_numbers(column)
+    whole = column.whole
+    if out is None and whole is not None and whole.dtype == np.float32 and whole.flags.carray:
+        for part in column.parts():
+            _require_finite(part)
+        return whole
+    out, row = np.empty(column.shape, np.float32) if out is None else out, 0
+    for part in column.parts():
+        _require_finite(part)
+        out[row : row + len(part.values)] = part.values.reshape(len(part.values), *out.shape[1:])
+        row += len(part.values)
+    return out
+
+
+def flags(column: Column) -> np.ndarray:
+    """Booleans, from any type that holds only 0 and 1."""
+    _require_numbers(column)
+    parts = [np.zeros((0, *column.shape[1:]), bool)]
+    for part in column.parts():
+        _require_finite(part)
+        if (other := (part.values != 0) & (part.values != 1)).any():
+            value, place = _first(part, other)
+            raise UserError(f"{part.name} holds {value:g} at {place}. Save it as 0 and 1, or false and true.")
+        parts.append(part.values == 1)
+    return np.concatenate(parts)
+
+
+def require_equal_lengths(columns: Iterable[Column]) -> None:
+    lengths = {column.name: len(column) for column in columns}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} {length:,}" for name, length in lengths.items())
+        raise UserError(f"The arrays differ in length ({listed}). Save one row for each step in all of them.")
+
+
+def refuse_pickle(column: Column) -> None:
+    if column.dtype.hasobject:
         raise UserError(
-            f"{name} has shape {array.shape}, but must be [rows, size]. "
-            "Images and an agent axis are not supported: save one vector for each step."
+            f"{column.name} is a pickled array of objects, which is never loaded because that could run code. Save it "
+            "as a numeric array: np.concatenate joins episodes of different lengths, and np.pad makes agents equal."
         )
-    array = array if array.ndim == 2 else array[:, None]
-    if array.shape[1] == 0:
-        raise UserError(f"{name} has no columns. Save at least one number for each step.")
-    if array.size and not -LARGEST <= float(array.min()) <= float(array.max()) <= LARGEST:  # NaN fails this too
-        bad = ~(np.abs(array.astype(np.float64)) <= LARGEST)
-        row, column = np.unravel_index(bad.argmax(), bad.shape)
-        value = array[row, column]
+
+
+def _require_numbers(column: Column) -> None:
+    if column.dtype.kind not in "biuf":
+        raise UserError(f"{column.name} holds values of type {column.dtype}, not numbers. Save it as a numeric array.")
+    if 0 in column.shape[1:]:
+        raise UserError(f"{column.name} has no columns. Save at least one number for each step.")
+
+
+def _require_finite(part: Part) -> None:
+    values = part.values
+    if values.size and not -LARGEST <= float(values.min()) <= float(values.max()) <= LARGEST:  # NaN fails this too
+        value, place = _first(part, ~(np.abs(values.astype(np.float64)) <= LARGEST))
         kind = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, too large to train on,"
-        where = f"row {row}" + (f", column {column}" if array.shape[1] > 1 else "")
-        raise UserError(
-            f"{name} holds {kind} at {where} (counting from 0; bad values in all: {bad.sum():,}). "
-            "Correct those values, or remove their episodes."
-        )
-    return np.ascontiguousarray(array, np.float32)
+        raise UserError(f"{part.name} holds {kind} at {place}. Correct such values, or remove their episodes.")
 
 
-def numbers(array: np.ndarray, name: str) -> np.ndarray:
-    """Finite float32 of shape [rows], from [rows] or [rows, 1]."""
-    if array.shape[1:] not in ((), (1,)):
-        raise UserError(f"{name} has shape {array.shape}. Save it with one number for each step.")
-    return vectors(array, name)[:, 0]
-
-
-def flags(array: np.ndarray, name: str) -> np.ndarray:
-    """Booleans of shape [rows], from any type that holds only 0 and 1."""
-    values = numbers(array, name)
-    other = np.flatnonzero((values != 0) & (values != 1))
-    if len(other):
-        raise UserError(f"{name} holds {values[other[0]]:g} at row {other[0]}. Save it as 0 and 1, or false and true.")
-    return values == 1
-
-
-def require_equal_lengths(columns: Mapping[str, np.ndarray]) -> None:
-    if len({len(column) for column in columns.values()}) > 1:
-        lengths = ", ".join(f"{name} {len(column):,}" for name, column in columns.items())
-        raise UserError(f"The arrays differ in length ({lengths}). Save one row for each step in all of them.")
-
-
-def _require_numbers(array: np.ndarray, name: str) -> None:
-    if array.dtype.kind not in "biuf":
-        raise UserError(f"{name} holds values of type {array.dtype}, not numbers. Save it as a numeric array.")
-    if array.ndim == 0:
-        raise UserError(f"{name} is a single value. Save it with one row for each step.")
+def _first(part: Part, bad: np.ndarray) -> tuple[float, str]:
+    index = np.unravel_index(bad.argmax(), bad.shape)
+    axes = zip(["agent", "column"][3 - bad.ndim :], index[1:], bad.shape[1:], strict=False)
+    place = f"row {part.start + index[0]}" + "".join(f", {axis} {i}" for axis, i, size in axes if size > 1)
+    return float(part.values[index]), f"{place} (counting from 0)"

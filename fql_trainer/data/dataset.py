@@ -1,116 +1,124 @@
-"""Checked transitions with known episodes, and the one step that makes them from any reader's rows."""
+"""Checked transitions with known episodes."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fql_trainer.data.actions import Actions
+from fql_trainer.data.column import spans
 from fql_trainer.data.doubts import doubts
-from fql_trainer.data.rows import Rows
+from fql_trainer.data.episodes import Episodes
+from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.errors import UserError
+from fql_trainer.sizes import Sizes
 
 
-@dataclass(frozen=True)
-class Dataset:
-    """Transitions in episode order and in the user's units.
-
-    `last` marks a transition that the next one does not continue: an episode's last, or one before a gap in the log.
-    """
-
-    name: str
+class Transitions(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
     next_observations: np.ndarray
     terminated: np.ndarray
     last: np.ndarray
-    #: Of every episode, with the rewards of rows that are not transitions.
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The file's rows in the user's units, and which of them are transitions. An observation is held only once."""
+
+    name: str
+    rows: Rows
+    episodes: Episodes
+    actions: Actions
+    #: The rows that are transitions, in order.
+    index: np.ndarray
+    #: For each row, whether the following row is what came after it.
+    followed: np.ndarray
+    #: For each row, whether no transition continues it: an episode's last, or one before a gap in the log.
+    last: np.ndarray
+    #: Of every episode, with the rewards of rows that are not transitions. A team's is the mean over its agents.
     returns: np.ndarray
-    action_low: np.ndarray
-    action_high: np.ndarray
     warnings: list[str]
 
     def __len__(self) -> int:
-        return len(self.actions)
+        return len(self.index)
+
+    def __getitem__(self, part: slice) -> Transitions:
+        return Transitions(*(self._gather(name, part) for name in Transitions._fields))
 
     @property
-    def observation_size(self) -> int:
-        return self.observations.shape[1]
+    def sizes(self) -> Sizes:
+        state = self.rows.seen.get("state") if self.rows.agents > 1 else None
+        width, state_size = self.rows.observations.shape[-1], 0 if state is None else state.shape[-1]
+        return Sizes(width, self.actions.size, self.actions.discrete, self.rows.agents, state_size)
 
     @property
-    def action_size(self) -> int:
-        return self.actions.shape[1]
+    def nbytes(self) -> int:
+        rows = self.rows
+        arrays = *rows.seen.values(), *rows.seen_next.values(), self.actions.values, rows.rewards, self.index
+        return sum(array.nbytes for array in arrays)
+
+    @property
+    def terminations(self) -> int:
+        return int(of_the_team(self.episodes.terminated).sum())
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the transitions, whichever file they came from."""
+        digest = hashlib.sha256()
+        for name in (*Transitions._fields, *sorted(self.rows.seen.keys() - {"observation"})):
+            for part in spans(len(self), self.rows.observations[0].size):
+                digest.update(self._gather(name, part).data)
+        return digest.hexdigest()[:16]
 
     def summary(self) -> dict[str, Any]:
-        digest = hashlib.sha256()
-        for array in (
-            self.observations,
-            self.actions,
-            self.rewards,
-            self.next_observations,
-            self.terminated,
-            self.last,
-        ):
-            digest.update(np.ascontiguousarray(array).data)
+        sizes = self.sizes
         return {
             "name": self.name,
-            "fingerprint": digest.hexdigest()[:16],
+            "fingerprint": self.fingerprint,
             "episodes": len(self.returns),
             "transitions": len(self),
-            "terminations": int(self.terminated.sum()),
-            "observation_size": self.observation_size,
-            "action_size": self.action_size,
-            "discrete": False,
-            "agents": 1,
+            "terminations": self.terminations,
+            "observation_size": sizes.observation_size,
+            "action_size": sizes.action_size,
+            "discrete": sizes.discrete,
+            "agents": sizes.agents,
             "mean_return": float(self.returns.mean()),
             "warnings": self.warnings,
         }
 
+    def _gather(self, name: str, part: slice) -> np.ndarray:
+        rows, index = self.rows, self.index[part]
+        if name == "next_observations":
+            stored = rows.seen_next.get("observation")
+            return rows.observations[index + self.followed[index]] if stored is None else stored[index]
+        own = {"observations": rows.observations, "actions": self.actions.values, "rewards": rows.rewards}
+        return (own | rows.seen | {"terminated": self.episodes.terminated, "last": self.last})[name][index]
 
-def assemble(name: str, rows: Rows, limit: int | None, action_low: np.ndarray, action_high: np.ndarray) -> Dataset:
-    """Find the episodes, ending each after `limit` steps at the latest, and keep the rows that are transitions."""
-    ends = _episode_ends(rows, limit)
-    episode = np.cumsum(ends) - ends
-    keep: slice | np.ndarray
-    gaps = np.zeros(len(ends), bool)
-    if rows.next_observations is None:
-        # An episode's last row has no successor. That matters unless it terminates: then none is ever used.
-        keep = np.flatnonzero(~ends | rows.terminated)
-        next_observations = rows.observations[np.where(ends[keep], keep, keep + 1)]
-    elif rows.next_observations.shape != rows.observations.shape:
-        raise UserError(
-            f"{name}: next_observations has shape {rows.next_observations.shape} and observations "
-            f"{rows.observations.shape}. Save both with the same columns."
-        )
-    else:
-        keep, next_observations = slice(None), rows.next_observations
-        gaps[:-1] = ~ends[:-1] & ~np.isclose(next_observations[:-1], rows.observations[1:], rtol=1e-4, atol=1e-6).all(1)
-    if not len(next_observations):
+
+def assemble(name: str, rows: Rows, episodes: Episodes, actions: Actions) -> Dataset:
+    followed = ~episodes.ends & ~episodes.gaps
+    # A row needs its successor, unless it terminates: then none is ever used.
+    stored = rows.seen_next.keys() >= rows.seen.keys()
+    usable = (followed | of_the_team(episodes.terminated) | stored) & ~rows.final
+    if not usable.any():
         raise UserError(
             f"{name} has no transitions: every row ends an episode without terminating it, so none has a successor. "
             "Check its timeouts, or add next_observations."
         )
+    rewards = rows.rewards if rows.rewards.ndim == 1 else rows.rewards.mean(1)
+    starts = np.flatnonzero(np.roll(episodes.ends, 1))
     return Dataset(
         name=name,
-        observations=rows.observations[keep],
-        actions=rows.actions[keep],
-        rewards=rows.rewards[keep],
-        next_observations=next_observations,
-        terminated=rows.terminated[keep],
-        last=(np.diff(episode[keep], append=-1) != 0) | gaps[keep],
-        returns=np.bincount(episode, rows.rewards),
-        action_low=action_low,
-        action_high=action_high,
-        warnings=[*rows.warnings, *doubts(rows, ends, gaps, action_low, action_high)],
+        rows=rows,
+        episodes=episodes,
+        actions=actions,
+        index=np.flatnonzero(usable),
+        followed=followed,
+        last=~(followed & np.roll(usable, -1)),
+        returns=np.add.reduceat(rewards, starts, dtype=np.float64),
+        warnings=[*rows.warnings, *episodes.warnings, *doubts(rows, episodes, actions)],
     )
-
-
-def _episode_ends(rows: Rows, limit: int | None) -> np.ndarray:
-    ends = rows.terminated.copy() if rows.ends is None else rows.terminated | rows.ends
-    ends[-1] = True  # a log that stops in mid-episode keeps its tail
-    if limit is not None:
-        row = np.arange(len(ends))
-        start = np.maximum.accumulate(np.where(np.roll(ends, 1), row, 0))
-        ends |= (row - start + 1) % limit == 0
-    return ends

@@ -1,4 +1,6 @@
-"""The dataset, scaled and on the device, under TorchRL's keys."""
+"""The dataset on the device, handed out scaled and under TorchRL's keys."""
+
+import copy
 
 import torch
 from tensordict import TensorDict
@@ -6,46 +8,79 @@ from torch import Tensor
 from torchrl.data import ReplayBuffer, TensorStorage
 
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.scaling import Scaling
 
 #: The FQL authors keep the data's actions this far inside the box.
 ACTION_LIMIT = 1 - 1e-5
 
 
-def make_replay(dataset: Dataset, scaling: Scaling, device: torch.device) -> ReplayBuffer:
-    tensor = torch.from_numpy
-    transitions = TensorDict(
-        observation=scaling.observation_in(tensor(dataset.observations)),
-        action=scaling.action_in(tensor(dataset.actions)).clamp_(-ACTION_LIMIT, ACTION_LIMIT),
-        next={
-            "observation": scaling.observation_in(tensor(dataset.next_observations)),
-            "reward": scaling.reward_in(tensor(dataset.rewards))[:, None],
-            "terminated": tensor(dataset.terminated)[:, None],
-            "done": tensor(dataset.last)[:, None],
-        },
-        batch_size=[len(dataset)],
-    )
-    return ReplayBuffer(storage=TensorStorage(transitions.to(device), device=device))
+class Replay:
+    """Rows stay in the user's units and are scaled as they are read, so on a CPU the data is never copied."""
 
+    def __init__(self, dataset: Dataset, scaling: Scaling, device: torch.device) -> None:
+        self.sizes, self.device = dataset.sizes, device
+        self._scaling = copy.deepcopy(scaling).to(device)
+        rows, terminated = dataset.rows, dataset.episodes.terminated
+        arrays = {
+            "seen": rows.seen,
+            "seen_next": rows.seen_next,
+            "action": dataset.actions.values,
+            "reward": rows.rewards,
+            "terminated": terminated,
+            "followed": dataset.followed,
+            "last": dataset.last,
+            "stop": dataset.last | of_the_team(terminated),
+        }
+        self._buffer = ReplayBuffer(storage=TensorStorage(TensorDict(arrays, [len(rows)]).to(device), device=device))
+        self._index = torch.from_numpy(dataset.index).to(device)
 
-def read_windows(replay: ReplayBuffer, rows: Tensor, length: int = 1, next_action: bool = False) -> TensorDict:
-    """The transitions that start at `rows` and span up to `length` steps, but never an episode's end.
+    def __len__(self) -> int:
+        return len(self._index)
 
-    Under `next` stand the window's rewards [..., length], padded with zeros, and what its last step led
-    to. They are not discounted here, because stacked runs may differ in γ. The next action means nothing
-    where `done` is set.
-    """
-    data = replay[:]  # `replay[rows]` would copy the indices to the host, and so wait for the device
-    batch, last = data[rows], rows
-    if length > 1:
-        window = (rows[..., None] + torch.arange(length, device=rows.device)).clamp(max=len(replay) - 1)
-        done = data["next", "done"][window, 0].long()
-        inside = done.cumsum(-1) == done  # no end lies before this step
-        steps = inside.sum(-1)
-        last = rows + steps - 1
-        batch["next"] = data["next"][last]
-        batch["next", "reward"] = data["next", "reward"][window, 0] * inside
-        batch["steps_to_next_obs"] = steps
-    if next_action:
-        batch["next", "action"] = data["action"][torch.where(batch["next", "done"][..., 0], last, last + 1)]
-    return batch
+    def read(self, numbers: Tensor, window: int = 1, next_action: bool = False) -> TensorDict:
+        """The transitions of those `numbers`, each spanning up to `window` steps, but never an episode's end.
+
+        Under `next` stand the window's rewards [..., window], padded with zeros, and what its last step led
+        to. They are not discounted here, because stacked runs may differ in γ. The next action means nothing
+        where `done` is set.
+        """
+        data = self._buffer[:]  # indexing the buffer itself would copy the indices to the host, and wait for them
+        first = self._index[numbers]
+        span = (first[..., None] + torch.arange(window, device=first.device)).clamp(max=len(data) - 1)
+        stop = data["stop"][span].long()
+        inside = stop.cumsum(-1) == stop  # no end lies before this step
+        last = first + inside.sum(-1) - 1
+
+        def for_each_agent(values: Tensor) -> Tensor:
+            """From [..., window], with or without an agent axis after it, to [..., agents, window]."""
+            values = values.reshape(*numbers.shape, -1, *values.shape[span.ndim :] or [1])
+            return values.mT.expand(*numbers.shape, self.sizes.agents, -1) if self.sizes.team else values[..., 0]
+
+        counts, done = for_each_agent(inside), data["last"][last]
+        now = {key: values[first] for key, values in data["seen"].items()} | {"action": data["action"][first]}
+        successor = last + data["followed"][last]
+        after = {
+            key: data["seen_next", key][last] if key in data["seen_next"] else values[successor]
+            for key, values in data["seen"].items()
+        }
+        if next_action:
+            after["action"] = data["action"][torch.where(done, last, last + 1)]
+        after |= {
+            "reward": self._scaling.reward_in(for_each_agent(data["reward"][span])) * counts,
+            "terminated": (for_each_agent(data["terminated"][span]) & counts).any(-1, keepdim=True),
+            "done": for_each_agent(done[..., None]),
+        }
+        batch = TensorDict(self._scaled(now) | {"next": self._scaled(after)}, numbers.shape)
+        return batch.set("steps_to_next_obs", inside.sum(-1)) if window > 1 else batch
+
+    def _scaled(self, values: dict[str, Tensor]) -> dict[str, Tensor | dict[str, Tensor]]:
+        scaling = self._scaling
+        values["observation"] = scaling.observation_in(values["observation"])
+        if "action" in values:
+            action = scaling.action_in(values["action"])
+            values["action"] = action if self.sizes.discrete else action.clamp_(-ACTION_LIMIT, ACTION_LIMIT)
+        state = values.pop("state", None)
+        if not self.sizes.team:
+            return {**values}
+        return {"agents": values} | ({} if state is None else {"state": scaling.state_in(state)})

@@ -1,4 +1,4 @@
-"""What a reader hands over: a file's steps as named arrays, before episodes are found."""
+"""A file's steps as checked arrays, before episodes are found."""
 
 from dataclasses import dataclass, field
 
@@ -11,20 +11,50 @@ from fql_trainer.envs.settings import Simulator
 class Rows:
     """One row for each step, episodes one after another. Row i's reward and flags belong to its action.
 
-    `terminated` rows are never bootstrapped from, and end their episode. `ends` marks the other
-    last rows, and is None if the file cannot mark any.
+    A team's arrays have an agent axis after the rows; its rewards and `terminated` may lack it.
     """
 
-    observations: np.ndarray
+    #: What was seen before the action: `observation`, and perhaps `state` and `action_mask`.
+    seen: dict[str, np.ndarray]
+    #: The same after the action, as far as the file stores it.
+    seen_next: dict[str, np.ndarray]
     actions: np.ndarray
     rewards: np.ndarray
-    terminated: np.ndarray
-    ends: np.ndarray | None = None
-    next_observations: np.ndarray | None = None
+    #: Rows that are never bootstrapped from. None if the file does not say.
+    terminated: np.ndarray | None
+    #: Episodes' last rows, as far as something other than `terminated` marks them. None if nothing can.
+    ends: np.ndarray | None
+    #: Rows that hold only an episode's final observation. Their action repeats the row before.
+    final: np.ndarray
+    #: Whether `ends` is complete, so that an episode may go on after a termination.
+    ends_decide: bool = False
+    #: Whether the file tells terminations from time limits.
+    causes_known: bool = False
 
     # What the file says about itself.
+    #: The keys of a dict observation, or a table's columns, with their widths and in the order they are joined in.
+    observation_keys: dict[str, int] = field(default_factory=dict)
     discrete: bool | None = None
+    num_actions: int | None = None
     action_low: np.ndarray | None = None
     action_high: np.ndarray | None = None
     simulator: Simulator | None = None
+    #: What became what.
+    sources: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def observations(self) -> np.ndarray:
+        return self.seen["observation"]
+
+    @property
+    def agents(self) -> int:
+        return self.observations.shape[1] if self.observations.ndim == 3 else 1
+
+
+def of_the_team(flags: np.ndarray) -> np.ndarray:
+    """A team has ended when all of its agents have."""
+    return flags if flags.ndim == 1 else np.asarray(flags.all(1))

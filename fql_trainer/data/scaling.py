@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fql_trainer.data.column import spans
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
+from fql_trainer.sizes import Sizes
 
 
 class Scaling(nn.Module):
@@ -16,6 +18,8 @@ class Scaling(nn.Module):
 
     observation_mean: Tensor
     observation_std: Tensor
+    state_mean: Tensor
+    state_std: Tensor
     action_low: Tensor
     action_high: Tensor
     reward_scale: Tensor
@@ -23,41 +27,51 @@ class Scaling(nn.Module):
     #: Whether the data never terminates, so that every value is a sum over endless steps.
     endless: Tensor
 
-    def __init__(self, observation_size: int, action_size: int) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.observation_size, self.action_size = observation_size, action_size
-        self.register_buffer("observation_mean", torch.zeros(observation_size))
-        self.register_buffer("observation_std", torch.ones(observation_size))
-        self.register_buffer("action_low", -torch.ones(action_size))
-        self.register_buffer("action_high", torch.ones(action_size))
+        self.sizes = sizes
+        width = 1 if sizes.discrete else sizes.action_size
+        self.register_buffer("observation_mean", torch.zeros(sizes.observation_size))
+        self.register_buffer("observation_std", torch.ones(sizes.observation_size))
+        self.register_buffer("state_mean", torch.zeros(sizes.state_size) if sizes.state_size else None)
+        self.register_buffer("state_std", torch.ones(sizes.state_size) if sizes.state_size else None)
+        self.register_buffer("action_low", -torch.ones(width))
+        self.register_buffer("action_high", torch.ones(width))
         self.register_buffer("reward_scale", torch.ones(()))
         self.register_buffer("reward_shift", torch.zeros(()))
         self.register_buffer("endless", torch.tensor(False))
 
     @classmethod
     def fit(cls, dataset: Dataset, settings: DatasetSettings) -> Self:
-        scaling = cls(dataset.observation_size, dataset.action_size)
+        scaling = cls(dataset.sizes)
         if settings.normalize:
-            mean, std = dataset.observations.mean(0, np.float64), dataset.observations.std(0, np.float64)
-            # A column that varies by no more than its rounding is constant, and must not be blown up.
-            constant = std <= np.maximum(np.finfo(np.float32).eps * np.abs(mean), 1e-12)
-            scaling.observation_mean.copy_(torch.tensor(mean))
-            scaling.observation_std.copy_(torch.tensor(np.where(constant, np.maximum(1, 1e-5 * np.abs(mean)), std)))
-        scaling.action_low.copy_(torch.tensor(dataset.action_low))
-        scaling.action_high.copy_(torch.tensor(dataset.action_high))
+            scaling.observation_mean, scaling.observation_std = _moments(dataset.rows.observations, dataset.index)
+            if dataset.sizes.state_size:
+                scaling.state_mean, scaling.state_std = _moments(dataset.rows.seen["state"], dataset.index)
+        scaling.action_low.copy_(torch.tensor(dataset.actions.low))
+        scaling.action_high.copy_(torch.tensor(dataset.actions.high))
         scaling.reward_scale.fill_(reward_scale(dataset, settings))
         scaling.reward_shift.fill_(settings.reward_shift)
-        scaling.endless.fill_(not dataset.terminated.any())
+        scaling.endless.fill_(not dataset.episodes.terminated.any())
         return scaling
 
     def observation_in(self, observation: Tensor) -> Tensor:
         return (observation - self.observation_mean) / self.observation_std
 
+    def state_in(self, state: Tensor) -> Tensor:
+        return (state - self.state_mean) / self.state_std
+
     def action_in(self, action: Tensor) -> Tensor:
+        """A choice comes, and stays, as a vector of one number."""
+        if self.sizes.discrete:
+            return action.long()
         centre, reach = self._action_range()
         return (action - centre) / torch.where(reach > 0, reach, 1)
 
     def action_out(self, action: Tensor) -> Tensor:
+        """A choice goes out as a bare number."""
+        if self.sizes.discrete:
+            return action[..., 0]
         centre, reach = self._action_range()
         return (centre + reach * action).clamp(self.action_low, self.action_high)  # rounding may overshoot
 
@@ -75,6 +89,18 @@ class Scaling(nn.Module):
 
     def _action_range(self) -> tuple[Tensor, Tensor]:
         return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2
+
+
+def _moments(values: np.ndarray, index: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Each column's mean and deviation over the rows in `index`, and over a team's agents, who share a network."""
+    width = values.shape[-1]
+    parts = list(spans(len(index), values[0].size))
+    count = len(index) * values[0].size // width
+    mean = sum(values[index[part]].reshape(-1, width).sum(0, np.float64) for part in parts) / count
+    std = np.sqrt(sum(np.square(values[index[part]].reshape(-1, width) - mean).sum(0) for part in parts) / count)
+    # A column that varies by no more than its rounding is constant, and must not be blown up.
+    constant = std <= np.maximum(np.finfo(np.float32).eps * np.abs(mean), 1e-12)
+    return torch.tensor(mean).float(), torch.tensor(np.where(constant, np.maximum(1, 1e-5 * np.abs(mean)), std)).float()
 
 
 def reward_scale(dataset: Dataset, settings: DatasetSettings) -> float:

@@ -21,6 +21,7 @@ class DatasetSettings(Settings):
     recorded: bool
     max_episode_steps: Count | None
     actions: Literal["auto", "continuous", "discrete"]
+    num_actions: Count | None
     action_low: Bound
     action_high: Bound
     normalize: bool

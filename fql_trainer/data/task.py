@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fql_trainer.data import cache, formats
-from fql_trainer.data.actions import action_bounds, require_continuous
+from fql_trainer.data.actions import read_actions
 from fql_trainer.data.dataset import Dataset, assemble
+from fql_trainer.data.episodes import find_episodes
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.envs.make import read_spaces
 from fql_trainer.envs.settings import EnvSettings, Simulator
+from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -24,20 +25,17 @@ class Task:
 def load_task(settings: DatasetSettings, env: EnvSettings) -> Task:
     name, path, notices = _locate(settings, env)
     rows = formats.read(path)
-    if not len(rows.actions):
-        raise UserError(f"{name} has no rows. Save it again with the logged steps in it.")
     simulator = env.simulator(rows.simulator)
-    require_continuous(name, rows, settings, simulated=simulator is not None)
-    limit, spaces = settings.max_episode_steps, None
-    if simulator is not None:
-        spaces = read_spaces(simulator)
-        spaces.check_fit(simulator, name, rows.observations.shape[1], rows.actions.shape[1])
-        if limit is None and rows.ends is None:
-            limit = spaces.max_episode_steps
-            log.info("The data marks no timeouts, so episodes end at %s's limit of %d steps.", simulator.id, limit)
-        if rows.simulator is not None and rows.simulator.id != simulator.id:
-            rows.warnings.append(f"The data names {rows.simulator.id}, but evaluation uses {simulator.id}.")
-    dataset = assemble(name, rows, limit, *action_bounds(name, rows, settings, spaces))
+    spaces = None if simulator is None else read_spaces(simulator)
+    if simulator is not None and rows.simulator is not None and rows.simulator.id != simulator.id:
+        rows.warnings.append(f"The data names {rows.simulator.id}, but evaluation uses {simulator.id}.")
+    limit = None if spaces is None else spaces.max_episode_steps
+    if limit is not None and settings.max_episode_steps is None and rows.ends is None:
+        log.info("The data marks no timeouts, so episodes end at the simulator's limit of %d steps.", limit)
+    actions = read_actions(name, rows, settings, spaces)
+    dataset = assemble(name, rows, find_episodes(rows, settings.max_episode_steps, limit), actions)
+    if spaces is not None:
+        spaces.check_fit(name, dataset.sizes)
     for warning in dataset.warnings:
         log.warning(warning)
     dataset.warnings.extend(notices)

@@ -5,37 +5,72 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from fql_trainer.envs.make import Spaces
-from fql_trainer.envs.rollout import Act
-from fql_trainer.envs.settings import Behaviour, Simulator
+from fql_trainer.envs.rollout import Act, Actor
+from fql_trainer.envs.settings import Behaviour
+from fql_trainer.envs.spaces import Spaces
 from fql_trainer.errors import UserError
+from fql_trainer.sizes import Sizes
 
 #: ReLU networks with a tanh output, as `<layer>.weight` and `<layer>.bias`. `scripts/train_behaviour.py` makes them.
 BUNDLED = Path(__file__).parent / "behaviours"
 
+#: The share of `spread`'s episodes in which each agent has a landmark of its own.
+SHARE_OF_GOOD_EPISODES = 0.3
+#: `spread` steers by where it would be after coasting for this long.
+SECONDS_AHEAD = 0.3
 
-def behaviour_policy(behaviour: Behaviour, simulator: Simulator, spaces: Spaces, seed: int) -> Act:
-    low, high = spaces.action_low, spaces.action_high
-    if not np.isfinite([low, high]).all():
-        raise UserError(f"The actions of {simulator.id} have no bounds to draw within. Record with --policy RUN.")
+
+def behaviour_policy(behaviour: Behaviour, spaces: Spaces, seed: int) -> Actor:
     rng = np.random.default_rng(seed)
+    if behaviour.policy == "spread" or (behaviour.policy == "random" and spaces.sizes.discrete):
+        return lambda: _choosing(behaviour, spaces, rng)
+    low, high = spaces.action_low, spaces.action_high
     layers = [] if behaviour.policy == "random" else _layers(behaviour.policy)
     if layers:
-        spaces.check_fit(simulator, f"The {behaviour.policy} policy", layers[0][0].shape[1], len(layers[-1][1]))
+        spaces.check_fit(f"The {behaviour.policy} policy", Sizes(layers[0][0].shape[1], len(layers[-1][1])))
+    if low is None or high is None or not np.isfinite([low, high]).all():
+        raise UserError(f"The actions of {spaces.name} have no bounds to draw within. Record with --policy RUN.")
 
-    def act(observation: np.ndarray) -> np.ndarray:
-        shape = (len(observation), spaces.action_size)
+    def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        shape = (*observation.shape[:-1], spaces.sizes.action_size)
         action = _forward(layers, observation) if layers else rng.uniform(-1, 1, shape)
         action = np.clip(action + rng.normal(0, behaviour.noise, shape), -1, 1)
         return (low + (action + 1) / 2 * (high - low)).astype(low.dtype)
 
+    return lambda: act
+
+
+def _choosing(behaviour: Behaviour, spaces: Spaces, rng: np.random.Generator) -> Act:
+    """A random legal choice with the chance `behaviour.noise`, and else the script's."""
+    sizes, scripted = spaces.sizes, behaviour.policy == "spread"
+    if scripted and "simple_spread" not in spaces.name:
+        raise UserError(f"The spread policy is for simple_spread, not {spaces.name}. Set env.behaviour.policy=random.")
+    good: np.ndarray | None = None
+
+    def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        nonlocal good
+        lots = rng.random((*observation.shape[:-1], sizes.action_size))
+        choice = (lots if mask is None else lots + mask).argmax(-1)
+        if scripted:
+            good = rng.random(len(observation)) < SHARE_OF_GOOD_EPISODES if good is None else good
+            landmark = good[:, None] * np.arange(sizes.agents)
+            choice = np.where(rng.random(choice.shape) < behaviour.noise, choice, _towards(observation, landmark))
+        return choice if sizes.discrete else np.eye(sizes.action_size, dtype=np.float32)[choice]
+
     return act
+
+
+def _towards(observation: np.ndarray, landmark: np.ndarray) -> np.ndarray:
+    """An observation starts with a velocity, a position and the way to each landmark. Choices 1 to 4 are ←, →, ↓, ↑."""
+    way = np.take_along_axis(observation, 4 + 2 * landmark[..., None] + np.arange(2), -1)
+    x, y = np.moveaxis(way - SECONDS_AHEAD * observation[..., :2], -1, 0)
+    return 1 + np.argmax([-x, x, -y, y], 0)
 
 
 def _layers(name: str) -> list[tuple[np.ndarray, np.ndarray]]:
     files = {file.stem: file for file in BUNDLED.glob("*.safetensors")}
     if name not in files:
-        raise UserError(f"env.behaviour.policy cannot be {name!r}: it should be random or {', '.join(files)}.")
+        raise UserError(f"env.behaviour.policy cannot be {name!r}: it should be random, spread or {', '.join(files)}.")
     weights = load_file(files[name])
     return [(weights[f"{i}.weight"], weights[f"{i}.bias"]) for i in range(len(weights) // 2)]
 

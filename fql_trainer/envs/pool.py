@@ -40,12 +40,11 @@ class EnvPool:
             self._workers[-1].start()
             theirs.close()
 
-    def reset(self, seeds: Sequence[int]) -> np.ndarray:
-        return np.concatenate(self._everywhere("reset", [([seeds[i] for i in share],) for share in self._shares]))
+    def reset(self, seeds: Sequence[int]) -> Outcome:
+        return self._everywhere("reset", [([seeds[i] for i in share],) for share in self._shares])
 
     def step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
-        outcomes = self._everywhere("step", [(actions[share], running[share]) for share in self._shares])
-        return Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
+        return self._everywhere("step", [(actions[share], running[share]) for share in self._shares])
 
     def close(self) -> None:
         self._own.close()
@@ -54,15 +53,16 @@ class EnvPool:
         for worker in self._workers:
             worker.join()
 
-    def _everywhere(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def _everywhere(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> Outcome:
         try:
             for pipe, theirs in zip(self._pipes, arguments[1:], strict=True):
                 pipe.send((method, theirs))
-            return [getattr(self._own, method)(*arguments[0])] + [pipe.recv() for pipe in self._pipes]
+            outcomes = [getattr(self._own, method)(*arguments[0])] + [pipe.recv() for pipe in self._pipes]
         except (EOFError, ConnectionError):
             raise RuntimeError(
                 "A simulator's process has ended. Its error, if it left one, is printed above."
             ) from None
+        return Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
 
 
 def _cores() -> int:

@@ -1,7 +1,7 @@
 """Playing many episodes at once, with one call of the policy for each step."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,25 +11,37 @@ from fql_trainer.envs.settings import Simulator
 if TYPE_CHECKING:
     from fql_trainer.envs.pool import EnvPool
 
-#: From observations [episodes, size] to actions [episodes, size], in the simulator's units.
-Act = Callable[[np.ndarray], np.ndarray]
+#: From observations and legal-action masks, if there are any, to actions: each with a row for each episode.
+Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+#: Gives an `Act` for episodes that start together, which may remember what it has seen in them.
+Actor = Callable[[], Act]
 
 
 class Outcome(NamedTuple):
-    """What one step did, with a row for each episode. `success` is NaN where the simulator reports none."""
+    """What a step or a reset led to, with a row for each episode.
+
+    A team has a reward and `terminated` for each agent. Where the simulator reports none, `success` is NaN, and
+    `action_mask` and `state` are empty.
+    """
 
     observation: np.ndarray
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     success: np.ndarray
+    action_mask: np.ndarray
+    state: np.ndarray
+
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated.reshape(len(self.truncated), -1).all(1) | self.truncated
 
 
 class Step(NamedTuple):
     """Only the `running` rows mean anything: the other episodes had already ended."""
 
     running: np.ndarray
-    observation: np.ndarray
+    before: Outcome
     action: np.ndarray
     outcome: Outcome
 
@@ -37,34 +49,43 @@ class Step(NamedTuple):
 class Envs:
     """Copies of one environment. Unlike Gymnasium's vector environments, they stop at their episode's end."""
 
-    def __init__(self, simulator: Simulator, count: int) -> None:
+    def __init__(self, simulator: Simulator, count: int, states: bool = False) -> None:
         self._envs = [make_env(simulator) for _ in range(count)]
+        self._states = states
 
-    def reset(self, seeds: Sequence[int]) -> np.ndarray:
-        self._observation = np.stack([env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=True)])
-        return self._observation
+    def reset(self, seeds: Sequence[int]) -> Outcome:
+        starts = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=True)]
+        self._rows = [self._row(seen, 0.0, False, False, info) for seen, info in starts]
+        return Outcome(*map(np.array, zip(*self._rows, strict=True)))
 
     def step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
-        count = len(self._envs)
-        self._observation = observation = self._observation.copy()
-        reward, success = np.zeros(count), np.full(count, np.nan)
-        terminated, truncated = np.zeros(count, bool), np.zeros(count, bool)
         for i in np.flatnonzero(running):
-            observation[i], reward[i], terminated[i], truncated[i], info = self._envs[i].step(actions[i])
-            success[i] = info.get("success", info.get("is_success", np.nan))
-        return Outcome(observation, reward, terminated, truncated, success)
+            self._rows[i] = self._row(*self._envs[i].step(actions[i]))
+        return Outcome(*map(np.array, zip(*self._rows, strict=True)))
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
+    def _row(self, seen: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> tuple[Any, ...]:
+        team = np.shape(seen)[:-1]
+        return (
+            seen,
+            np.full(team, reward, float),
+            np.full(team, terminated, bool),
+            bool(truncated),
+            float(info.get("success", info.get("is_success", np.nan))),
+            np.asarray(info.get("action_mask", ()), bool),
+            info["read_state"]() if self._states and "read_state" in info else (),
+        )
+
 
 def play(envs: "Envs | EnvPool", act: Act, seeds: Sequence[int]) -> Iterator[Step]:
     """One episode for each seed, step by step until the last has ended."""
-    observation = envs.reset(seeds)
+    before = envs.reset(seeds)
     running = np.ones(len(seeds), bool)
     while running.any():
-        action = act(observation)
+        action = act(before.observation, before.action_mask if before.action_mask.size else None)
         outcome = envs.step(action, running)
-        yield Step(running, observation, action, outcome)
-        observation, running = outcome.observation, running & ~(outcome.terminated | outcome.truncated)
+        yield Step(running, before, action, outcome)
+        before, running = outcome, running & ~outcome.ended

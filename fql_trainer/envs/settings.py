@@ -6,9 +6,12 @@ from pydantic import Field, model_validator
 
 from fql_trainer.schema import Count, NonNegative, Settings
 
+#: The presets that take any environment, and an example of each.
+BY_ID = {"gym": "Pendulum-v1", "pettingzoo": "mpe/simple_spread-v4"}
+
 
 class Simulator(Settings):
-    """A Gymnasium environment, named by its registered id, and the returns that score 0 and 100 in it."""
+    """A Gymnasium or PettingZoo environment, named by its registered id, and the returns that score 0 and 100 in it."""
 
     id: str
     kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -23,7 +26,10 @@ class Simulator(Settings):
 
 
 class Behaviour(Settings):
-    """How a preset records data of its own: with a bundled policy or `random`, plus Gaussian noise on [-1, 1]."""
+    """How a preset records data of its own: with a bundled policy or `random`.
+
+    `noise` is the deviation of Gaussian noise on [-1, 1], or the chance of a random choice.
+    """
 
     policy: str
     noise: NonNegative
@@ -45,8 +51,8 @@ class EnvSettings(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.name == "gym" and self.id is None:
-            raise ValueError("env=gym needs the id of an environment, as in env.id=Pendulum-v1.")
+        if self.name in BY_ID and self.id is None:
+            raise ValueError(f"env={self.name} needs the id of an environment, as in env.id={BY_ID[self.name]}.")
         if self.name == "none" and self.id is not None:
             raise ValueError(f"env=none has no simulator. To use {self.id}, set env=gym.")
         low, high = self.min_return, self.max_return
@@ -62,6 +68,6 @@ class EnvSettings(Settings):
         own = self.model_dump(include=set(Simulator.model_fields), exclude_none=True)
         if self.name == "none" or recorded_in is None or self.id not in (None, recorded_in.id):
             return Simulator(**own) if self.id else None
-        if self.name != "gym":
+        if self.name not in BY_ID:
             return recorded_in.model_copy(update=own | {"kwargs": recorded_in.kwargs | self.kwargs})
         return Simulator(**recorded_in.model_dump(include={"min_return", "max_return"}) | own)

@@ -6,17 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, play
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.policy.policy import Policy
 
+Tensors = dict[str, Tensor]
+
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The return is undiscounted, the score is 0 to 100 between reference returns, and success is the last step's."""
+    """The return is undiscounted, the score is 0 to 100 between reference returns, and success is the last step's.
+
+    A team's return is the mean over its agents.
+    """
 
     return_mean: float
     return_std: float
@@ -55,7 +60,7 @@ def evaluate(policies: Sequence[Policy], seeds: Sequence[int], simulator: Simula
     returns, success = np.zeros(count), np.full(count, np.nan)
     with contextlib.closing(EnvPool(simulator, count)) as envs:
         for step in play(envs, _act_together(policies, seeds, episodes), [*range(episodes)] * len(policies)):
-            returns += np.where(step.running, step.outcome.reward, 0)
+            returns += np.where(step.running, step.outcome.reward.reshape(count, -1).mean(1), 0)
             success = np.where(step.running, step.outcome.success, success)
     return [
         Evaluation(
@@ -71,24 +76,46 @@ def evaluate(policies: Sequence[Policy], seeds: Sequence[int], simulator: Simula
 
 def _act_together(policies: Sequence[Policy], seeds: Sequence[int], episodes: int) -> Act:
     first = policies[0]
-    forward = _stacked(policies)
+    respond = _stacked(policies)
     generators = [np.random.default_rng(seed) for seed in seeds]
-    device = first.scaling.action_low.device
+    rows, device = (episodes, *first.sizes.team), first.scaling.action_low.device
+    carried: Tensors = {}
 
-    def act(observation: np.ndarray) -> np.ndarray:
-        noise = np.stack([generator.standard_normal((episodes, first.noise_size)) for generator in generators])
-        inputs = observation.reshape(len(policies), episodes, -1), noise
-        with torch.no_grad():
-            action = forward(*(torch.as_tensor(value, dtype=torch.float32, device=device) for value in inputs))
+    def by_policy(values: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.as_tensor(values, dtype=dtype, device=device).reshape(len(policies), *rows, -1)
+
+    @torch.no_grad()
+    def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        nonlocal carried
+        noise = np.stack([generator.standard_normal((*rows, first.noise_size)) for generator in generators])
+        given = {"observation": by_policy(observation), "noise": by_policy(noise), **carried}
+        if mask is not None and first.sizes.discrete:
+            given["mask"] = by_policy(mask, torch.bool)
+        action, carried = respond(given)
         return action.flatten(0, 1).cpu().numpy()
 
     return act
 
 
-def _stacked(policies: Sequence[Policy]) -> Callable[[Tensor, Tensor], Tensor]:
-    """One function of inputs shaped [policies, episodes, size]."""
-    if len(policies) == 1:
-        return policies[0]
-    state = torch.func.stack_module_state(list(policies))
-    each = torch.vmap(lambda state, *inputs: torch.func.functional_call(policies[0], state, inputs))
-    return lambda observation, noise: each(state, observation, noise)
+class _Responder(nn.Module):
+    """`Policy.respond` as a module's `forward`, and with no None in or out, as `torch.vmap` wants it."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, given: Tensors) -> tuple[Tensor, Tensors]:
+        action, memory = self.policy.respond(
+            given["observation"], given["noise"], given.get("mask"), given.get("memory")
+        )
+        return action, {} if memory is None else {"memory": memory}
+
+
+def _stacked(policies: Sequence[Policy]) -> Callable[[Tensors], tuple[Tensor, Tensors]]:
+    """One function of inputs shaped [policies, episodes, …]."""
+    modules = [_Responder(policy) for policy in policies]
+    if len(modules) == 1:
+        return modules[0]
+    state = torch.func.stack_module_state(list(modules))
+    each = torch.vmap(lambda state, given: torch.func.functional_call(modules[0], state, (given,)))
+    return lambda given: each(state, given)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torchrl.data import ReplayBuffer
 
 from fql_trainer.algorithms.algorithm import Algorithm
 from fql_trainer.algorithms.loss import Loss
-from fql_trainer.data.replay import read_windows
+from fql_trainer.data.replay import Replay
 from fql_trainer.learner import adam
 from fql_trainer.learner.settings import LearnerSettings
 
@@ -26,12 +25,13 @@ class Feed:
 
     Attributes:
         batch: The current step's data and noise, by the loss's keys, each [runs, batch, ...].
-        rates: Its `size.<phase>` and `eps.<phase>` for Adam, each [runs].
+        rates: Its `size.<phase>` and `eps.<phase>` for Adam, each [runs]. A phase whose targets do not
+            follow at every step has `follow.<phase>` too, which is 1 or 0.
     """
 
     def __init__(
         self,
-        replay: ReplayBuffer,
+        replay: Replay,
         loss: Loss,
         algorithms: Sequence[Algorithm],
         seeds: Sequence[int],
@@ -39,7 +39,7 @@ class Feed:
     ) -> None:
         self._replay, self._loss, self._algorithms, self._seeds = replay, loss, algorithms, seeds
         self._settings = settings
-        self._device: torch.device = replay[:1].device
+        self._device = replay.device
         self.batch = {key: value.new_zeros(len(seeds), *value.shape[1:]) for key, value in self._draw(0, 0).items()}
         self.rates = {key: torch.zeros(len(seeds), device=self._device) for key in self._rates(0)}
         self._current = self.batch | self.rates
@@ -71,10 +71,12 @@ class Feed:
         generator.manual_seed(int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0]))
         shape = BLOCK, self._settings.batch_size
         rows = torch.randint(len(self._replay), shape, generator=generator, device=self._device)
-        transitions = read_windows(self._replay, rows, self._algorithms[0].window, "next_action" in self._loss.inputs)
-        keys = self._loss.tensor_keys
-        block = dict(transitions.select(*self._loss.in_keys, keys.steps_to_next_obs, strict=False).items(True, True))
-        for name, noise in self._loss.noise.items():
+        algorithm, loss, keys = self._algorithms[0], self._loss, self._loss.tensor_keys
+        for steps in algorithm.steps_in_a_row(loss.networks):  # they run on into the next episode: nothing is padded
+            rows = (rows[..., None] + torch.arange(steps, device=self._device)) % len(self._replay)
+        transitions = self._replay.read(rows, algorithm.window, "next_action" in loss.inputs)
+        block = dict(transitions.select(*loss.in_keys, *loss.optional_keys, strict=False).items(True, True))
+        for name, noise in loss.noise.items():
             block[getattr(keys, name)] = noise.draw(transitions[keys.action], generator)
         return block
 
@@ -89,4 +91,6 @@ class Feed:
             count = ((done + 1) // phase.every).clamp(min=1)
             size, eps = adam.coefficients(scheduled if phase.scheduled else lr, count)
             rates |= {f"size.{index}": size.float(), f"eps.{index}": eps.float()}
+            if phase.targets_every > 1:
+                rates[f"follow.{index}"] = ((done + 1) % phase.targets_every == 0).expand_as(size).float()
         return rates

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
-from torchrl.data import ReplayBuffer
 
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.algorithms.algorithm import Phase
+from fql_trainer.data.replay import Replay
 from fql_trainer.errors import first_line
 from fql_trainer.learner import acceleration, tracing
 from fql_trainer.learner.feed import BLOCK, Feed
@@ -39,16 +39,14 @@ class Learner:
     """
 
     def __init__(
-        self, agents: Sequence[Agent], seeds: Sequence[int], replay: ReplayBuffer, settings: LearnerSettings
+        self, agents: Sequence[Agent], seeds: Sequence[int], replay: Replay, settings: LearnerSettings
     ) -> None:
         self._algorithms = [agent.algorithm for agent in agents]
         self._phases = self._algorithms[0].phases()
-        sample = replay[:1]
-        self.device: torch.device = sample.device
-        sizes = sample["observation"].shape[-1], sample["action"].shape[-1]
-        losses = [agent.algorithm.loss(agent.networks(*sizes, seed)) for agent, seed in zip(agents, seeds, strict=True)]
+        self.device, sizes = replay.device, replay.sizes
+        losses = [agent.algorithm.loss(agent.networks(sizes, seed)) for agent, seed in zip(agents, seeds, strict=True)]
         self._objective = Objective(losses[0], stacked=len(agents) > 1)
-        require_per_run_scalars(self._algorithms, agents[0].networks(*sizes, seeds[0]))
+        require_per_run_scalars(self._algorithms, agents[0].networks(sizes, seeds[0]))
         self.state = self._stack([loss_tensors(loss) for loss in losses])
         self.step = 0
 

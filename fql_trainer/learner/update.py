@@ -40,18 +40,20 @@ def update(
         with writing("totals"):
             for name, value in outputs.items():
                 totals[name].add_(value)
-        _follow(state, objective.weights_of(*phase.targets_before))
+        _follow(state, objective.weights_of(*phase.targets_before), rates.get(f"follow.{number}"))
         for name, gradient in gradients.items():
             moments = state[f"adam_mean.{name}"], state[f"adam_square.{name}"]
             with writing(network_of(name)):
                 adam.step(state[name], gradient, *moments, rates[f"size.{number}"], rates[f"eps.{number}"])
-        _follow(state, objective.weights_of(*phase.targets_after))
+        _follow(state, objective.weights_of(*phase.targets_after), rates.get(f"follow.{number}"))
 
 
-def _follow(state: Tensors, names: Sequence[str]) -> None:
+def _follow(state: Tensors, names: Sequence[str], now: Tensor | None) -> None:
+    """A rate of 0 on the steps between keeps the update one graph, which compiles and is captured once."""
     for name in names:
         with writing(network_of(name)):
-            state[f"target_{name}"].lerp_(state[name], adam.per_run(state["tau"], state[name]))
+            tau = state["tau"] if now is None else state["tau"] * now
+            state[f"target_{name}"].lerp_(state[name], adam.per_run(tau, state[name]))
 
 
 def adam_state(weights: Mapping[str, Tensor]) -> Tensors:

@@ -3,7 +3,9 @@
 from fql_trainer.models.actors import DeterministicActor, GaussianActor, OneStepActor
 from fql_trainer.models.critics import CriticEnsemble, SharedTrunkCritic, ValueNetwork
 from fql_trainer.models.flow import FlowPolicy
+from fql_trainer.models.mixers import IndependentMixer, Mixer, QMixer, VDNMixer
 from fql_trainer.models.mlp import MLP
+from fql_trainer.models.q_networks import QNetwork, RecurrentQNetwork
 from fql_trainer.models.settings import NetworkSettings, register_network
 
 __all__ = [
@@ -12,9 +14,15 @@ __all__ = [
     "DeterministicActor",
     "FlowPolicy",
     "GaussianActor",
+    "IndependentMixer",
+    "Mixer",
     "NetworkSettings",
     "OneStepActor",
+    "QMixer",
+    "QNetwork",
+    "RecurrentQNetwork",
     "SharedTrunkCritic",
+    "VDNMixer",
     "ValueNetwork",
     "register_network",
 ]

@@ -26,6 +26,9 @@ def _per_unit(copies: int | None, width: int) -> tuple[int, ...]:
 class Dense(nn.Module):
     """`x @ weight + bias`. It starts with Xavier-uniform weights and zero biases, or as `torch.nn.Linear` does."""
 
+    #: Whether it is a head of several values.
+    exact = False
+
     def __init__(self, inputs: int, outputs: int, copies: int | None, init: Init) -> None:
         super().__init__()
         bound = math.sqrt(6 / (inputs + outputs) if init == "xavier" else 1 / inputs)
@@ -35,10 +38,12 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(bias if init == "xavier" else bias.uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
+        # A value head avoids rounding to bfloat16, in which the learner may run matrix products:
+        # that format spaces values near Q = 1000 by 4 to 8, more than a reward.
         if self.weight.shape[-1] == 1:
-            # A value head avoids the matrix product, which the learner may run in bfloat16:
-            # that format spaces values near Q = 1000 by 4 to 8, more than a reward.
             return (x * self.weight.mT).sum(-1, keepdim=True) + self.bias
+        if self.exact:
+            return (x[..., None] * self.weight).sum(-2) + self.bias
         return x @ self.weight + self.bias
 
 

@@ -7,15 +7,18 @@ from torch import Tensor, nn
 
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.algorithms.algorithm import ValueAlgorithm
+from fql_trainer.algorithms.team import with_agent_ids
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.errors import UserError
+from fql_trainer.policy import inputs
 
 
 class Policy(nn.Module):
     """A trained policy with its scaling. Get one from `load_policy`.
 
     `act`, `q` and `action_gradient` take and return NumPy arrays in the units of the logged data, for one
-    observation or a batch. `forward`, `values` and `value_gradient` do the same on tensors, and can be compiled.
+    observation or a batch. `respond`, `values` and `value_gradient` do the same on tensors, and can be compiled.
+    A recurrent policy remembers what `act` has seen, row by row, until `reset`.
 
     Args:
         agent: The algorithm, and the settings of its networks.
@@ -32,89 +35,145 @@ class Policy(nn.Module):
 
     def __init__(self, agent: Agent, scaling: Scaling) -> None:
         super().__init__()
-        self.agent = agent
-        self.scaling = scaling
-        self.observation_size, self.action_size = scaling.observation_size, scaling.action_size
+        self.agent, self.scaling, self.sizes = agent, scaling, scaling.sizes
+        self.observation_size, self.action_size = self.sizes.observation_size, self.sizes.action_size
         self.noise_size = agent.algorithm.noise_size(self.action_size)
-        self.networks = agent.networks(self.observation_size, self.action_size, seed=0).requires_grad_(False).eval()
+        self.networks = agent.networks(self.sizes, seed=0).requires_grad_(False).eval()
+        self.memory_size = agent.algorithm.memory_size(self.networks)
+        self._memory: Tensor | None = None
 
     def forward(self, observation: Tensor, noise: Tensor, explore: bool = False) -> Tensor:
-        """`act` on tensors, without checks."""
-        action = self.agent.algorithm.act(self.networks, self.scaling.observation_in(observation), noise, explore)
-        return self.scaling.action_out(action)
+        """`act` on tensors, without checks, mask or memory."""
+        return self.respond(observation, noise, explore=explore)[0]
+
+    def respond(
+        self,
+        observation: Tensor,
+        noise: Tensor,
+        mask: Tensor | None = None,
+        memory: Tensor | None = None,
+        explore: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`act` on tensors, without checks: the action, and the memory to pass at the episode's next step."""
+        seen = self._seen(observation)
+        action, memory = self.agent.algorithm.respond(self.networks, seen, noise, explore, mask, memory)
+        return self.scaling.action_out(action), memory
 
     def act(
-        self, observations: ArrayLike, *, seed: int | None = None, noise: ArrayLike | None = None, explore: bool = False
+        self,
+        observations: ArrayLike,
+        *,
+        seed: int | None = None,
+        noise: ArrayLike | None = None,
+        explore: bool = False,
+        mask: ArrayLike | None = None,
     ) -> np.ndarray:
         """The algorithm's test action, within the action bounds. Flow policies draw fresh noise on every call.
 
+        A discrete action is a whole number, with no axis of its own.
+
         Args:
-            observations: [size], or [batch, size].
+            observations: [size], or [batch, size]. A team's are [agents, size], or [batch, agents, size].
             seed: Fixes this call's noise.
             noise: The standard normal noise itself, of width `noise_size`: one row, or one for each observation.
             explore: Sample as for collecting data, where the test action is deterministic.
+            mask: Which discrete actions are legal, of width `action_size`. A row with none counts as one with all.
         """
-        observation = self._vectors(observations, "observations", self.observation_size)
+        observation = self._observations(observations)
         if noise is None:
             noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], self.noise_size))
         elif seed is not None:
             raise UserError("Both seed and noise are given, and each would fix the noise. Pass one of them.")
-        return self(*_paired(observation, self._vectors(noise, "noise", self.noise_size)), explore).cpu().numpy()
+        given = [observation, inputs.checked(noise, "noise", (self.noise_size,))]
+        if mask is not None:
+            if not self.sizes.discrete:
+                raise UserError("A mask says which choices are legal, but these actions are continuous. Leave it out.")
+            given.append(inputs.checked(mask, "masks", (self.action_size,)) != 0)
+        given = self._on_device(*given)
+        if self._memory is not None and self._memory.shape[:-1] != given[0].shape[:-1]:
+            raise UserError(
+                f"This policy remembers observations of shape {(*self._memory.shape[:-1], self.observation_size)}, and "
+                f"these have {tuple(given[0].shape)}. Call reset() whenever new episodes begin."
+            )
+        action, self._memory = self.respond(
+            given[0], given[1], None if mask is None else given[2], self._memory, explore
+        )
+        return action.cpu().numpy()
 
-    def q(self, observations: ArrayLike, actions: ArrayLike, *, reduce: str | None = "mean") -> np.ndarray:
+    def reset(self) -> None:
+        """Forget the episodes so far. A policy without memory has nothing to forget."""
+        self._memory = None
+
+    def q(
+        self,
+        observations: ArrayLike,
+        actions: ArrayLike,
+        *,
+        reduce: str | None = "mean",
+        state: ArrayLike | None = None,
+    ) -> np.ndarray:
         """The discounted return of taking `actions` and then following the policy, in the user's reward units.
 
+        A team has one value: the mixer's, or the mean over independent learners. A recurrent policy gives the
+        value as at an episode's start.
+
         Args:
-            observations: [size], or [batch, size].
-            actions: Likewise.
+            observations: As for `act`.
+            actions: As `act` returns them.
             reduce: `"mean"` over the critics gives [batch]; `None` gives each critic's, as [critics, batch].
+            state: A team's global state, [size] or [batch, size]. Only a mixer that was trained on one reads it.
         """
         if reduce not in ("mean", None):
             raise UserError(f"reduce cannot be {reduce!r}: it should be 'mean' or None.")
-        values = self.values(*self._pairs(observations, actions))
+        values = self.values(*self._critics_inputs(observations, actions, state))
         return (values.mean(0) if reduce else values).cpu().numpy()
 
-    def action_gradient(self, observations: ArrayLike, actions: ArrayLike) -> np.ndarray:
+    def action_gradient(
+        self, observations: ArrayLike, actions: ArrayLike, *, state: ArrayLike | None = None
+    ) -> np.ndarray:
         """The gradient of `q`, in reward units for each unit of the user's action. It has the shape of `actions`."""
+        if self.sizes.discrete:
+            raise UserError("Discrete actions have no gradient. Compare the values that q gives for each choice.")
         with torch.inference_mode(False):  # which forbids gradients, even of a function
-            return self.value_gradient(*self._pairs(observations, actions)).cpu().numpy()
+            return self.value_gradient(*self._critics_inputs(observations, actions, state)).cpu().numpy()
 
-    def values(self, observation: Tensor, action: Tensor) -> Tensor:
-        """`q(..., reduce=None)` on tensors, without checks."""
+    def values(self, observation: Tensor, action: Tensor, state: Tensor | None = None) -> Tensor:
+        """`q(..., reduce=None)` on tensors, without checks. A discrete action has a last axis of size 1."""
         algorithm, scaling = self.agent.algorithm, self.scaling
         if not isinstance(algorithm, ValueAlgorithm):
             raise UserError(
                 f"A policy from algo={algorithm.name} has no critic. For values, train with algo=fql or algo=iql."
             )
-        values = self.networks["critic"](scaling.observation_in(observation), scaling.action_in(action))
+        values = algorithm.agent_values(self.networks, self._seen(observation), scaling.action_in(action))
+        if self.sizes.team:
+            state = scaling.observation_in(observation).flatten(-2) if state is None else scaling.state_in(state)
+            values = self.networks["mixer"](values, state).mean(-1)
         return scaling.value_out(values, algorithm.discount)
 
-    def value_gradient(self, observation: Tensor, action: Tensor) -> Tensor:
+    def value_gradient(self, observation: Tensor, action: Tensor, state: Tensor | None = None) -> Tensor:
         """`action_gradient` on tensors, without checks. Rows are independent, so one pass serves them all."""
-        return torch.func.grad(lambda action: self.values(observation, action).mean(0).sum())(action)
+        return torch.func.grad(lambda action: self.values(observation, action, state).mean(0).sum())(action)
 
-    def _pairs(self, observations: ArrayLike, actions: ArrayLike) -> tuple[Tensor, Tensor]:
-        observation = self._vectors(observations, "observations", self.observation_size)
-        return _paired(observation, self._vectors(actions, "actions", self.action_size))
+    def _seen(self, observation: Tensor) -> Tensor:
+        observation = self.scaling.observation_in(observation)
+        return with_agent_ids(observation) if self.sizes.team else observation
 
-    def _vectors(self, values: ArrayLike, name: str, size: int) -> Tensor:
-        try:
-            array = np.asarray(values, dtype=np.float32).copy()
-        except (TypeError, ValueError) as error:
-            raise UserError(f"The {name} are not an array of numbers. Pass [{size}] or [batch, {size}].") from error
-        if array.shape[-1:] != (size,):
-            raise UserError(f"The {name} have shape {array.shape}. This policy takes [{size}] or [batch, {size}].")
-        if not np.isfinite(array).all():
-            where = np.argwhere(~np.isfinite(array))[0].tolist()
-            raise UserError(f"The {name} hold NaN or infinity at index {where}. Pass finite numbers.")
-        return torch.from_numpy(array).to(self.scaling.action_low.device)
+    def _observations(self, observations: ArrayLike) -> Tensor:
+        return inputs.checked(observations, "observations", (*self.sizes.team, self.observation_size))
 
+    def _critics_inputs(self, observations: ArrayLike, actions: ArrayLike, state: ArrayLike | None) -> list[Tensor]:
+        sizes = self.sizes
+        given = [self._observations(observations)]
+        if sizes.discrete:
+            given.append(inputs.choices(actions, sizes.team, sizes.action_size))
+        else:
+            given.append(inputs.checked(actions, "actions", (*sizes.team, sizes.action_size)))
+        if not (sizes.state_size and self.networks["mixer"].reads_state):
+            return self._on_device(*given)
+        if state is None:
+            raise UserError(f"This team's mixer reads the global state. Pass state=, of size {sizes.state_size}.")
+        *given, each = self._on_device(*given, inputs.checked(state, "states", (sizes.state_size,))[..., None, :])
+        return [*given, each[..., 0, :]]
 
-def _paired(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Both with the same rows, repeating one that is a single row."""
-    try:
-        rows = np.broadcast_shapes(first.shape[:-1], second.shape[:-1])
-    except ValueError:
-        shapes = f"{tuple(first.shape)} and {tuple(second.shape)}"
-        raise UserError(f"The inputs have shapes {shapes}. Pass the same number of rows in both.") from None
-    return first.expand(*rows, -1), second.expand(*rows, -1)
+    def _on_device(self, *vectors: Tensor) -> list[Tensor]:
+        return inputs.same_rows(*(vector.to(self.scaling.action_low.device) for vector in vectors))

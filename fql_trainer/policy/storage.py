@@ -1,6 +1,7 @@
 """Saving and loading a policy. A checkpoint is a policy file with more tensors in it."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from fql_trainer.errors import UnregisteredError, UserError
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.schema import Settings
+from fql_trainer.sizes import Sizes
 
 POLICY_FILE = "policy.safetensors"
 
@@ -34,8 +36,7 @@ class Origin(Settings):
 
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
     tensors = {**(extra or {}), **policy.networks.state_dict(), **policy.scaling.state_dict(prefix="scaling.")}
-    sizes = {"observation_size": policy.observation_size, "action_size": policy.action_size}
-    write_archive(path, tensors, policy.agent.describe() | sizes | {"origin": origin.model_dump()})
+    write_archive(path, tensors, policy.agent.describe() | asdict(policy.sizes) | {"origin": origin.model_dump()})
 
 
 def with_weights(agent: Agent, scaling: Scaling, tensors: Mapping[str, Tensor]) -> Policy:
@@ -53,11 +54,11 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         example = f", such as {inside.parent}" if inside else ""
         raise UserError(f"{file} does not exist. Name the folder of a run that has saved a policy{example}.")
     tensors, description = read_archive(file)
-    scaling = Scaling(description["observation_size"], description["action_size"])
+    scaling = Scaling(Sizes(**{size.name: description.get(size.name, size.default) for size in fields(Sizes)}))
     scaling.load_state_dict({name: tensors[f"scaling.{name}"] for name in scaling.state_dict()})
     origin = Origin.parse(description["origin"])
     try:
-        agent = Agent.parse(description["algo"], description["model"])
+        agent = Agent.parse(description["algo"], description["model"], description.get("mixer"))
     except UnregisteredError as error:
         modules = ",".join(origin.plugins) or "MODULE"
         trained = f"It was trained with plugins=[{modules}]. " if origin.plugins else ""

@@ -52,7 +52,9 @@ def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
     distinct = {task_key(job): job.settings for job in jobs}
     tasks = {key: load_task(settings.dataset, settings.env) for key, settings in distinct.items()}
     for first, *_ in groups(jobs):
-        reward_scale(tasks[task_key(first)].dataset, first.settings.dataset)  # it refuses some data
+        dataset = tasks[task_key(first)].dataset
+        first.agent.require_fit(dataset.name, dataset.sizes)
+        reward_scale(dataset, first.settings.dataset)  # it refuses some data
     return tasks
 
 
@@ -91,9 +93,8 @@ def free_memory(device: torch.device) -> int:
 
 
 def runs_that_fit(job: Job, dataset: Dataset, memory: int) -> int:
-    data = 4 * len(dataset) * (2 * dataset.observation_size + dataset.action_size + 2)
-    run = bytes_a_run(job.agent, dataset.observation_size, dataset.action_size, job.settings.trainer.batch_size)
-    return int((USABLE_MEMORY * memory - data) // run)
+    run = bytes_a_run(job.agent, dataset.sizes, job.settings.trainer.batch_size)
+    return int((USABLE_MEMORY * memory - dataset.nbytes) // run)
 
 
 def describe(stacks: Sequence[Sequence[Job]], places: Sequence[object]) -> str:

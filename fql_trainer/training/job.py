@@ -32,10 +32,9 @@ class Job:
     @property
     def name_without_seed(self) -> str:
         env = self.settings.env
-        others = [word for word in self.setting.split() if not word.startswith(("algo=", "env="))]
-        return " ".join(
-            filter(None, [self.agent.algorithm.name, env.name if env.behaviour or env.dataset else env.id, *others])
-        )
+        others = [word for word in self.setting.split() if not word.startswith(("algo=", "mixer=", "env="))]
+        task, mixer = env.name if env.behaviour or env.dataset else env.id, self.agent.mixer
+        return " ".join(filter(None, [self.agent.algorithm.name, mixer.name if mixer else None, task, *others]))
 
     @property
     def name(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fql_trainer.data.replay import make_replay
+from fql_trainer.data.replay import Replay
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import Task, load_task
 from fql_trainer.device import pick_device
@@ -46,9 +46,10 @@ def train_stack(
         for warning in task.dataset.warnings if task else ():
             log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
         task = task or load_task(settings.dataset, settings.env)
-        _describe(task)
+        jobs[0].agent.require_fit(task.dataset.name, task.dataset.sizes)
+        _describe(task, jobs[0])
         scaling = Scaling.fit(task.dataset, settings.dataset)
-        replay = make_replay(task.dataset, scaling, device)
+        replay = Replay(task.dataset, scaling, device)
         learner = Learner([job.agent for job in jobs], [job.settings.seed for job in jobs], replay, settings.trainer)
 
         for folder, job in zip(folders, jobs, strict=True):
@@ -83,13 +84,16 @@ def train_stack(
     return [record.result() for record in records]
 
 
-def _describe(task: Task) -> None:
+def _describe(task: Task, job: Job) -> None:
     data = task.dataset
+    rewards = data.rows.rewards[data.index]
     log.info(
         f"Data: {data.name}, {len(data):,} transitions in {len(data.returns):,} episodes "
-        f"({data.terminated.sum():,} terminated), mean return {data.returns.mean():,.1f}, "
-        f"rewards {data.rewards.min():.3g} to {data.rewards.max():.3g}"
+        f"({data.terminations:,} terminated), mean return {data.returns.mean():,.1f}, "
+        f"rewards {rewards.min():.3g} to {rewards.max():.3g}; {data.sizes}"
     )
+    if job.agent.reads_state(data.sizes) and not data.sizes.state_size:
+        log.info("The data has no global state, so the mixer reads the agents' joined observations.")
     log.info("Simulator: %s", task.simulator.id if task.simulator else "none, so there is no evaluation")
 
 

@@ -38,7 +38,7 @@ class LoggerSettings(Settings):
 
 
 class RunSettings(Settings):
-    """Everything in a config but `algo` and `model`."""
+    """Everything in a config but `algo`, `model` and `mixer`."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     device: str

@@ -14,8 +14,9 @@ from torchrl.objectives import SoftUpdate
 from torchrl.trainers.algorithms import FQLTrainer
 
 from fql_trainer.algorithms.outputs import is_loss
+from fql_trainer.data.replay import Replay
 from fql_trainer.training.job import Job
-from scripts.benchmarks.workload import ACTION, OBSERVATION, hardware, learner_for, replay_for
+from scripts.benchmarks.workload import hardware, learner_for, replay_for
 from scripts.torchrl_peer import torchrl_fql, torchrl_iql
 
 
@@ -33,7 +34,7 @@ class Contender:
         return steps / (time.perf_counter() - began)
 
 
-def ours(job: Job, replay: ReplayBuffer, runs: int) -> Contender:
+def ours(job: Job, replay: Replay, runs: int) -> Contender:
     learner = learner_for(job, replay, runs)
 
     def advance(steps: int) -> Any:
@@ -43,7 +44,7 @@ def ours(job: Job, replay: ReplayBuffer, runs: int) -> Contender:
     return Contender(f"fql_trainer ({learner.acceleration})", advance, runs)
 
 
-def peers(job: Job, replay: ReplayBuffer) -> list[Contender]:
+def peers(job: Job, replay: Replay) -> list[Contender]:
     """TorchRL with the same networks and data: as it comes, and for FQL also as fast as its own tools go."""
     if job.agent.algorithm.name == "iql":
         return [_contender("TorchRL's IQLLoss in a plain loop", _loop(_parts(job, replay), compiled=False))]
@@ -58,9 +59,9 @@ def peers(job: Job, replay: ReplayBuffer) -> list[Contender]:
     ]
 
 
-def _parts(job: Job, replay: ReplayBuffer, fused: bool = False) -> dict[str, Any]:
-    algorithm, data = job.agent.algorithm.model_dump(), replay[:]
-    networks = job.agent.networks(OBSERVATION, ACTION, seed=0)
+def _parts(job: Job, replay: Replay, fused: bool = False) -> dict[str, Any]:
+    algorithm, data = job.agent.algorithm.model_dump(), replay.read(torch.arange(len(replay), device=replay.device))
+    networks = job.agent.networks(replay.sizes, seed=0)
     if algorithm["name"] == "fql":
         loss = torchrl_fql(**networks, flow_steps=algorithm["flow_steps"], alpha=algorithm["alpha"])
     else:

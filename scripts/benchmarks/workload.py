@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torchrl.data import ReplayBuffer
 
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
-from fql_trainer.data.replay import make_replay
+from fql_trainer.data.replay import Replay
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import load_task
 from fql_trainer.device import pick_device
@@ -40,12 +39,12 @@ def job_for(overrides: Sequence[str]) -> Job:
     return make_job(*compose(overrides), Path.cwd())
 
 
-def replay_for(job: Job) -> ReplayBuffer:
+def replay_for(job: Job) -> Replay:
     dataset = load_task(job.settings.dataset, job.settings.env).dataset
-    return make_replay(dataset, Scaling.fit(dataset, job.settings.dataset), pick_device(job.settings.device))
+    return Replay(dataset, Scaling.fit(dataset, job.settings.dataset), pick_device(job.settings.device))
 
 
-def learner_for(job: Job, replay: ReplayBuffer, runs: int) -> Learner:
+def learner_for(job: Job, replay: Replay, runs: int) -> Learner:
     learner = Learner([job.agent] * runs, range(runs), replay, job.settings.trainer)
     learner.accelerate()
     return learner

@@ -13,36 +13,48 @@ from fql_trainer.algorithms.outputs import is_loss
 from fql_trainer.config.location import options
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.learner.objective import loss_tensors, network_of
 from fql_trainer.policy.storage import with_weights
-from tests.helpers import (
-    ACTION,
-    OBSERVATION,
-    PENDULUM,
-    TINY,
-    arrays,
-    assert_same_state,
-    job,
-    learner,
-    noisy,
-    python,
-    save,
-)
+from tests.helpers import TINY, assert_same_state, job, learner, python, random_arrays, replay, sizes_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 
 ALGORITHMS = [f"algo={name}" for name in options("algo")]
+TEAMS = [f"algo={name} mixer={mixer}" for name in ("dqn", "fql") for mixer in options("mixer") if mixer != "none"]
+RECURRENT = "algo=dqn mixer=qmix model/critic=recurrent algo.sequence_length=3"
 VARIANTS = ["experiment=td3_bc"]
 VARIANTS += [f"algo={name} model/critic=shared_trunk algo.td_steps=3" for name in ("fql", "iql", "ifql", "rebrac")]
-every_config = pytest.mark.parametrize("config", [*ALGORITHMS, *VARIANTS])
+VARIANTS += ["algo=dqn mixer=vdn algo.td_steps=3", RECURRENT]
+CONFIGS = [*ALGORITHMS, *TEAMS, *VARIANTS]
+every_config = pytest.mark.parametrize("config", CONFIGS)
 
-TRAINS = {"loss_actor": "actor", "loss_flow": "flow", "loss_qvalue": "critic", "loss_value": "value"}
+TRAINS = {"loss_actor": {"actor"}, "loss_flow": {"flow"}, "loss_value": {"value"}}
+TRAINS |= dict.fromkeys(["loss_qvalue", "loss_cql"], frozenset({"critic", "mixer"}))
 
 
-def make_loss(config):
-    agent = job(*config.split()).agent
-    return agent.algorithm.loss(agent.networks(OBSERVATION, ACTION, seed=0))
+@functools.cache
+def agent_of(config):
+    return job(*config.split()).agent
+
+
+def loss_and_batch(config, rows):
+    agent = agent_of(config)
+    loss = agent.algorithm.loss(agent.networks(sizes_for(agent), seed=0))
+    shape = (rows, *agent.algorithm.steps_in_a_row(loss.networks))
+    batch = replay(sizes_for(agent)).read(torch.randint(400, shape), agent.algorithm.window, next_action=True)
+    for name, noise in loss.noise.items():
+        batch["noise", name] = noise.draw(batch[loss.tensor_keys.action])
+    return loss, batch.clone()
+
+
+def simulator_for(agent):
+    """A real simulator of the agent's kind."""
+    if agent.mixer:
+        kwargs = {"continuous_actions": not agent.algorithm.discrete}
+        return Simulator(id="mpe/simple_spread-v4", kwargs=kwargs, max_episode_steps=5)
+    return Simulator(id="CartPole-v1" if agent.algorithm.discrete else "Pendulum-v1", max_episode_steps=10)
 
 
 @functools.cache
@@ -52,6 +64,8 @@ def sweep(config, *more):
     algorithm = job(*base).agent.algorithm
     if hasattr(algorithm, "flow_steps"):
         base.append("algo.flow_steps=2")
+    if hasattr(algorithm, "target_every"):
+        base.append("algo.target_every=5")
     changes = [f"algo.{name}={getattr(algorithm, name) / 2 or 0.1}" for name in algorithm.per_run_settings()]
     return job(*base), job(*base, "seed=1", *changes)
 
@@ -64,25 +78,26 @@ def losses_and_gradients(loss, batch):
 
 @every_config
 def test_each_loss_trains_all_of_its_own_network_and_no_other(config):
-    loss = make_loss(config)
+    loss, batch = loss_and_batch(config, 16)
     weights = {name: value for name, value in loss_tensors(loss).items() if value.requires_grad}
-    losses = loss(noisy(loss, 16).select(*loss.in_keys, "noise", strict=False))
+    losses = loss(batch.select(*loss.in_keys, *loss.optional_keys, strict=False))
     assert set(losses.keys()) == set(loss.out_keys)
     for name in filter(is_loss, loss.out_keys):
         gradients = torch.autograd.grad(losses[name], list(weights.values()), allow_unused=True, retain_graph=True)
         reached = {key for key, gradient in zip(weights, gradients, strict=True) if gradient is not None}
-        assert reached == {key for key in weights if key.startswith(f"{TRAINS[name]}.")}
-    phases = job(*config.split()).agent.algorithm.phases()
+        assert reached == {key for key in weights if network_of(key) in TRAINS[name]}
+    phases = agent_of(config).algorithm.phases()
     assert sorted(name for phase in phases for name in phase.outputs) == sorted(loss.out_keys)
     for phase in phases:
-        assert {TRAINS[name] for name in filter(is_loss, phase.outputs)} == set(phase.networks)
+        trained = {network for name in filter(is_loss, phase.outputs) for network in TRAINS[name]}
+        assert trained & {*loss.networks} == {*phase.networks} & {*loss.networks}
 
 
 @every_config
 def test_a_masked_row_is_no_row_and_a_weight_of_two_is_two_rows(config):
-    loss = make_loss(config)
-    batch = noisy(loss, 6)
+    loss, batch = loss_and_batch(config, 6)
     expected = losses_and_gradients(loss, batch[[0, 0, 1, 2, 3]])
+    batch.batch_size = [6]
     batch["priority_weight"] = torch.tensor([2.0, 1, 1, 1, 1, 1])
     for value in batch.values(True, True):
         value[4:] = torch.nan if value.is_floating_point() else False
@@ -91,18 +106,24 @@ def test_a_masked_row_is_no_row_and_a_weight_of_two_is_two_rows(config):
 
 
 @every_config
-def test_actions_stay_in_bounds(config):
-    agent, scaling = job(*config.split()).agent, Scaling(OBSERVATION, ACTION)
-    wild = {
-        name: 30 * torch.randn_like(value)
-        for name, value in agent.networks(OBSERVATION, ACTION, 0).state_dict().items()
-    }
-    policy = with_weights(agent, scaling, wild)
-    observation, noise = 10 * torch.randn(200, OBSERVATION), 3 * torch.randn(200, policy.noise_size)
+def test_actions_stay_in_bounds_and_are_legal(config):
+    agent = agent_of(config)
+    sizes = sizes_for(agent)
+    wild = {name: 30 * torch.randn_like(value) for name, value in agent.networks(sizes, 0).state_dict().items()}
+    policy = with_weights(agent, Scaling(sizes), wild)
+    rows = (200, *sizes.team)
+    observation, noise = 10 * torch.randn(*rows, sizes.observation_size), 3 * torch.randn(*rows, policy.noise_size)
+    mask = random_arrays(sizes, 200).get("action_masks")
     for explore in (False, True):
-        assert agent.algorithm.act(policy.networks, observation, noise, explore).abs().max() == 1
-        one = policy.act(observation[0], noise=noise[0], explore=explore)
-        np.testing.assert_allclose(one, policy.act(observation, noise=noise, explore=explore)[0], atol=1e-3)
+        policy.reset()
+        actions = policy.act(observation, noise=noise, explore=explore, mask=mask)
+        if sizes.discrete:
+            assert np.take_along_axis(mask, actions[..., None], -1).all()
+        else:
+            assert agent.algorithm.act(policy.networks, policy._seen(observation), noise, explore).abs().max() == 1
+        policy.reset()
+        one = policy.act(observation[0], noise=noise[0], explore=explore, mask=None if mask is None else mask[0])
+        np.testing.assert_allclose(one, actions[0], atol=1e-3)
 
 
 @every_config
@@ -116,13 +137,18 @@ def test_stacked_equals_alone_and_everything_learns(config):
         alone.advance(12)
         assert_same_state(stack.run_state(run), alone.run_state(0))
         assert metrics == pytest.approx(alone.metrics()[0], abs=1e-4)
-    networks = {name: value for name, value in stack.run_state(0).items() if network_of(name) in TRAINS.values()}
+    trained = set().union(*TRAINS.values())
+    networks = {name: value for name, value in stack.run_state(0).items() if network_of(name) in trained}
     assert [name for name, value in networks.items() if torch.equal(value, start[name])] == []
-    if "critic.mlp.head.weight" in networks:  # every critic, also where they share a trunk
+    if "count" in jobs[0].config["model"].get("critic", {}):  # every critic, also where they share a trunk
         assert (networks["critic.mlp.head.weight"] != start["critic.mlp.head.weight"]).flatten(1).any(1).all()
 
 
-@pytest.mark.parametrize("config", [VARIANTS[3] if name == "algo=ifql" else name for name in ALGORITHMS])
+#: Compiling takes half a minute, so each algorithm is compiled once, in the config that has the most parts.
+FULLEST = {"algo=ifql": VARIANTS[3], "algo=fql": "algo=fql mixer=qmix", "algo=dqn": "algo=dqn mixer=qmix"}
+
+
+@pytest.mark.parametrize("config", [FULLEST.get(name, name) for name in ALGORITHMS])
 def test_compiled_equals_eager(config):
     eager, compiled = (learner(*sweep(config, f"trainer.compile={switch}")) for switch in (False, True))
     assert compiled.acceleration.compile
@@ -163,30 +189,42 @@ def test_the_update_needs_no_value_from_the_host(config):
 
 def test_a_saved_policy_acts_the_same_in_a_new_process():
     """One test for all configs, since starting a process takes longer than training these."""
-    runs = {
-        config: fql_trainer.train([*TINY, *PENDULUM, save(), *config.split()]) for config in [*ALGORITHMS, *VARIANTS]
-    }
+    runs = {}
+    for number, config in enumerate(CONFIGS):
+        simulator = simulator_for(agent_of(config))
+        content = random_arrays(read_spaces(simulator).sizes, 60)
+        np.savez(f"{number}.npz", **content | {"actions": abs(content["actions"])})
+        env = [f"env.id={simulator.id}", f"env.max_episode_steps={simulator.max_episode_steps}"]
+        env += [f"+env.kwargs.{name}={value}" for name, value in simulator.kwargs.items()]
+        runs[config] = fql_trainer.train(
+            [*TINY, *env, f"dataset.path={number}.npz", "trainer.steps=3", *config.split()]
+        )
     code = (
         "import json, sys, numpy, fql_trainer, fql_trainer.cli.main as cli\n"
-        "for run in sys.argv[1:]:\n"
+        "for number, run in enumerate(sys.argv[1:]):\n"
         "    cli.main(['evaluate', run, '--json'])\n"
-        "    print(fql_trainer.load_policy(run).act(numpy.load('data.npz')['observations'], seed=0).tolist())"
+        "    print(fql_trainer.load_policy(run).act(numpy.load(f'{number}.npz')['observations'], seed=0).tolist())"
     )
     lines = [json.loads(line) for line in python("-c", code, *(run.path for run in runs.values())).stdout.splitlines()]
-    for (config, run), evaluation, actions in zip(runs.items(), lines[::2], lines[1::2], strict=True):
-        policy, observations = fql_trainer.load_policy(run.path), arrays()["observations"]
-        assert evaluation == run.summary["eval"], config  # which the weights in memory gave
+    for number, (config, evaluation, actions) in enumerate(zip(runs, lines[::2], lines[1::2], strict=True)):
+        policy, observations = fql_trainer.load_policy(runs[config].path), np.load(f"{number}.npz")["observations"]
+        assert evaluation == runs[config].summary["eval"], config  # which the weights in memory gave
         assert policy.act(observations, seed=0).tolist() == actions, config
-        if not isinstance(policy.agent.algorithm, ValueAlgorithm):
+        if isinstance(policy.agent.algorithm, ValueAlgorithm):
+            assert policy.q(observations, actions).shape == (60,), config
+        else:
             for call in (policy.q, policy.action_gradient):
                 with pytest.raises(fql_trainer.UserError, match=r"has no critic.*algo=fql"):
                     call(observations, actions)
 
 
-@pytest.mark.parametrize("config", ALGORITHMS)
+@pytest.mark.parametrize("config", [*ALGORITHMS, "algo=fql mixer=vdn", RECURRENT])
 def test_a_stack_is_evaluated_as_its_runs_are_alone(config):
-    agent = job(config).agent
-    policies = [with_weights(agent, Scaling(3, 1), agent.networks(3, 1, seed).state_dict()) for seed in (0, 1)]
-    pendulum = Simulator(id="Pendulum-v1", max_episode_steps=10)
-    together, alone = evaluate(policies, [0, 1], pendulum, 2)[1], evaluate(policies[1:], [1], pendulum, 2)[0]
+    agent = agent_of(config)
+    simulator = simulator_for(agent)
+    sizes = read_spaces(simulator).sizes
+    policies = [with_weights(agent, Scaling(sizes), agent.networks(sizes, seed).state_dict()) for seed in (0, 1)]
+    for policy in policies:
+        policy.scaling.action_low.zero_()
+    together, alone = evaluate(policies, [0, 1], simulator, 2)[1], evaluate(policies[1:], [1], simulator, 2)[0]
     assert together.return_mean == pytest.approx(alone.return_mean, abs=1e-3)

@@ -7,7 +7,7 @@ import pytest
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
 from fql_trainer.config.location import options
-from fql_trainer.envs.make import read_spaces
+from fql_trainer.envs.spaces import read_spaces
 from tests.helpers import job, save, task
 
 
@@ -45,7 +45,7 @@ def test_every_tuned_file_is_used_and_valid(tuned):
     "preset", ["hopper", "walker2d", "ant", "pendulum", "door", "pen_cloned", "hammer", "relocate_expert"]
 )
 def test_a_presets_simulator_can_be_made(preset):
-    assert read_spaces(job(f"env={preset}").settings.env.simulator()).action_size >= 1
+    assert read_spaces(job(f"env={preset}").settings.env.simulator()).sizes.action_size >= 1
 
 
 def test_the_defaults_are_the_papers():

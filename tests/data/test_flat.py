@@ -30,6 +30,7 @@ def counted(**flags):
 
 def pairs(dataset):
     """Each transition as (row, next row), or (row, None) where nothing is bootstrapped."""
+    dataset = dataset[:]
     columns = dataset.observations[:, 0], dataset.next_observations[:, 0], dataset.terminated
     return [(row, None if terminated else after) for row, after, terminated in zip(*columns, strict=True)]
 
@@ -74,7 +75,7 @@ def test_episodes_and_successors(kind, flags, expected, returns):
     dataset = task(write(kind, counted(**flags))).dataset
     assert pairs(dataset) == expected
     assert dataset.returns.tolist() == returns
-    assert dataset.rewards.tolist() == (dataset.actions[:, 0] - 0.5).tolist() == [row for row, _ in expected]
+    assert dataset[:].rewards.tolist() == (dataset[:].actions[:, 0] - 0.5).tolist() == [row for row, _ in expected]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_without_timeouts_a_step_limit_counts_from_each_episodes_start(limit):
     content |= {"observations": np.repeat(content["observations"][:, None], 3, 1), "actions": np.full(6, 0.5)}
     dataset = task(write("npz", content), *limit).dataset
     assert pairs(dataset) == [(0, None), (1, 2), (3, 4)]
-    assert dataset.last.tolist() == [True, True, True]
+    assert dataset[:].last.tolist() == [True, True, True]
 
 
 def test_the_simulators_limit_does_not_cut_episodes_that_the_file_marks():
@@ -137,8 +138,7 @@ def spoiled(name, value, dtype=np.float32):
         ({"next_observations": np.zeros((60, 4))}, r"next_observations has shape \(60, 4\)"),
         ({"timeouts": np.ones(60)}, "no transitions"),
         ({"rows": 0}, "no rows"),
-        ({"actions": np.arange(60) % 3}, "discrete actions.*dataset.actions=continuous"),
-        ({"discrete_action": True}, "discrete actions"),
+        ({"discrete_action": True}, "the action in row 0 is .*, but a choice is a whole number"),
     ],
 )
 def test_bad_data_is_refused_with_its_place(changes, message):
@@ -160,11 +160,11 @@ def test_a_cut_off_file_is_named(kind, share):
     ("changes", "message"),
     [
         ({"timeouts": None}, "count as one episode"),
-        ({"timeouts": None, "truncations": np.arange(60) % 20 == 19}, "truncations was not read. .* timeouts"),
+        ({"timeouts": None, "truncs": np.arange(60) % 20 == 19}, "truncs was not read. .* timeouts"),
         ({"timeouts": None, "terminals": np.arange(60) % 20 == 19}, "after exactly 20 steps, which looks like a time"),
         ({"next_observations": np.zeros((60, 3))}, "In 57 of 60 rows, first in row 0, the next observation is not"),
         ({"observations": 1.7e9 + np.arange(60.0)}, "Observation column 0 stays near 1.7e.09.*steps of 1.3e.02"),
-        ({"next_obs": np.zeros((60, 3))}, "next_obs was not read. .* next_observations"),
+        ({"nxt_obs": np.zeros((60, 3))}, "nxt_obs was not read. .* next_observations"),
     ],
 )
 def test_doubtful_data_gets_a_warning(changes, message):
@@ -175,7 +175,14 @@ def test_doubtful_data_gets_a_warning(changes, message):
 @needs_shared
 @pytest.mark.parametrize(
     "name",
-    ["minari/D4RL/door/human-v2", "d3rlpy-pendulum/pendulum_v1.1.0.h5", "d3rlpy-pendulum/pendulum_random_v1.1.0.h5"],
+    [
+        "minari/D4RL/door/human-v2",
+        "d3rlpy-pendulum/pendulum_v1.1.0.h5",
+        "d3rlpy-pendulum/pendulum_random_v1.1.0.h5",
+        "d4rl-cartpole/cartpole-v1_expert.hdf5",
+        "odis-3m-medium/part_0.h5",
+        "odis-cn2-medium/part_0.h5",
+    ],
 )
 def test_real_files_give_their_known_figures(name):
     facts = json.loads((SHARED / "facts.json").read_text())[name]

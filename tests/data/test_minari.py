@@ -61,8 +61,8 @@ def test_every_step_is_a_transition(folder, how):
         file["episode_0/infos/odd"] = h5py.Empty("f")
     dataset = task(how.format(folder)).dataset
     assert dataset.returns.tolist() == [i * (i + 1) for i in range(12)]
-    assert (len(dataset), dataset.last.sum(), dataset.terminated.sum()) == (78, 12, 6)
-    np.testing.assert_allclose(dataset.next_observations - dataset.observations, 0.01, atol=1e-6)
+    assert (len(dataset), dataset[:].last.sum(), dataset.terminations) == (78, 12, 6)
+    np.testing.assert_allclose(dataset[:].next_observations - dataset[:].observations, 0.01, atol=1e-6)
 
 
 def test_the_simulator_is_the_datasets_unless_the_user_says_otherwise(folder):
@@ -78,7 +78,7 @@ def test_the_simulator_is_the_datasets_unless_the_user_says_otherwise(folder):
     assert (plain.kwargs, plain.max_episode_steps, plain.min_return) == ({}, None, -200)
     without = task(f"dataset.id={ID}", "env=none")
     assert without.simulator is None
-    assert without.dataset.action_high.tolist() == [2]
+    assert without.dataset.actions.high.tolist() == [2]
 
 
 def test_metadata_never_gets_code_imported(folder, monkeypatch):

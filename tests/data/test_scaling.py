@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fql_trainer import UserError
-from fql_trainer.data.replay import make_replay
+from fql_trainer.data.replay import Replay
 from fql_trainer.data.scaling import Scaling
 from tests.helpers import PENDULUM, arrays, job, save, task
 
@@ -13,7 +13,7 @@ from tests.helpers import PENDULUM, arrays, job, save, task
 def scaled(*settings):
     dataset = task(*settings).dataset
     scaling = Scaling.fit(dataset, job(*settings).settings.dataset)
-    return dataset, scaling, make_replay(dataset, scaling, torch.device("cpu"))[:]
+    return dataset, scaling, Replay(dataset, scaling, torch.device("cpu")).read(torch.arange(len(dataset)))
 
 
 def test_observations_are_standardised_and_a_constant_column_stays_harmless():
@@ -27,15 +27,15 @@ def test_observations_are_standardised_and_a_constant_column_stays_harmless():
 
 def test_scaling_can_be_turned_off_and_rewards_moved():
     dataset, _, replay = scaled(save(), "dataset.normalize=false", "dataset.reward_scale=2", "dataset.reward_shift=-1")
-    np.testing.assert_array_equal(replay["observation"], dataset.observations)
-    np.testing.assert_allclose(replay["next", "reward"][:, 0], 2 * dataset.rewards - 1)
+    np.testing.assert_array_equal(replay["observation"], dataset[:].observations)
+    np.testing.assert_allclose(replay["next", "reward"][:, 0], 2 * dataset[:].rewards - 1)
 
 
 def test_actions_go_in_strictly_inside_the_box_and_come_back_in_the_users_units():
     actions = np.stack([np.linspace(0, 100, 60), np.full(60, 7.0)], 1)
     dataset, scaling, replay = scaled(save(actions=actions))
     assert replay["action"][0].tolist() == pytest.approx([-1 + 1e-5, 0])
-    np.testing.assert_allclose(scaling.action_out(replay["action"]), dataset.actions, atol=1e-3)
+    np.testing.assert_allclose(scaling.action_out(replay["action"]), dataset[:].actions, atol=1e-3)
     assert scaling.action_out(torch.ones(2)).tolist() == [100, 7]
 
 
@@ -50,7 +50,7 @@ def test_actions_go_in_strictly_inside_the_box_and_come_back_in_the_users_units(
 )
 def test_bounds_come_from_the_settings_then_the_simulator_then_the_data(settings, bounds):
     dataset = task(save(actions=np.linspace(-0.5, 1.5, 60)), *settings).dataset
-    assert [*dataset.action_low, *dataset.action_high] == bounds
+    assert [*dataset.actions.low, *dataset.actions.high] == bounds
 
 
 def test_some_actions_outside_the_bounds_are_clipped_with_a_warning():
@@ -73,7 +73,7 @@ def test_bounds_that_cannot_be_right_are_refused(settings, message):
 
 
 def test_whole_numbers_can_be_declared_quantities():
-    assert task(save(actions=np.arange(60)), "dataset.actions=continuous").dataset.action_high == 59
+    assert task(save(actions=np.arange(60)), "dataset.actions=continuous").dataset.actions.high == 59
 
 
 def test_return_range_sets_the_best_and_worst_episode_1000_apart():

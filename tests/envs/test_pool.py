@@ -14,7 +14,7 @@ HOPPER = Simulator(id="Hopper-v5", max_episode_steps=30)
 def played(envs):
     rng = np.random.default_rng(0)
     with contextlib.closing(envs):
-        return [(step.running, *step.outcome) for step in play(envs, lambda _: rng.uniform(-1, 1, (7, 3)), range(7))]
+        return [(step.running, *step.outcome) for step in play(envs, lambda *_: rng.uniform(-1, 1, (7, 3)), range(7))]
 
 
 def test_several_processes_give_what_one_does():

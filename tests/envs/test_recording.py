@@ -28,7 +28,7 @@ def test_a_recording_replays_exactly_and_minari_reads_it():
 def test_random_actions_cover_the_simulators_range_and_the_seed_decides():
     def actions(out, seed):
         assert main(["record", *PENDULUM, "--policy", "random", "--episodes", "60", "--out", out, "--seed", seed]) == 0
-        return task(f"dataset.path={out}").dataset.actions
+        return task(f"dataset.path={out}").dataset[:].actions
 
     first = actions("first", "0")
     assert first.shape == (1200, 1)

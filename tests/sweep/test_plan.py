@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fql_trainer.learner.memory import bytes_a_run
+from fql_trainer.sizes import Sizes
 from fql_trainer.sweep import plan
 from fql_trainer.sweep.table import results_table
 from fql_trainer.training.job import Run
@@ -38,7 +39,7 @@ def test_stacks_are_even_and_fit_the_memory(monkeypatch):
     assert sizes(plan.plan([one] * 10)) == [10]
     assert sizes(plan.plan([one] * 130)) == [43, 43, 44]
     assert sizes(plan.plan([job(save(), "sweep.stack=4")] * 10)) == [3, 3, 4]
-    monkeypatch.setattr(plan, "free_memory", lambda device: 7 * bytes_a_run(one.agent, 3, 1, 32))
+    monkeypatch.setattr(plan, "free_memory", lambda device: 7 * bytes_a_run(one.agent, Sizes(3, 1), 32))
     assert sizes(plan.plan([one] * 10)) == [5, 5]
     monkeypatch.setattr(plan, "free_memory", lambda device: 0)
     assert sizes(plan.plan([one] * 2)) == [1, 1]

@@ -4,11 +4,11 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from fql_trainer.data.formats import flat, minari
+from fql_trainer.data.formats import arrays, minari
 from fql_trainer.data.rows import Rows
 from fql_trainer.errors import UserError, did_you_mean, first_line
 
-READERS = (minari, flat)
+READERS = (minari, arrays)
 
 
 def read(path: Path) -> Rows:

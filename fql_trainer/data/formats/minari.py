@@ -11,17 +11,17 @@ from typing import Any
 import h5py
 import numpy as np
 
-from fql_trainer.data import checks
+from fql_trainer.data.column import Column, column
+from fql_trainer.data.formats.arrays import hdf5_columns
+from fql_trainer.data.intake import from_episodes
+from fql_trainer.data.names import natural
 from fql_trainer.data.rows import Rows
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UserError
 
-PER_STEP = {
-    "actions": checks.vectors,
-    "rewards": checks.numbers,
-    "terminations": checks.flags,
-    "truncations": checks.flags,
-}
+NEEDED = ("observations", "actions", "rewards", "terminations", "truncations")
+#: Read from `infos` where they have a row for each observation.
+INFOS = ("action_mask", "state")
 
 
 def _data_folder(path: Path) -> Path | None:
@@ -41,40 +41,35 @@ def read(path: Path) -> Rows:
     if metadata.get("data_format", "hdf5") != "hdf5":
         raise UserError(f"It is in Minari's {metadata['data_format']} format. Save it with data_format='hdf5'.")
     with h5py.File(folder / "main_data.hdf5") as file:
-        names = sorted(file, key=lambda name: int(name.removeprefix("episode_")))
-        episodes = [_episode(file[name], name) for name in names]
-    if not episodes:
-        raise UserError("It holds no episodes. Record it again.")
-    arrays = {name: np.concatenate([episode[name] for episode in episodes]) for name in episodes[0]}
-    rows = Rows(
-        arrays["observations"],
-        arrays["actions"],
-        arrays["rewards"],
-        arrays["terminations"],
-        arrays["ends"],
-        arrays["next_observations"],
-    )
+        rows = from_episodes([_episode(file[name], name) for name in sorted(file, key=natural)])
     _describe(rows, metadata)
     return rows
 
 
-def _episode(group: h5py.Group, name: str) -> dict[str, np.ndarray]:
-    if isinstance(group["observations"], h5py.Group) or isinstance(group["actions"], h5py.Group):
-        raise UserError("Its observations or actions are a Dict or Tuple. Record it with both as flat vectors.")
-    observations = checks.vectors(group["observations"][()], f"{name}/observations")
-    arrays = {key: check(group[key][()], f"{name}/{key}") for key, check in PER_STEP.items()}
-    arrays |= {"observations": observations[:-1], "next_observations": observations[1:]}
-    checks.require_equal_lengths({f"{name}/{key}": value for key, value in arrays.items()})
-    steps = len(arrays["rewards"])
-    return arrays | {"ends": np.arange(steps) == steps - 1}
+def _episode(group: h5py.Group, label: str) -> dict[str, Column]:
+    found: dict[str, Column] = {}
+    for name in NEEDED:
+        member = group[name]
+        if isinstance(member, h5py.Group):
+            found |= hdf5_columns(member, f"{name}/", f"{label}/")
+        else:
+            found[name] = column(f"{label}/{name}", member)
+    observations = next(iter(found.values()))
+    for name, info in group.get("infos", {}).items():
+        wanted = name in INFOS and (name != "state" or len(observations.shape) == 3)
+        if wanted and isinstance(info, h5py.Dataset) and (info.shape or ())[:1] == observations.shape[:1]:
+            found[name] = column(f"{label}/infos/{name}", info)
+    return found
 
 
 def _describe(rows: Rows, metadata: dict[str, Any]) -> None:
     space = json.loads(metadata.get("action_space") or "{}")
-    if space:
-        rows.discrete = space["type"] != "Box"
     if space.get("type") == "Box":
-        rows.action_low, rows.action_high = np.ravel(space["low"]), np.ravel(space["high"])
+        rows.discrete, width = False, rows.actions.shape[-1]
+        rows.action_low = np.reshape(space["low"], (-1, width)).min(0)  # over a team's agents
+        rows.action_high = np.reshape(space["high"], (-1, width)).max(0)
+    elif space.get("type") in ("Discrete", "MultiDiscrete"):
+        rows.discrete, rows.num_actions = True, int(np.max(space.get("n") or space["nvec"]))
     spec = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}")
     if not spec:
         return

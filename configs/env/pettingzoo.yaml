@@ -1,0 +1,1 @@
+# Any parallel environment registered with PettingZoo: set env.id.

@@ -1,0 +1,2 @@
+# Independent learners: nothing is mixed. Implicit Q-learning is algo=iql.
+name: iql

@@ -1,0 +1,3 @@
+# @package _global_
+# One agent.
+mixer: null

@@ -1,0 +1,4 @@
+# PyMARL's sizes.
+name: qmix
+width: 32
+hidden: [64]

@@ -1,0 +1,5 @@
+name: recurrent
+hidden: ${model.hidden}
+activation: ${model.activation}
+init: ${model.init}
+layer_norm: ${model.critic_layer_norm}

@@ -1,0 +1,17 @@
+# @package _global_
+# FQL plays the continuous version, and learns from random actions.
+env:
+  kwargs:
+    continuous_actions: true
+  behaviour:
+    policy: random
+    noise: 0.0
+algo:
+  alpha: 0.05
+  lr: 2.0e-3
+  discount: 0.8
+  tau: 0.02
+  flow_steps: 5
+trainer:
+  steps: 6000
+  batch_size: 64

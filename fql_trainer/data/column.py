@@ -1,0 +1,108 @@
+"""An array in a file: its name and stated shape are known at once, and its values come in parts."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from fql_trainer.errors import UserError
+
+#: Work goes by parts of about this many numbers, so that no temporary array grows with the data.
+NUMBERS_IN_A_PART = 2**20
+
+
+class Part(NamedTuple):
+    """Consecutive rows, with the name and first row by which a message can point at them."""
+
+    name: str
+    start: int
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    parts: Callable[[], Iterator[Part]]
+    #: The values, if they are in memory already.
+    whole: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise UserError(f"{self.name} is a single value. Save it with one row for each step.")
+        return self.shape[0]
+
+    def load(self) -> np.ndarray:
+        """All of it, in its own type."""
+        if self.whole is not None:
+            return self.whole
+        require_memory(math.prod(self.shape) * self.dtype.itemsize, f"{self.name}, of shape {self.shape},")
+        values = [part.values for part in self.parts()] or [np.empty(self.shape, self.dtype)]
+        return values[0] if len(values) == 1 else np.concatenate(values)
+
+
+def spans(rows: int, width: int = 1) -> Iterator[slice]:
+    """`rows` rows of `width` numbers each, cut into parts."""
+    size = max(1, NUMBERS_IN_A_PART // max(1, width))
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def column(name: str, array: Any) -> Column:
+    """From a NumPy array or an HDF5 dataset."""
+    shape = array.shape or ()
+
+    def parts() -> Iterator[Part]:
+        if not shape:
+            return iter([Part(name, 0, np.asarray(array[()]))])
+        # Cutting across a compressed chunk would unpack it once for each part.
+        chunk = (getattr(array, "chunks", None) or (1,))[0]
+        cuts = spans(math.ceil(shape[0] / chunk), chunk * math.prod(shape[1:]))
+        return (Part(name, cut.start * chunk, array[cut.start * chunk : cut.stop * chunk]) for cut in cuts)
+
+    return Column(name, shape, array.dtype, parts, array if isinstance(array, np.ndarray) else None)
+
+
+def joined(name: str, columns: Sequence[Column]) -> Column:
+    """One after another."""
+    first = columns[0]
+    for other in columns:
+        if other.shape[1:] != first.shape[1:]:
+            raise UserError(
+                f"{other.name} has shape {other.shape}, but {first.name} has {first.shape}. "
+                "Save rows of one size in all episodes."
+            )
+    dtypes = {other.dtype for other in columns}
+    dtype = next((dtype for dtype in dtypes if dtype.kind not in "biuf"), None) or np.result_type(*dtypes)
+    shape = (sum(map(len, columns)), *first.shape[1:])
+    return Column(name, shape, dtype, lambda: (part for other in columns for part in other.parts()))
+
+
+def with_last_row_twice(source: Column) -> Column:
+    def parts() -> Iterator[Part]:
+        for part in source.parts():
+            yield part
+        yield part._replace(values=part.values[-1:])
+
+    return replace(source, shape=(len(source) + 1, *source.shape[1:]), parts=parts, whole=None)
+
+
+def require_room(columns: Iterable[Column]) -> None:
+    """Go by the stated shapes: a small file can hold a huge array, and loading it would bring the machine down."""
+    unread = [source for source in columns if source.whole is None]
+    if unread:
+        largest = max(unread, key=lambda source: math.prod(source.shape))
+        size = 4 * sum(math.prod(source.shape) for source in unread)
+        require_memory(size, f"The data, whose {largest.name} has shape {largest.shape},")
+
+
+def require_memory(size: int, what: str) -> None:
+    free = psutil.virtual_memory().available
+    if size > free:
+        raise UserError(
+            f"{what} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+            "Save fewer episodes or columns, or use a machine with more memory."
+        )

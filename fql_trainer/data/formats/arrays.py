@@ -1,0 +1,83 @@
+"""Files of named arrays: `.npz` and HDF5. The names inside decide which layout it is."""
+
+import contextlib
+import functools
+import math
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import h5py
+import numpy as np
+
+from fql_trainer.data.column import Column, Part, column, spans
+from fql_trainer.data.formats import flat, pymarl
+from fql_trainer.data.intake import Columns
+from fql_trainer.data.rows import Rows
+from fql_trainer.errors import UserError
+
+#: Each has `claims(columns)` and `read(columns)`. What none claims is read as flat arrays.
+LAYOUTS = (pymarl,)
+#: No layout nests deeper, and links in an HDF5 file can form a circle.
+DEEPEST = 5
+
+
+def claims(path: Path) -> bool:
+    return path.is_file() and (h5py.is_hdf5(path) or zipfile.is_zipfile(path))
+
+
+def read(path: Path) -> Rows:
+    with contextlib.ExitStack() as stack:
+        if h5py.is_hdf5(path):
+            return read_columns(hdf5_columns(stack.enter_context(h5py.File(path))))
+        archive = stack.enter_context(zipfile.ZipFile(path))
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+        if not names and archive.namelist():
+            raise UserError(
+                f"It is a zip archive of {', '.join(archive.namelist()[:5])}, and holds no NumPy array. Unpack it, "
+                "save a spreadsheet as CSV, or save a torch file's tensors with np.savez: pickles are never loaded."
+            )
+        return read_columns({name.removesuffix(".npy"): _npy_column(archive, name) for name in names})
+
+
+def read_columns(columns: Columns) -> Rows:
+    return next((layout for layout in LAYOUTS if layout.claims(columns)), flat).read(columns)
+
+
+def hdf5_columns(group: h5py.Group, prefix: str = "", label: str = "") -> dict[str, Column]:
+    """Every array under `group`, by its path. Messages call it by `label` and that path."""
+    found = {}
+    for name, member in group.items():
+        if isinstance(member, h5py.Dataset):
+            found[prefix + name] = column(label + prefix + name, member)
+        elif isinstance(member, h5py.Group) and prefix.count("/") < DEEPEST:
+            found |= hdf5_columns(member, f"{prefix}{name}/", label)
+    return found
+
+
+def _npy_column(archive: zipfile.ZipFile, member: str) -> Column:
+    """`np.load` gives no shape without the values, and would hold float64 data whole beside its float32 copy."""
+    with archive.open(member) as file:
+        shape, _, dtype = _header(file)
+    return Column(member.removesuffix(".npy"), shape, dtype, functools.partial(_npy_parts, archive, member))
+
+
+def _npy_parts(archive: zipfile.ZipFile, member: str) -> Iterator[Part]:
+    name = member.removesuffix(".npy")
+    with archive.open(member) as file:
+        shape, by_column, dtype = _header(file)
+        if by_column or not shape or dtype.hasobject:
+            file.seek(0)
+            yield Part(name, 0, np.lib.format.read_array(file, allow_pickle=False))
+            return
+        width = math.prod(shape[1:])
+        for span in spans(shape[0], width):
+            count = span.stop - span.start
+            values = np.frombuffer(file.read(count * width * dtype.itemsize), dtype)
+            yield Part(name, span.start, values.reshape(count, *shape[1:]))
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    old = np.lib.format.read_magic(file) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)

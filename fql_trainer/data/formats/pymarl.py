@@ -1,0 +1,47 @@
+"""PyMARL's episode batches: arrays of [episodes, slots, …], padded to one length, with `filled` on the real slots."""
+
+import numpy as np
+
+from fql_trainer.data import checks
+from fql_trainer.data.column import column, require_room
+from fql_trainer.data.intake import SEEN, Columns, from_episodes
+from fql_trainer.data.names import assign
+from fql_trainer.data.rows import Rows
+from fql_trainer.errors import UserError
+
+
+def claims(columns: Columns) -> bool:
+    return "filled" in columns and len(columns["filled"].shape) >= 2
+
+
+def read(columns: Columns) -> Rows:
+    names, slots = assign(columns), columns["filled"].shape[:2]
+    for name in names.values():
+        if columns[name].shape[:2] != slots:
+            raise UserError(
+                f"{name} has shape {columns[name].shape}, but filled has {slots[0]:,} episodes of {slots[1]} slots. "
+                "Save all arrays as [episodes, slots, …]."
+            )
+    require_room(columns[name] for name in names.values())
+    filled = checks.flags(columns["filled"]).reshape(slots)
+    if (holes := filled[:, 1:] & ~filled[:, :-1]).any():
+        raise UserError(f"Episode {holes.any(1).argmax()} has a filled slot after an empty one. Pad only at the end.")
+    arrays = {role: columns[name].load() for role, name in names.items()}
+
+    episodes = []
+    for number, length in enumerate(filled.sum(1)):
+        # The last filled slot holds the final observation, beside an action that was never taken.
+        steps = max(length - 1, 0)
+        if "terminals" in arrays and length:
+            ended = np.flatnonzero((arrays["terminals"][number, :length] == 1).reshape(length, -1).all(1))
+            steps = ended[0] + 1 if len(ended) else steps
+        stops = {role: min(steps + (role in SEEN), length) for role in arrays}
+        episodes.append(
+            {
+                names[role]: column(f"{names[role]} of episode {number}", array[number, : stops[role]])
+                for role, array in arrays.items()
+            }
+        )
+    rows = from_episodes(episodes)
+    rows.causes_known = "timeouts" in names  # `terminated` is often set at the time limit too
+    return rows

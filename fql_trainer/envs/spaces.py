@@ -1,0 +1,54 @@
+"""What a simulator takes and gives."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+
+from fql_trainer.envs.make import make_env
+from fql_trainer.envs.settings import Simulator
+from fql_trainer.errors import UserError
+from fql_trainer.sizes import Sizes
+
+
+@dataclass(frozen=True)
+class Spaces:
+    name: str
+    sizes: Sizes
+    #: None for discrete actions.
+    action_low: np.ndarray | None
+    action_high: np.ndarray | None
+    #: None if a team's environment keeps its limit to itself.
+    max_episode_steps: int | None
+
+    def check_fit(self, what: str, sizes: Sizes) -> None:
+        if dataclasses.replace(sizes, state_size=0) != self.sizes:
+            raise UserError(
+                f"{what} does not fit {self.name}: it has {sizes}, but the simulator has {self.sizes}. Name the "
+                "simulator that it belongs to with env=gym env.id=ID and env.kwargs, or use env=none."
+            )
+
+
+def read_spaces(simulator: Simulator) -> Spaces:
+    env = make_env(simulator)
+    env.close()
+    agents, observations, actions = env.metadata.get("team") or (1, env.observation_space, env.action_space)
+    limit = env.spec.max_episode_steps if env.spec else None
+    if limit is None and agents == 1:
+        raise UserError(f"{simulator.id} has no time limit, so an episode might never end. Set env.max_episode_steps.")
+    width = _vector(observations, "observations", simulator).shape[0]
+    if isinstance(actions, gym.spaces.Discrete) and actions.start == 0:
+        return Spaces(simulator.id, Sizes(width, int(actions.n), True, agents), None, None, limit)
+    box = _vector(actions, "actions", simulator)
+    return Spaces(simulator.id, Sizes(width, box.shape[0], False, agents), box.low, box.high, limit)
+
+
+def _vector(space: gym.Space, what: str, simulator: Simulator) -> gym.spaces.Box:
+    if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
+        kind = f"Box of shape {space.shape}" if isinstance(space, gym.spaces.Box) else str(space)
+        raise UserError(
+            f"The {what} of {simulator.id} are a {kind}, which is not supported. Choose an environment whose "
+            "observations are a flat Box, and whose actions are a flat Box or a Discrete that starts at 0."
+        )
+    return space

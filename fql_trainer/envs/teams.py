@@ -1,0 +1,97 @@
+"""A PettingZoo parallel environment as one Gymnasium environment with an agent axis."""
+
+import re
+from typing import Any
+
+import gymnasium as gym
+import mpe2  # noqa: F401  (it registers its environments)
+import numpy as np
+import pettingzoo
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector.utils import batch_space
+from pettingzoo.env_registry.exceptions import FailedToImport
+
+from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.two_step import TwoStepGame
+from fql_trainer.errors import UserError
+
+REGISTRY = pettingzoo.parallel_registry
+
+pettingzoo.register("parallel", "fql_trainer/two_step-v0", TwoStepGame)
+
+
+def registered_name(name: str) -> str | None:
+    """`mpe/simple_spread-v4`, also for the module's names `simple_spread_v4` and `mpe2.simple_spread_v4`."""
+    name = re.sub(r"_v(\d+)$", r"-v\1", name)
+    found = [known for known in REGISTRY if known.split("/")[-1] == name.split(".")[-1]]
+    return name if name in REGISTRY else found[0] if len(found) == 1 else None
+
+
+class TeamEnv(gym.Env):
+    """Rewards and terminations come for each agent. One that has left sees zeros, earns nothing and stays terminated.
+
+    `info` holds the legal actions as `action_mask`, and a function `read_state`, if the environment has them.
+    """
+
+    def __init__(self, name: str, simulator: Simulator) -> None:
+        try:
+            self._env = env = pettingzoo.make("parallel", name, **simulator.kwargs)
+        except FailedToImport as error:
+            raise ImportError(error) from error
+        self.names = list(env.possible_agents)
+        spaces = [(_without_mask(env.observation_space(agent)), env.action_space(agent)) for agent in self.names]
+        _require_a_team_of_equals(simulator.id, dict(zip(self.names, spaces, strict=True)))
+        self.metadata = {"team": (len(spaces), *spaces[0])}  # the number of agents, and the spaces of any one
+        self.observation_space, self.action_space = (batch_space(space, len(spaces)) for space in spaces[0])
+        self._limit = simulator.max_episode_steps or getattr(env.unwrapped, "max_cycles", None)
+        if hasattr(env.unwrapped, "max_cycles"):
+            env.unwrapped.max_cycles = self._limit
+        self.spec = EnvSpec(name, max_episode_steps=self._limit, kwargs=simulator.kwargs)
+        self._has_state = len(getattr(getattr(env, "state_space", None), "shape", None) or ()) == 1
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        self._steps, self._terminated = 0, np.zeros(len(self.names), bool)
+        return self._view(*self._env.reset(seed=seed, options=options))
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, Any, bool, dict[str, Any]]:
+        actions = {agent: own for agent, own in zip(self.names, action, strict=True) if agent in self._env.agents}
+        seen, rewards, terminated, _, infos = self._env.step(actions)
+        self._steps += 1
+        self._terminated = self._terminated | [bool(terminated.get(agent)) for agent in self.names]
+        truncated = (not self._env.agents or self._steps == self._limit) and not self._terminated.all()
+        observation, info = self._view(seen, infos)
+        return observation, [rewards.get(agent, 0.0) for agent in self.names], self._terminated, truncated, info
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _view(self, seen: dict[str, Any], infos: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        observation, masks = np.zeros(self.observation_space.shape or (), np.float32), {}
+        for i, agent in enumerate(self.names):
+            own = seen.get(agent, 0)
+            own = own if isinstance(own, dict) else {**infos.get(agent, {}), "observation": own}
+            observation[i] = own["observation"]
+            if "action_mask" in own:
+                masks[i] = own["action_mask"]
+        info: dict[str, Any] = {"read_state": self._env.state} if self._has_state else {}
+        if masks:
+            info["action_mask"] = [masks.get(i, np.zeros_like(masks[min(masks)])) for i in range(len(self.names))]
+        return observation, info
+
+
+def _without_mask(space: Any) -> Any:
+    masked = isinstance(space, gym.spaces.Dict) and set(space) == {"observation", "action_mask"}
+    return space["observation"] if masked else space
+
+
+def _require_a_team_of_equals(name: str, spaces: dict[str, tuple[gym.Space, gym.Space]]) -> None:
+    (first, (seen, actions)), *others = spaces.items()
+    if not others:
+        raise UserError(f"{name} has only one agent. Register it as a Gymnasium environment, and use env=gym.")
+    for agent, (own_seen, own_actions) in others:
+        if own_seen.shape != seen.shape or own_actions != actions:
+            raise UserError(
+                f"The agents of {name} differ in size, but would share one network: {first} has observations of shape "
+                f"{seen.shape} and actions {actions}, and {agent} has {own_seen.shape} and {own_actions}. Pad them to "
+                "one size, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do, and register the result."
+            )
