@@ -41,6 +41,22 @@ dataset:
   normalize: true
   reward_scale: 1.0
   reward_shift: 0.0
+  terminals: auto
+  validation: 0.0
+  columns:
+    observation: null
+    next_observation: null
+    action: null
+    reward: null
+    episode: null
+    step: null
+    time: null
+    terminated: null
+    truncated: null
+  max_gap: null
+  encoding: utf-8
+  decimal: null
+  time_format: null
 
 env:
   name: ${hydra:runtime.choices.env}

@@ -1,5 +1,6 @@
 """Small inputs and ways to run the program, shared by the tests."""
 
+import copy
 import functools
 import json
 import subprocess
@@ -40,13 +41,23 @@ PENDULUM = ["env=gym", "env.id=Pendulum-v1", "env.max_episode_steps=20"]
 OBSERVATION, ACTION = 3, 2
 
 
+@functools.cache
+def _config(*overrides):
+    """Composing takes a quarter of a second, and most tests ask for the same few."""
+    return compose([*TINY, *overrides])
+
+
 def job(*overrides):
-    return make_job(*compose([*TINY, *overrides]), Path.cwd())
+    return make_job(*copy.deepcopy(_config(*overrides)), Path.cwd())
+
+
+def settings(*overrides):
+    return job(*overrides).settings
 
 
 def task(*overrides):
-    settings = job(*overrides).settings
-    return load_task(settings.dataset, settings.env)
+    chosen = settings(*overrides)
+    return load_task(chosen.dataset, chosen.env)
 
 
 def transitions(*rows, seed=0):
@@ -102,8 +113,10 @@ def random_arrays(sizes, rows=500):
 @functools.cache
 def replay(sizes, device="cpu"):
     rows = to_rows({name: column(name, array) for name, array in random_arrays(sizes).items()})
-    actions = read_actions("data", rows, job().settings.dataset, None)
-    return Replay(assemble("data", rows, find_episodes(rows, None), actions), Scaling(sizes), torch.device(device))
+    actions = read_actions("data", rows, settings().dataset, None)
+    return Replay(
+        assemble("data", rows, find_episodes(rows, settings().dataset), actions), Scaling(sizes), torch.device(device)
+    )
 
 
 def learner(*jobs, device="cpu"):

@@ -5,11 +5,15 @@ env:
   behaviour:
     policy: spread
     noise: 0.3
-    episodes: 1000
+    episodes: 2000
 model:
   hidden: [64, 64]
+algo:
+  lr: 3.0e-3
+  lr_schedule: cosine
 trainer:
+  steps: 6000
   log_every: 250
 eval:
-  every: 2000
+  every: 3000
   episodes: 100

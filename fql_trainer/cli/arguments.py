@@ -1,6 +1,7 @@
 """What the commands' argument parsers share."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from fql_trainer.envs.settings import EnvSettings, Simulator
     from fql_trainer.policy.policy import Policy
     from fql_trainer.policy.storage import Origin
+    from fql_trainer.training.settings import RunSettings
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -22,19 +24,17 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return whole_number
 
 
-def env_settings(overrides: list[str]) -> "EnvSettings":
-    """For commands that take `env=…`, `env.*` and `plugins` as training does. `algo=` picks a preset's variant."""
+def settings_with(overrides: list[str], *more: str) -> "RunSettings":
+    """For commands that take only some of training's keys. `algo=` picks the variant of a preset."""
     from fql_trainer.config.compose import compose
     from fql_trainer.config.jobs import run_settings
 
+    allowed = (*more, "env=NAME", "env.KEY=VALUE", "algo=NAME", "plugins=[MODULE]")
     for override in overrides:
-        if not override.lstrip("+").startswith(("env=", "env.", "plugins=", "algo=")):
-            raise UserError(
-                f"This command takes only env=NAME, env.KEY=VALUE, algo=NAME and plugins=[…], not {override}. "
-                "See its --help."
-            )
+        if not override.lstrip("+").startswith(tuple(re.split(r"[A-Z[]", form)[0] for form in allowed)):
+            raise UserError(f"This command takes only {', '.join(allowed)}, not {override}. See its --help.")
     untuned = [] if any(override.startswith("algo=") for override in overrides) else ["~tuned/env"]
-    return run_settings(compose([*untuned, *overrides])[0], Path.cwd()).env
+    return run_settings(compose([*untuned, *overrides])[0], Path.cwd())
 
 
 def policy_and_simulator(run: str, env: "EnvSettings") -> "tuple[Policy, Origin, Simulator]":
@@ -46,5 +46,6 @@ def policy_and_simulator(run: str, env: "EnvSettings") -> "tuple[Policy, Origin,
     simulator = env.simulator(origin.simulator)
     if simulator is None:
         raise UserError(f"{run} has no simulator to play in. Name one by adding env=gym env.id=ID.")
-    read_spaces(simulator).check_fit("The policy", policy.sizes)
+    simulator = simulator.reading(policy.names.observation_keys)
+    read_spaces(simulator).check_fit("The policy", policy.sizes, policy.names)
     return policy, origin, simulator

@@ -7,7 +7,7 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from fql_trainer.cli.arguments import at_least, env_settings, policy_and_simulator
+from fql_trainer.cli.arguments import at_least, policy_and_simulator, settings_with
 
 if TYPE_CHECKING:
     from fql_trainer.evaluation.rollouts import Evaluation
@@ -32,7 +32,7 @@ def run(arguments: list[str]) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> "Evaluation":
-    policy, origin, simulator = policy_and_simulator(options.run, env_settings(options.env))
+    policy, origin, simulator = policy_and_simulator(options.run, settings_with(options.env).env)
 
     from fql_trainer.evaluation.rollouts import evaluate
 

@@ -10,15 +10,16 @@ from fql_trainer.config.location import options
 from fql_trainer.errors import Interrupted, UnfinishedError, UserError, did_you_mean
 
 #: Each is a module of this package with `run(arguments)`.
-COMMANDS = ("train", "evaluate", "record")
+COMMANDS = ("train", "inspect", "evaluate", "record")
 
 HELP = """\
 Offline reinforcement learning: a better policy from logged behaviour.
 
-usage: fql-trainer [KEY=VALUE ...]       train
-       fql-trainer -m KEY=A,B [...]      sweep
-       fql-trainer evaluate RUN          roll a trained policy out
-       fql-trainer record env=NAME ...   record a Minari dataset
+usage: fql-trainer [KEY=VALUE ...]             train
+       fql-trainer -m KEY=A,B [...]            sweep
+       fql-trainer inspect dataset.path=FILE   check a dataset, and show how it is read
+       fql-trainer evaluate RUN                roll a trained policy out
+       fql-trainer record env=NAME ...         record a Minari dataset
 
 examples:
   fql-trainer algo=fql env=halfcheetah experiment=quickstart

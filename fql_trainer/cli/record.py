@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fql_trainer.cli.arguments import at_least, env_settings, policy_and_simulator
+from fql_trainer.cli.arguments import at_least, policy_and_simulator, settings_with
 from fql_trainer.errors import UserError
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def run(arguments: list[str]) -> None:
     )
     parser.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="default: 0")
     options = parser.parse_intermixed_args(arguments)
-    env = env_settings(options.env)
+    env = settings_with(options.env).env
     folder = options.out.expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} already exists, and is not overwritten. Give --out a new or empty folder.")

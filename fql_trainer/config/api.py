@@ -1,8 +1,9 @@
 """Training from Python."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
@@ -12,11 +13,12 @@ if TYPE_CHECKING:
     from fql_trainer.training.job import Job, Run
 
 
-def train(overrides: Sequence[str] = ()) -> "Run":
+def train(overrides: Sequence[str] = (), data: Any = None) -> "Run":
     """Train one run.
 
     Args:
         overrides: The settings, as on the command line.
+        data: Data in place of `dataset.path`: a data frame, a dict of arrays, or a list with a dict for each episode.
 
     Raises:
         UserError: The settings or the data are wrong.
@@ -30,7 +32,7 @@ def train(overrides: Sequence[str] = ()) -> "Run":
     """
     if isinstance(overrides, str):
         raise UserError(f"train takes a list of settings, as in train({overrides.split()}).")
-    return train_job(make_job(*compose(overrides), Path.cwd()))
+    return train_job(dataclasses.replace(make_job(*compose(overrides), Path.cwd()), data=data))
 
 
 def train_job(job: "Job") -> "Run":

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
@@ -27,6 +27,14 @@ PATH_KEYS = ("dataset.path", "hydra.run.dir", "hydra.sweep.dir")
 OmegaConf.register_new_resolver("launch_id", lambda: secrets.token_hex(3), use_cache=True, replace=True)
 
 
+def _by_prefix(name: str | None, values: Mapping[str, Any], default: Any) -> Any:
+    """For settings that were tuned for a family of tasks, as OGBench's were."""
+    return next((value for prefix, value in values.items() if str(name).startswith(f"{prefix}-")), default)
+
+
+OmegaConf.register_new_resolver("by_prefix", _by_prefix, replace=True)
+
+
 def compose(overrides: Sequence[str]) -> tuple[dict[str, Any], str]:
     """The resolved config, and the run's folder."""
     overrides = [quote_path(override) for override in overrides]
@@ -43,13 +51,17 @@ def resolve(config: DictConfig) -> dict[str, Any]:
 
 
 def quote_path(override: str) -> str:
-    """Hydra's grammar refuses paths like `logs (1).npz` and `données.h5` unless they are quoted."""
+    """Hydra's grammar refuses paths and names like `logs (1).npz` and `données.h5` unless they are quoted."""
     key, _, value = override.partition("=")
-    if key in PATH_KEYS:
+    columns = key.startswith("dataset.columns.")
+    if columns or key in (*PATH_KEYS, "dataset.decimal", "dataset.time_format"):
         try:
             OverridesParser.create().parse_overrides([override])
         except HydraException:
-            return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+            listed = columns and value.startswith("[") and value.endswith("]")
+            names = [name.strip(" '\"") for name in value[1:-1].split(",")] if listed else [value]
+            quoted = ",".join(QuotedString(name, Quote.single).with_quotes() for name in names)
+            return f"{key}=[{quoted}]" if listed else f"{key}={quoted}"
     return override
 
 

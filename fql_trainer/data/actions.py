@@ -27,9 +27,11 @@ class Actions:
 def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> Actions:
     """What the settings say wins over the simulator and the file, and the values are the last resort."""
     values = rows.actions
+    if rows.action_labels and settings.actions == "continuous":
+        raise UserError(f"{name}: the actions are text, such as {rows.action_labels[0]!r}. Leave dataset.actions out.")
     if settings.actions != "auto":
         discrete = settings.actions == "discrete"
-    elif settings.num_actions is not None:
+    elif settings.num_actions is not None or rows.action_labels:
         discrete = True
     elif rows.discrete is not None:
         discrete = rows.discrete
@@ -54,6 +56,11 @@ def _choices(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | 
                 "columns. Number each combination, or set dataset.actions=continuous."
             )
         values, stated = values.argmax(-1, keepdims=True).astype(np.float32), values.shape[-1]
+    if rows.action_labels and (spaces or settings.num_actions not in (None, len(rows.action_labels))):
+        raise UserError(
+            f"{name}: the actions are the labels {', '.join(rows.action_labels[:10])}, and nothing says which number "
+            "each stands for. Save them as numbers, or use env=none and leave dataset.num_actions out."
+        )
     simulators = spaces.sizes.action_size if spaces and spaces.sizes.discrete else None
     known = settings.num_actions or (stated if mask is None else mask.shape[-1]) or simulators
     count = known or min(int(values.max()) + 1, MOST_CHOICES)

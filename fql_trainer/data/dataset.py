@@ -1,5 +1,6 @@
 """Checked transitions with known episodes."""
 
+import dataclasses
 import functools
 import hashlib
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from fql_trainer.data.doubts import doubts
 from fql_trainer.data.episodes import Episodes
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.errors import UserError
+from fql_trainer.keys import Names
 from fql_trainer.sizes import Sizes
 
 
@@ -56,6 +58,10 @@ class Dataset:
         return Sizes(width, self.actions.size, self.actions.discrete, self.rows.agents, state_size)
 
     @property
+    def names(self) -> Names:
+        return Names(self.rows.observation_keys, self.rows.action_keys, self.rows.action_labels)
+
+    @property
     def nbytes(self) -> int:
         rows = self.rows
         arrays = *rows.seen.values(), *rows.seen_next.values(), self.actions.values, rows.rewards, self.index
@@ -89,6 +95,25 @@ class Dataset:
             "mean_return": float(self.returns.mean()),
             "warnings": self.warnings,
         }
+
+    def split(self, share: float) -> tuple["Dataset", "Dataset | None"]:
+        """Hold out that share of the episodes. It is the same ones for every seed, so that runs can be compared."""
+        if not share:
+            return self, None
+        episode = np.searchsorted(np.flatnonzero(self.episodes.ends), self.index)
+        usable = np.unique(episode)
+        if (count := max(1, round(share * len(usable)))) >= len(usable):
+            raise UserError(
+                f"dataset.validation={share:g} holds out whole episodes, and would leave none of {len(usable):,} to "
+                "train on. Lower it, or cut long episodes with dataset.max_episode_steps."
+            )
+        held = np.zeros(len(self.returns), bool)
+        held[np.random.default_rng(0).choice(usable, count, replace=False)] = True
+        first, second = (
+            dataclasses.replace(self, index=self.index[part[episode]], returns=self.returns[part])
+            for part in (~held, held)
+        )
+        return first, second
 
     def _gather(self, name: str, part: slice) -> np.ndarray:
         rows, index = self.rows, self.index[part]

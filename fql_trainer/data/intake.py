@@ -8,35 +8,33 @@ import numpy as np
 
 from fql_trainer.data import checks
 from fql_trainer.data.column import Column, joined, require_room, with_last_row_twice
-from fql_trainer.data.names import SYNONYMS, assign, natural
+from fql_trainer.data.roles import END_MARKS, REQUIRED, Columns, Group, find, near_misses, renamed, tops
 from fql_trainer.data.rows import Rows, of_the_team
-from fql_trainer.errors import UserError, nearest
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.errors import UserError
 
-#: Columns by name. The members of a group are named `group/key`.
-Columns = Mapping[str, Column]
-#: One role's columns by key, in order. A plain array has the key "".
-Group = dict[str, Column]
-
-REQUIRED = ("observations", "actions", "rewards")
-END_MARKS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts", "episodes")
 SEEN = {"observations": "observation", "states": "state", "action_masks": "action_mask"}
 
 
-def from_episodes(episodes: Sequence[Columns]) -> Rows:
+def from_episodes(episodes: Sequence[Columns], settings: DatasetSettings) -> Rows:
     """From each episode's own columns. What is seen may have one more row, which is the final observation."""
     pieces, lengths, closed = defaultdict(list), [], []
+    unread: list[str] = []
     for episode in episodes:
-        found = _find(episode, REQUIRED)
+        found = find(renamed(episode, settings.columns), ordered=bool(settings.columns.observation))
         seen = [source for role in SEEN for source in found.get(role, {}).values()]
-        others = [source for role in found.keys() - SEEN.keys() for source in found[role].values()]
+        others = [source for role in found if role not in SEEN for source in found[role].values()]
         steps = len(next(iter(found["actions"].values())))
         final = all(len(source) == steps + 1 for source in seen)
         checks.require_equal_lengths(others if final else [*seen, *others])
         if steps:
-            for name, source in episode.items():
-                pieces[name].append(with_last_row_twice(source) if final and source.shape[:1] == (steps,) else source)
+            for role, group in found.items():
+                for key, source in group.items():
+                    whole = with_last_row_twice(source) if final and role not in SEEN else source
+                    pieces[f"{role}/{key}".removesuffix("/")].append(whole)
             lengths.append(steps + final)
             closed.append(final)
+            unread = unread or _unread(episode, found)
     if not lengths:
         raise UserError("It holds no episodes. Record it again.")
     for name, sources in pieces.items():
@@ -44,14 +42,17 @@ def from_episodes(episodes: Sequence[Columns]) -> Rows:
             raise UserError(f"Only {len(sources):,} of {len(lengths):,} episodes have {name}. Save it in all of them.")
     ends, final_rows = np.zeros((2, sum(lengths)), bool)
     ends[np.cumsum(lengths) - 1], final_rows[np.cumsum(lengths) - 1] = True, closed
-    rows = to_rows({name: joined(name, sources) for name, sources in pieces.items()}, ends, final_rows)
-    rows.ends, rows.ends_decide = ends, True
+    columns = {name: joined(f"{sources[0].name}, …", sources) for name, sources in pieces.items()}
+    rows = to_rows(columns, ends, final_rows, ordered=bool(settings.columns.observation))
+    rows.ends, rows.ends_decide, rows.unread = ends, True, unread
     return rows
 
 
-def to_rows(columns: Columns, ends: np.ndarray | None = None, final: np.ndarray | None = None) -> Rows:
+def to_rows(
+    columns: Columns, ends: np.ndarray | None = None, final: np.ndarray | None = None, ordered: bool = False
+) -> Rows:
     """From columns with one row for each step. A reader that knows more gives `ends` and `final`, as in `Rows`."""
-    found = _find(columns, REQUIRED, marked=ends is not None)
+    found = find(columns, ordered)
     used = [source for group in found.values() for source in group.values()]
     for source in used:
         checks.refuse_pickle(source)
@@ -79,8 +80,9 @@ def to_rows(columns: Columns, ends: np.ndarray | None = None, final: np.ndarray 
         ends=ends,
         final=np.zeros(len(used[0]), bool) if final is None else final,
         sources={role: _name(group) for role, group in found.items()},
-        warnings=_near_misses(columns, found),
+        unread=_unread(columns, found),
     )
+    rows.warnings += near_misses(rows.unread, found)
     for key, after in rows.seen_next.items():
         if after.shape != rows.seen[key].shape:
             raise UserError(
@@ -100,27 +102,11 @@ def to_rows(columns: Columns, ends: np.ndarray | None = None, final: np.ndarray 
     return rows
 
 
-def _find(columns: Columns, required: Sequence[str], marked: bool = True) -> dict[str, Group]:
-    groups: dict[str, Group] = defaultdict(dict)
-    for name in sorted(columns, key=natural):
-        top, _, key = name.partition("/")
-        groups[top][key] = columns[name]
-    found = {role: groups[name] for role, name in assign(groups).items()}
-    missing = [role for role in required if role not in found]
-    if not marked and not found.keys() & END_MARKS:
-        missing.append("terminals")
-    if missing:
-        held = list(dict.fromkeys(name.partition("/")[0] for name in columns))
-        raise UserError(
-            f"It has no array named {' or '.join(missing)}; it holds {', '.join(held[:20]) or 'nothing'}. "
-            f"Save the arrays as {', '.join(REQUIRED)}, terminals and, optionally, timeouts and next_observations."
-        )
-    observations = next(iter(found["observations"].values()))
-    if len(observations.shape) < 3 and not _named_agents(found):
-        found.pop("states", None)  # a simulator's inner state, which one agent has no use for
-    if "timeouts" in found or math.prod(next(iter(found.get("masks", {}).values()), observations).shape[1:]) > 1:
-        found.pop("masks", None)  # then it is not OGBench's "bootstrap here"
-    return {role: group for role, group in found.items() if role.removeprefix("next_") in found}
+def _unread(columns: Columns, found: Mapping[str, Group]) -> list[str]:
+    read = {id(source) for group in found.values() for source in group.values()}
+    partly = set(tops({name: source for name, source in columns.items() if id(source) in read}))
+    unread = [name for name, source in columns.items() if id(source) not in read]
+    return list(dict.fromkeys(name if name.partition("/")[0] in partly else name.partition("/")[0] for name in unread))
 
 
 def _name(group: Group) -> str:
@@ -225,14 +211,3 @@ def _read_marks(rows: Rows, marks: dict[str, np.ndarray]) -> None:
         # It alone decides: d3rlpy may also set `terminals` on the row before an end.
         terminated = ~either(~terminated, ~marks["episode_terminals"])
     rows.terminated = terminated
-
-
-def _near_misses(columns: Columns, found: Mapping[str, Group]) -> list[str]:
-    read = set(assign({name.partition("/")[0] for name in columns}).values())
-    absent = [role for role in ("next_observations", "terminals", "timeouts") if role not in found]
-    words = {word: role for role in SYNONYMS for word in SYNONYMS[role].split()}
-    return [
-        f"The array {name} was not read. If it holds the {words[word]}, save it under that name."
-        for name in sorted({name.partition("/")[0] for name in columns} - read)
-        if (word := nearest(name.lower(), words)) and words[word] in absent
-    ]

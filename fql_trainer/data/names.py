@@ -1,7 +1,10 @@
 """What people call the parts of a log."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from fql_trainer.errors import UserError, did_you_mean
+from fql_trainer.keys import natural, plain
 
 #: Each role's names, the preferred one first.
 SYNONYMS = {
@@ -25,18 +28,30 @@ SYNONYMS = {
 }
 
 
-def plain(name: str) -> str:
-    """Without the differences of letter case, spaces and punctuation.
-
-    >>> plain(" Next Obs. "), plain("episodeId")
-    ('next_obs', 'episode_id')
-    """
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
+#: The role that each key under `dataset.columns` names.
+KEYS = {key: f"{key}s" for key in ("observation", "next_observation", "action", "reward", "episode", "step", "time")}
+KEYS |= {"terminated": "terminals", "truncated": "timeouts"}
 
 
-def natural(name: str) -> list[int | str]:
-    """A sort key by which `obs_2` comes before `obs_10`."""
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", name))]
+def matching(key: str, patterns: Sequence[str], names: Sequence[str], strict: bool = True) -> list[str]:
+    """The names that `dataset.columns.<key>` stands for: in the patterns' order, and in natural order within one."""
+    found = []
+    for pattern in patterns:
+        glob = "*" in pattern or "?" in pattern
+        own = [name for name in names if name.strip() == pattern] or [
+            name
+            for name in names
+            if fnmatchcase(name.lower(), pattern.lower())
+            or (glob and fnmatchcase(plain(name), pattern.lower()))
+            or (not glob and plain(pattern) in (plain(name), plain(name.partition(".")[0])))
+        ]
+        if strict and not own:
+            raise UserError(
+                f"dataset.columns.{key} names {pattern}, which it does not have.{did_you_mean(pattern, names)} "
+                f"It has {', '.join(names[:40])}."
+            )
+        found += sorted(own, key=lambda name: natural(plain(name)))
+    return list(dict.fromkeys(found))
 
 
 def assign(names: Iterable[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The dataset on the device, handed out scaled and under TorchRL's keys."""
 
 import copy
+import logging
 
 import torch
 from tensordict import TensorDict
@@ -11,8 +12,16 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.scaling import Scaling
 
+log = logging.getLogger(__name__)
+
+#: The share of a GPU's free memory that the data may take. The runs need the rest.
+SHARE_FOR_DATA = 0.5
 #: The FQL authors keep the data's actions this far inside the box.
 ACTION_LIMIT = 1 - 1e-5
+
+
+def fits_on(device: torch.device, dataset: Dataset) -> bool:
+    return device.type != "cuda" or dataset.nbytes <= SHARE_FOR_DATA * torch.cuda.mem_get_info(device)[0]
 
 
 class Replay:
@@ -32,8 +41,24 @@ class Replay:
             "last": dataset.last,
             "stop": dataset.last | of_the_team(terminated),
         }
-        self._buffer = ReplayBuffer(storage=TensorStorage(TensorDict(arrays, [len(rows)]).to(device), device=device))
-        self._index = torch.from_numpy(dataset.index).to(device)
+        home = device if fits_on(device, dataset) else torch.device("cpu")
+        if home != device:
+            log.warning(
+                f"The data ({dataset.nbytes / 1e9:,.1f} GB) is too large for {device}, so it stays in host memory. "
+                "Batches are copied over as they are needed, which is slower but gives the same result."
+            )
+        self._buffer = ReplayBuffer(storage=TensorStorage(TensorDict(arrays, [len(rows)]).to(home), device=home))
+        self._index = torch.from_numpy(dataset.index).to(home)
+
+    def part(self, dataset: Dataset) -> "Replay":
+        """Other transitions of the same rows, such as the held-out ones."""
+        other = copy.copy(self)
+        other._index = torch.from_numpy(dataset.index).to(self._index.device)
+        return other
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._buffer[:].bytes()) + self._index.nbytes
 
     def __len__(self) -> int:
         return len(self._index)
@@ -46,7 +71,7 @@ class Replay:
         where `done` is set.
         """
         data = self._buffer[:]  # indexing the buffer itself would copy the indices to the host, and wait for them
-        first = self._index[numbers]
+        first = self._index[numbers.to(self._index.device)]
         span = (first[..., None] + torch.arange(window, device=first.device)).clamp(max=len(data) - 1)
         stop = data["stop"][span].long()
         inside = stop.cumsum(-1) == stop  # no end lies before this step
@@ -54,7 +79,7 @@ class Replay:
 
         def for_each_agent(values: Tensor) -> Tensor:
             """From [..., window], with or without an agent axis after it, to [..., agents, window]."""
-            values = values.reshape(*numbers.shape, -1, *values.shape[span.ndim :] or [1])
+            values = values.to(self.device).reshape(*numbers.shape, -1, *values.shape[span.ndim :] or [1])
             return values.mT.expand(*numbers.shape, self.sizes.agents, -1) if self.sizes.team else values[..., 0]
 
         counts, done = for_each_agent(inside), data["last"][last]
@@ -72,10 +97,10 @@ class Replay:
             "done": for_each_agent(done[..., None]),
         }
         batch = TensorDict(self._scaled(now) | {"next": self._scaled(after)}, numbers.shape)
-        return batch.set("steps_to_next_obs", inside.sum(-1)) if window > 1 else batch
+        return batch.set("steps_to_next_obs", inside.sum(-1).to(self.device)) if window > 1 else batch
 
     def _scaled(self, values: dict[str, Tensor]) -> dict[str, Tensor | dict[str, Tensor]]:
-        scaling = self._scaling
+        scaling, values = self._scaling, {key: value.to(self.device) for key, value in values.items()}
         values["observation"] = scaling.observation_in(values["observation"])
         if "action" in values:
             action = scaling.action_in(values["action"])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fql_trainer.envs.settings import Simulator
+from fql_trainer.keys import one_for_each_number
 
 
 @dataclass
@@ -30,10 +31,13 @@ class Rows:
     ends_decide: bool = False
     #: Whether the file tells terminations from time limits.
     causes_known: bool = False
+    #: Rows after which the log is known to miss steps.
+    gaps: np.ndarray | None = None
 
-    # What the file says about itself.
-    #: The keys of a dict observation, or a table's columns, with their widths and in the order they are joined in.
+    # What the file says about itself. The first three are as in `Names`.
     observation_keys: dict[str, int] = field(default_factory=dict)
+    action_keys: dict[str, int] = field(default_factory=dict)
+    action_labels: list[str] = field(default_factory=list)
     discrete: bool | None = None
     num_actions: int | None = None
     action_low: np.ndarray | None = None
@@ -41,6 +45,9 @@ class Rows:
     simulator: Simulator | None = None
     #: What became what.
     sources: dict[str, str] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
+    #: What else was decided in reading it.
+    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -49,6 +56,14 @@ class Rows:
     @property
     def observations(self) -> np.ndarray:
         return self.seen["observation"]
+
+    @property
+    def observation_columns(self) -> list[str]:
+        return one_for_each_number(self.observation_keys, self.observations.shape[-1])
+
+    @property
+    def action_columns(self) -> list[str]:
+        return one_for_each_number(self.action_keys, self.actions.shape[-1])
 
     @property
     def agents(self) -> int:

@@ -10,6 +10,7 @@ from fql_trainer.data.column import spans
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
+from fql_trainer.keys import Names
 from fql_trainer.sizes import Sizes
 
 
@@ -27,9 +28,9 @@ class Scaling(nn.Module):
     #: Whether the data never terminates, so that every value is a sum over endless steps.
     endless: Tensor
 
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, sizes: Sizes, names: Names | None = None) -> None:
         super().__init__()
-        self.sizes = sizes
+        self.sizes, self.names = sizes, names or Names()
         width = 1 if sizes.discrete else sizes.action_size
         self.register_buffer("observation_mean", torch.zeros(sizes.observation_size))
         self.register_buffer("observation_std", torch.ones(sizes.observation_size))
@@ -43,7 +44,7 @@ class Scaling(nn.Module):
 
     @classmethod
     def fit(cls, dataset: Dataset, settings: DatasetSettings) -> Self:
-        scaling = cls(dataset.sizes)
+        scaling = cls(dataset.sizes, dataset.names)
         if settings.normalize:
             scaling.observation_mean, scaling.observation_std = _moments(dataset.rows.observations, dataset.index)
             if dataset.sizes.state_size:

@@ -3,11 +3,14 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fql_trainer.data import cache, formats
 from fql_trainer.data.actions import read_actions
 from fql_trainer.data.dataset import Dataset, assemble
-from fql_trainer.data.episodes import find_episodes
+from fql_trainer.data.episodes import find_episodes, last_steps
+from fql_trainer.data.formats import memory, ogbench
+from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.settings import EnvSettings, Simulator
 from fql_trainer.envs.spaces import read_spaces
@@ -20,26 +23,57 @@ log = logging.getLogger(__name__)
 class Task:
     dataset: Dataset
     simulator: Simulator | None
+    #: The parts of `dataset` to train on, and to measure the losses on.
+    training: Dataset
+    validation: Dataset | None
+
+    def summary(self) -> dict[str, Any]:
+        held_out = self.validation and {"episodes": len(self.validation.returns), "transitions": len(self.validation)}
+        return self.dataset.summary() | ({"validation": held_out} if held_out else {})
 
 
-def load_task(settings: DatasetSettings, env: EnvSettings) -> Task:
-    name, path, notices = _locate(settings, env)
-    rows = formats.read(path)
-    simulator = env.simulator(rows.simulator)
-    spaces = None if simulator is None else read_spaces(simulator)
-    if simulator is not None and rows.simulator is not None and rows.simulator.id != simulator.id:
-        rows.warnings.append(f"The data names {rows.simulator.id}, but evaluation uses {simulator.id}.")
-    limit = None if spaces is None else spaces.max_episode_steps
-    if limit is not None and settings.max_episode_steps is None and rows.ends is None:
-        log.info("The data marks no timeouts, so episodes end at the simulator's limit of %d steps.", limit)
-    actions = read_actions(name, rows, settings, spaces)
-    dataset = assemble(name, rows, find_episodes(rows, settings.max_episode_steps, limit), actions)
+def load_task(settings: DatasetSettings, env: EnvSettings, data: Any = None, warn: bool = True) -> Task:
+    """`data` is data in memory, which takes the place of a file."""
+    name, rows, notices = _read(settings, env, data)
+    simulator, spaces = env.simulator(rows.simulator), None
+    if simulator is not None:
+        spaces = read_spaces(simulator := simulator.reading(rows.observation_keys))
+        if spaces.observation_keys and not rows.observation_keys and rows.simulator is None:
+            rows.warnings.append(
+                f"{simulator.id} gives a dict, and the data one vector. It is taken to join "
+                f"{', '.join(spaces.observation_keys)} in that order. If it does not, save it by key."
+            )
+        if rows.simulator is not None and rows.simulator.id != simulator.id:
+            rows.warnings.append(f"The data names {rows.simulator.id}, but evaluation uses {simulator.id}.")
+    episodes = find_episodes(rows, settings, None if spaces is None else spaces.max_episode_steps)
+    dataset = assemble(name, rows, episodes, read_actions(name, rows, settings, spaces))
     if spaces is not None:
-        spaces.check_fit(name, dataset.sizes)
-    for warning in dataset.warnings:
+        spaces.check_fit(name, dataset.sizes, dataset.names)
+        longest = int(last_steps(episodes.ends, rows.final)[1].max())
+        if longest > (spaces.max_episode_steps or longest) + 1 and env.max_episode_steps is None:
+            dataset.warnings.append(
+                f"The data's episodes last up to {longest:,} steps, but evaluation stops after "
+                f"{spaces.max_episode_steps:,}, so their returns are not comparable. See env.max_episode_steps."
+            )
+    for note in (*rows.notes, *episodes.notes) if warn else ():
+        log.info(note)
+    for warning in dataset.warnings if warn else ():
         log.warning(warning)
     dataset.warnings.extend(notices)
-    return Task(dataset, simulator)
+    return Task(dataset, simulator, *dataset.split(settings.validation))
+
+
+def _read(settings: DatasetSettings, env: EnvSettings, data: Any) -> tuple[str, Rows, list[str]]:
+    if data is not None:
+        if settings.path is not None or settings.id is not None:
+            raise UserError("Both data= and dataset.path or dataset.id are given. Keep one of them.")
+        return memory.NAME, memory.read(data, settings), []
+    if env.name == "ogbench" and settings.id is None and (simulator := env.simulator()):
+        path = Path(settings.path) if settings.path else ogbench.fetch(simulator)
+        if ogbench.claims(path):
+            return settings.path or simulator.id, ogbench.read(path, simulator), []
+    name, path, notices = _locate(settings, env)
+    return name, formats.read(path, settings), notices
 
 
 def _locate(settings: DatasetSettings, env: EnvSettings) -> tuple[str, Path, list[str]]:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import gymnasium as gym
 import mujoco
 
+from fql_trainer.envs import ogbench
+from fql_trainer.envs.flatten import Flattened
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UserError, did_you_mean, first_line
 
@@ -26,12 +28,16 @@ def make_env(simulator: Simulator) -> gym.Env:
 
 
 def _make(simulator: Simulator) -> gym.Env:
+    if "-singletask-" in simulator.id and simulator.id not in gym.registry:
+        name = ogbench.gymnasium_id(simulator.id)
+        ogbench.import_ogbench()
+        simulator = simulator.model_copy(update={"id": simulator.id if simulator.id in gym.registry else name})
     # Only registered ids: `gym.make("module:Id")` would import whatever a dataset's metadata names.
     if simulator.id not in gym.registry:
         from fql_trainer.envs import teams  # late: it imports every MPE environment
 
-        if name := teams.registered_name(simulator.id):
-            return teams.TeamEnv(name, simulator)
+        if team := teams.registered_name(simulator.id):
+            return teams.TeamEnv(team, simulator)
         extra = (
             "" if _register_robotics() else ' For Adroit and the mazes, install the extra: pip install ".[robotics]".'
         )
@@ -42,7 +48,9 @@ def _make(simulator: Simulator) -> gym.Env:
                 "env=gym env.id=ID, register your own with plugins=[MODULE], or use env=none."
             )
     with _quiet_mujoco():
-        return gym.make(simulator.id, simulator.max_episode_steps, disable_env_checker=True, **simulator.kwargs)
+        env = gym.make(simulator.id, simulator.max_episode_steps, disable_env_checker=True, **simulator.kwargs)
+    nested = isinstance(env.observation_space, gym.spaces.Dict | gym.spaces.Tuple)
+    return Flattened(env, simulator.observation_keys) if nested else env
 
 
 @contextlib.contextmanager

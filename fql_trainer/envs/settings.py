@@ -1,5 +1,6 @@
 """The keys under `env`."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -7,7 +8,7 @@ from pydantic import Field, model_validator
 from fql_trainer.schema import Count, NonNegative, Settings
 
 #: The presets that take any environment, and an example of each.
-BY_ID = {"gym": "Pendulum-v1", "pettingzoo": "mpe/simple_spread-v4"}
+BY_ID = {"gym": "Pendulum-v1", "pettingzoo": "mpe/simple_spread-v4", "ogbench": "cube-single-play-singletask-v0"}
 
 
 class Simulator(Settings):
@@ -18,6 +19,11 @@ class Simulator(Settings):
     max_episode_steps: Count | None = None
     min_return: float | None = None
     max_return: float | None = None
+    #: The parts of a Dict observation to take, in order. None takes all.
+    observation_keys: list[str] | None = None
+
+    def reading(self, keys: Iterable[str]) -> Self:
+        return self.model_copy(update={"observation_keys": list(keys) or None})
 
     def normalized_score(self, mean_return: float) -> float | None:
         if self.min_return is None or self.max_return is None:

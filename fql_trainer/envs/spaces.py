@@ -9,6 +9,7 @@ import numpy as np
 from fql_trainer.envs.make import make_env
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UserError
+from fql_trainer.keys import Names
 from fql_trainer.sizes import Sizes
 
 
@@ -21,8 +22,16 @@ class Spaces:
     action_high: np.ndarray | None
     #: None if a team's environment keeps its limit to itself.
     max_episode_steps: int | None
+    #: Empty unless its observations are a Dict or a Tuple.
+    observation_keys: dict[str, int]
 
-    def check_fit(self, what: str, sizes: Sizes) -> None:
+    def check_fit(self, what: str, sizes: Sizes, names: Names | None = None) -> None:
+        for key, width in self.observation_keys.items():
+            if names and (own := names.observation_keys.get(key, width)) != width:
+                raise UserError(
+                    f"{what} does not fit {self.name}: its {key} has size {own}, and the simulator's {width}. "
+                    "Check env.id and env.kwargs, or use env=none."
+                )
         if dataclasses.replace(sizes, state_size=0) != self.sizes:
             raise UserError(
                 f"{what} does not fit {self.name}: it has {sizes}, but the simulator has {self.sizes}. Name the "
@@ -37,11 +46,12 @@ def read_spaces(simulator: Simulator) -> Spaces:
     limit = env.spec.max_episode_steps if env.spec else None
     if limit is None and agents == 1:
         raise UserError(f"{simulator.id} has no time limit, so an episode might never end. Set env.max_episode_steps.")
+    keys = env.metadata.get("observation_keys", {})
     width = _vector(observations, "observations", simulator).shape[0]
     if isinstance(actions, gym.spaces.Discrete) and actions.start == 0:
-        return Spaces(simulator.id, Sizes(width, int(actions.n), True, agents), None, None, limit)
+        return Spaces(simulator.id, Sizes(width, int(actions.n), True, agents), None, None, limit, keys)
     box = _vector(actions, "actions", simulator)
-    return Spaces(simulator.id, Sizes(width, box.shape[0], False, agents), box.low, box.high, limit)
+    return Spaces(simulator.id, Sizes(width, box.shape[0], False, agents), box.low, box.high, limit, keys)
 
 
 def _vector(space: gym.Space, what: str, simulator: Simulator) -> gym.spaces.Box:
@@ -49,6 +59,7 @@ def _vector(space: gym.Space, what: str, simulator: Simulator) -> gym.spaces.Box
         kind = f"Box of shape {space.shape}" if isinstance(space, gym.spaces.Box) else str(space)
         raise UserError(
             f"The {what} of {simulator.id} are a {kind}, which is not supported. Choose an environment whose "
-            "observations are a flat Box, and whose actions are a flat Box or a Discrete that starts at 0."
+            "observations are a flat Box or a Dict of them (no images), "
+            "and whose actions are a flat Box or a Discrete that starts at 0."
         )
     return space

@@ -17,6 +17,19 @@ from fql_trainer.learner.settings import LearnerSettings
 BLOCK = 100
 
 
+def draw(replay: Replay, loss: Loss, algorithm: Algorithm, shape: tuple[int, ...], seed: int) -> dict[Any, Tensor]:
+    """Random transitions and their noise, by the loss's keys."""
+    generator, keys = torch.Generator(replay.device).manual_seed(seed), loss.tensor_keys
+    rows = torch.randint(len(replay), shape, generator=generator, device=replay.device)
+    for steps in algorithm.steps_in_a_row(loss.networks):  # they run on into the next episode: nothing is padded
+        rows = (rows[..., None] + torch.arange(steps, device=replay.device)) % len(replay)
+    transitions = replay.read(rows, algorithm.window, "next_action" in loss.inputs)
+    batch = dict(transitions.select(*loss.in_keys, *loss.optional_keys, strict=False).items(True, True))
+    for name, noise in loss.noise.items():
+        batch[getattr(keys, name)] = noise.draw(transitions[keys.action], generator)
+    return batch
+
+
 class Feed:
     """Makes the inputs of `BLOCK` steps at a time, and hands them out through tensors that never move.
 
@@ -67,18 +80,8 @@ class Feed:
         self._cursor.add_(1).remainder_(BLOCK)
 
     def _draw(self, seed: int, number: int) -> dict[Any, Tensor]:
-        generator = torch.Generator(self._device)
-        generator.manual_seed(int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0]))
-        shape = BLOCK, self._settings.batch_size
-        rows = torch.randint(len(self._replay), shape, generator=generator, device=self._device)
-        algorithm, loss, keys = self._algorithms[0], self._loss, self._loss.tensor_keys
-        for steps in algorithm.steps_in_a_row(loss.networks):  # they run on into the next episode: nothing is padded
-            rows = (rows[..., None] + torch.arange(steps, device=self._device)) % len(self._replay)
-        transitions = self._replay.read(rows, algorithm.window, "next_action" in loss.inputs)
-        block = dict(transitions.select(*loss.in_keys, *loss.optional_keys, strict=False).items(True, True))
-        for name, noise in loss.noise.items():
-            block[getattr(keys, name)] = noise.draw(transitions[keys.action], generator)
-        return block
+        entropy = int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0])
+        return draw(self._replay, self._loss, self._algorithms[0], (BLOCK, self._settings.batch_size), entropy)
 
     def _rates(self, number: int) -> dict[Any, Tensor]:
         """As data, schedules stay out of the compiled code, and are worked out in double precision."""

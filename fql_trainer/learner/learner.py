@@ -17,13 +17,16 @@ from fql_trainer.algorithms.algorithm import Phase
 from fql_trainer.data.replay import Replay
 from fql_trainer.errors import first_line
 from fql_trainer.learner import acceleration, tracing
-from fql_trainer.learner.feed import BLOCK, Feed
+from fql_trainer.learner.feed import BLOCK, Feed, draw
 from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, network_of, require_per_run_scalars
 from fql_trainer.learner.pieces import Piece, cut, in_turn, on_streams
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.update import adam_state, update
 
 log = logging.getLogger(__name__)
+
+#: How many rows of held-out data the losses are measured on.
+VALIDATION_ROWS = 2048
 
 #: The numbers of the phases that run in one update.
 Due = tuple[int, ...]
@@ -101,9 +104,20 @@ class Learner:
             for run in totals
         ]
 
+    def losses_on(self, replay: Replay) -> list[dict[str, float]]:
+        """For each run, the loss's outputs on other data. Every call, and every run, draws the same rows and noise."""
+        loss, algorithm = self._objective.loss, self._algorithms[0]
+        rows = max(1, VALIDATION_ROWS // math.prod(algorithm.steps_in_a_row(loss.networks)))
+        batch = draw(replay, loss, algorithm, (rows,), seed=0)
+        return [self._objective.outputs(self.of_run(run), batch) for run in range(len(self._algorithms))]
+
+    def of_run(self, run: int) -> Tensors:
+        """One run's part of the state, in place."""
+        return {name: value[run] for name, value in self.state.items()}
+
     def run_state(self, run: int) -> Tensors:
         """A copy of one run's state, on the CPU."""
-        return {name: value[run].to("cpu", copy=True) for name, value in self.state.items()}
+        return {name: value.to("cpu", copy=True) for name, value in self.of_run(run).items()}
 
     def finite(self) -> list[bool]:
         """For each run, whether its whole state is finite."""

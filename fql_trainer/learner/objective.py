@@ -72,6 +72,12 @@ class Objective:
         gradient = torch.func.grad(total, has_aux=True)
         return (torch.vmap(gradient) if self.stacked else gradient)(moved, fixed, batch)
 
+    @torch.no_grad()
+    def outputs(self, state: Mapping[str, Tensor], batch: dict[NestedKey, Tensor]) -> dict[str, float]:
+        """Of one run, whose tensors have no run axis."""
+        outputs = self._call({name: state[name] for name in self._keys}, batch)
+        return {name: outputs[name].item() for name in self.loss.out_keys}
+
     def _call(self, tensors: Tensors, batch: dict[NestedKey, Tensor]) -> TensorDict:
         state = TensorDict({self._keys[name]: value for name, value in tensors.items()})
         with warnings.catch_warnings(), state.to_module(self.loss, preserve_module_state=False):

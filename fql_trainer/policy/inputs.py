@@ -1,11 +1,15 @@
 """Turning what a user passes to a policy into tensors, or saying what is wrong with it."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fql_trainer.errors import UserError
+from fql_trainer.keys import look_up
 
 
 def checked(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Tensor:
@@ -24,7 +28,37 @@ def checked(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(array)
 
 
-def choices(values: ArrayLike, team: tuple[int, ...], count: int) -> Tensor:
+def by_key(values: Any, keys: dict[str, int]) -> ArrayLike:
+    """Named parts, joined in the order that training had. Other names are ignored."""
+    if not keys:
+        if isinstance(values, Mapping):
+            raise UserError("The observations are not an array of numbers, and this policy's data had no keys.")
+        return values
+    parts = []
+    for key, width in keys.items():
+        try:
+            part = checked(_as_array(look_up(values, key)), f"values of {key}", (width,) * (width > 1))
+        except KeyError:
+            raise UserError(f"The observations have no {key}. This policy takes {', '.join(keys)}.") from None
+        parts.append(part)
+    # A part of width 1 may come with or without its last axis. The widest part tells how many axes the rows have.
+    wide = [part.ndim for part, width in zip(parts, keys.values(), strict=True) if width > 1]
+    axes = (
+        wide[0] if wide else max(part.ndim + (part.shape[-1:] != (1,) or hasattr(values, "columns")) for part in parts)
+    )
+    return torch.cat(same_rows(*(part if part.ndim == axes else part[..., None] for part in parts)), -1).numpy()
+
+
+def _as_array(part: Any) -> Any:
+    """A data frame's column may hold a vector in each cell."""
+    return part.to_list() if hasattr(part, "to_list") else part
+
+
+def choices(values: ArrayLike, team: tuple[int, ...], count: int, labels: list[str]) -> Tensor:
+    if labels and (text := np.asarray(values)).dtype.kind in "UO":
+        if unknown := set(text.ravel().tolist()) - set(labels):
+            raise UserError(f"The actions hold {min(unknown, key=str)!r}. Pass one of {', '.join(labels)}.")
+        values = (text[..., None] == np.asarray(labels)).argmax(-1)
     actions = checked(values, "actions", team)
     if (wrong := (actions != actions.round()) | (actions < 0) | (actions >= count)).any():
         raise UserError(f"The actions hold {actions[wrong][0]:g}. Pass whole numbers from 0 to {count - 1}.")

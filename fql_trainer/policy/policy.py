@@ -1,5 +1,7 @@
 """A trained policy, in the user's own units."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -35,7 +37,7 @@ class Policy(nn.Module):
 
     def __init__(self, agent: Agent, scaling: Scaling) -> None:
         super().__init__()
-        self.agent, self.scaling, self.sizes = agent, scaling, scaling.sizes
+        self.agent, self.scaling, self.sizes, self.names = agent, scaling, scaling.sizes, scaling.names
         self.observation_size, self.action_size = self.sizes.observation_size, self.sizes.action_size
         self.noise_size = agent.algorithm.noise_size(self.action_size)
         self.networks = agent.networks(self.sizes, seed=0).requires_grad_(False).eval()
@@ -70,10 +72,11 @@ class Policy(nn.Module):
     ) -> np.ndarray:
         """The algorithm's test action, within the action bounds. Flow policies draw fresh noise on every call.
 
-        A discrete action is a whole number, with no axis of its own.
+        A discrete action is a whole number with no axis of its own, or its label if the data had text.
 
         Args:
-            observations: [size], or [batch, size]. A team's are [agents, size], or [batch, agents, size].
+            observations: [size], or [batch, size]. A team's are [agents, size], or [batch, agents, size]. If
+                the data had named columns or keys, also a dict or a data frame, which is matched by name.
             seed: Fixes this call's noise.
             noise: The standard normal noise itself, of width `noise_size`: one row, or one for each observation.
             explore: Sample as for collecting data, where the test action is deterministic.
@@ -98,7 +101,8 @@ class Policy(nn.Module):
         action, self._memory = self.respond(
             given[0], given[1], None if mask is None else given[2], self._memory, explore
         )
-        return action.cpu().numpy()
+        labels = self.names.action_labels
+        return np.asarray(labels)[action.cpu().numpy()] if labels else action.cpu().numpy()
 
     def reset(self) -> None:
         """Forget the episodes so far. A policy without memory has nothing to forget."""
@@ -159,13 +163,19 @@ class Policy(nn.Module):
         return with_agent_ids(observation) if self.sizes.team else observation
 
     def _observations(self, observations: ArrayLike) -> Tensor:
+        if isinstance(observations, Mapping) or hasattr(observations, "columns") or self._is_tuple(observations):
+            observations = inputs.by_key(observations, self.names.observation_keys)
         return inputs.checked(observations, "observations", (*self.sizes.team, self.observation_size))
+
+    def _is_tuple(self, observations: ArrayLike) -> bool:
+        keys = self.names.observation_keys
+        return isinstance(observations, tuple) and len(keys) == len(observations) and all(map(str.isdecimal, keys))
 
     def _critics_inputs(self, observations: ArrayLike, actions: ArrayLike, state: ArrayLike | None) -> list[Tensor]:
         sizes = self.sizes
         given = [self._observations(observations)]
         if sizes.discrete:
-            given.append(inputs.choices(actions, sizes.team, sizes.action_size))
+            given.append(inputs.choices(actions, sizes.team, sizes.action_size, self.names.action_labels))
         else:
             given.append(inputs.checked(actions, "actions", (*sizes.team, sizes.action_size)))
         if not (sizes.state_size and self.networks["mixer"].reads_state):

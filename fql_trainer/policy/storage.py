@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from fql_trainer.data.scaling import Scaling
 from fql_trainer.device import pick_device
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UnregisteredError, UserError
+from fql_trainer.keys import Names
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.schema import Settings
@@ -36,7 +38,11 @@ class Origin(Settings):
 
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
     tensors = {**(extra or {}), **policy.networks.state_dict(), **policy.scaling.state_dict(prefix="scaling.")}
-    write_archive(path, tensors, policy.agent.describe() | asdict(policy.sizes) | {"origin": origin.model_dump()})
+    write_archive(
+        path,
+        tensors,
+        policy.agent.describe() | asdict(policy.sizes) | asdict(policy.names) | {"origin": origin.model_dump()},
+    )
 
 
 def with_weights(agent: Agent, scaling: Scaling, tensors: Mapping[str, Tensor]) -> Policy:
@@ -54,7 +60,7 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         example = f", such as {inside.parent}" if inside else ""
         raise UserError(f"{file} does not exist. Name the folder of a run that has saved a policy{example}.")
     tensors, description = read_archive(file)
-    scaling = Scaling(Sizes(**{size.name: description.get(size.name, size.default) for size in fields(Sizes)}))
+    scaling = Scaling(_stored(Sizes, description), _stored(Names, description))
     scaling.load_state_dict({name: tensors[f"scaling.{name}"] for name in scaling.state_dict()})
     origin = Origin.parse(description["origin"])
     try:
@@ -65,6 +71,11 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         remedy = f"{trained}Import the module that registers it first, or add plugins=[{modules}] to the command."
         raise UnregisteredError(f"{file}: {error.cause}", remedy) from None
     return with_weights(agent, scaling, tensors), origin
+
+
+def _stored(kind: Any, description: Mapping[str, Any]) -> Any:
+    """A field that an earlier release did not write takes its default."""
+    return kind(**{field.name: description[field.name] for field in fields(kind) if field.name in description})
 
 
 def load_policy(path: str | PathLike[str], device: str | torch.device = "cpu") -> Policy:

@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.replay import SHARE_FOR_DATA
 from fql_trainer.data.scaling import reward_scale
 from fql_trainer.data.task import Task, load_task
 from fql_trainer.device import pick_device
@@ -52,7 +53,7 @@ def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
     distinct = {task_key(job): job.settings for job in jobs}
     tasks = {key: load_task(settings.dataset, settings.env) for key, settings in distinct.items()}
     for first, *_ in groups(jobs):
-        dataset = tasks[task_key(first)].dataset
+        dataset = tasks[task_key(first)].training
         first.agent.require_fit(dataset.name, dataset.sizes)
         reward_scale(dataset, first.settings.dataset)  # it refuses some data
     return tasks
@@ -94,7 +95,8 @@ def free_memory(device: torch.device) -> int:
 
 def runs_that_fit(job: Job, dataset: Dataset, memory: int) -> int:
     run = bytes_a_run(job.agent, dataset.sizes, job.settings.trainer.batch_size)
-    return int((USABLE_MEMORY * memory - dataset.nbytes) // run)
+    data = dataset.nbytes if dataset.nbytes <= SHARE_FOR_DATA * memory else 0  # else it stays on the host
+    return int((USABLE_MEMORY * memory - data) // run)
 
 
 def describe(stacks: Sequence[Sequence[Job]], places: Sequence[object]) -> str:

@@ -46,7 +46,10 @@ def _panel(axes: Axes, lines: Lines, name: str, data_return: float) -> None:
         axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return")
     elif name == Q:
         axes.fill_between(steps, series("train/q_min"), series("train/q_max"), alpha=0.2, label="range in a batch")
-    if name in (RETURN, Q):
+    held_out = name.replace("train/loss_", "validation/loss_")
+    if validated := held_out != name and held_out in lines[0]:
+        axes.plot(steps, series(held_out), label="validation")
+    if name in (RETURN, Q) or validated:
         axes.legend(fontsize="small", frameon=False)
     axes.set(title=name, xlabel="update", xlim=(0, None))
     axes.locator_params(nbins=5)

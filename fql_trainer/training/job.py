@@ -23,6 +23,8 @@ class Job:
     folder: Path
     sweep: str | None = None
     setting: str = ""
+    #: Data in memory, in place of a file.
+    data: Any = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A job that is sent to a worker process needs its plugins there too."""

@@ -45,11 +45,12 @@ def train_stack(
             torch.cuda.set_device(device)  # a CUDA graph replays on the current device
         for warning in task.dataset.warnings if task else ():
             log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
-        task = task or load_task(settings.dataset, settings.env)
+        task = task or load_task(settings.dataset, settings.env, jobs[0].data)
         jobs[0].agent.require_fit(task.dataset.name, task.dataset.sizes)
         _describe(task, jobs[0])
-        scaling = Scaling.fit(task.dataset, settings.dataset)
-        replay = Replay(task.dataset, scaling, device)
+        scaling = Scaling.fit(task.training, settings.dataset)
+        replay = Replay(task.training, scaling, device)
+        validation = replay.part(task.validation) if task.validation else None
         learner = Learner([job.agent for job in jobs], [job.settings.seed for job in jobs], replay, settings.trainer)
 
         for folder, job in zip(folders, jobs, strict=True):
@@ -58,7 +59,7 @@ def train_stack(
         facts = {
             "device": str(device),
             "stacked_runs": len(jobs),
-            "dataset": task.dataset.summary(),
+            "dataset": task.summary(),
             "simulator": task.simulator and task.simulator.model_dump(),
         }
         records: list[RunRecord] = []
@@ -70,7 +71,7 @@ def train_stack(
                 _warm_up(learner, settings.trainer.steps)
                 for record in records:
                     record.summary["acceleration"] = dataclasses.asdict(learner.acceleration)
-                Trainer(learner, records, scaling, task.simulator, bar).run()
+                Trainer(learner, records, scaling, task.simulator, validation, bar).run()
         except Exception as error:
             log.exception("Training failed.", extra={"quiet": True})  # the caller shows it on the console
             for record in records:
@@ -94,6 +95,8 @@ def _describe(task: Task, job: Job) -> None:
     )
     if job.agent.reads_state(data.sizes) and not data.sizes.state_size:
         log.info("The data has no global state, so the mixer reads the agents' joined observations.")
+    if task.validation:
+        log.info(f"{len(task.validation.returns):,} episodes are held out for validation.")
     log.info("Simulator: %s", task.simulator.id if task.simulator else "none, so there is no evaluation")
 
 

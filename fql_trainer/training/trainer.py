@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 
 from fql_trainer.algorithms.outputs import is_loss
+from fql_trainer.data.replay import Replay
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import Interrupted
@@ -28,9 +29,16 @@ class Trainer:
     """Drives a stack. Its runs share one schedule, and one that diverges drops out without touching the others."""
 
     def __init__(
-        self, learner: Learner, records: Sequence[RunRecord], scaling: Scaling, simulator: Simulator | None, bar: bool
+        self,
+        learner: Learner,
+        records: Sequence[RunRecord],
+        scaling: Scaling,
+        simulator: Simulator | None,
+        validation: Replay | None,
+        bar: bool,
     ) -> None:
         self.learner, self.records, self.scaling, self.simulator = learner, records, scaling, simulator
+        self.validation = validation
         self.settings = records[0].job.settings
         self.seconds = 0.0  # spent on updates
         self.progress = Progress(self.settings.trainer.steps, len(records), bar)
@@ -46,8 +54,10 @@ class Trainer:
                 broken = self._broken(metrics)
                 evaluating = self._due(settings.eval.every) and not stopping
                 evaluations = self._evaluate([run for run in self._live() if run not in broken]) if evaluating else {}
+                held_out = learner.losses_on(self.validation) if self.validation else [{}] * len(metrics)
                 for run in self._live():
                     line = {f"train/{name}": value for name, value in metrics[run].items()}
+                    line |= {f"validation/{name}": value for name, value in held_out[run].items()}
                     line["time/updates_per_second"] = rate
                     record = self.records[run]
                     record.log(learner.step, line, evaluations.get(run), updates_per_second=learner.step / self.seconds)
@@ -93,7 +103,7 @@ class Trainer:
         if self.simulator is None or not runs:
             return {}
         jobs = [self.records[run].job for run in runs]
-        states = [{name: value[run] for name, value in self.learner.state.items()} for run in runs]
+        states = [self.learner.of_run(run) for run in runs]
         scaling = copy.deepcopy(self.scaling)  # it moves to the device with the policies
         policies = [
             with_weights(job.agent, scaling, state).to(self.learner.device)

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import memory, speed, startup
+from scripts.benchmarks import loading, memory, speed, startup
 from scripts.benchmarks.workload import job_for, write_data
 
 
@@ -13,12 +13,14 @@ def main() -> None:
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="as for training; speed does FQL and IQL if no algo is named"
     )
-    parser.add_argument("--measure", choices=["speed", "memory", "startup"], default="speed")
+    parser.add_argument("--measure", choices=["speed", "memory", "startup", "loading"], default="speed")
     parser.add_argument("--runs", type=int, action="append", help="a stack's size; repeat it for several")
     parser.add_argument("--rounds", type=int, default=7, help="speed: turns for each contender")
     parser.add_argument("--seconds", type=float, default=4, help="speed: length of a turn")
     options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
+        if options.measure == "loading":
+            return loading.run(Path(scratch))
         overrides = [write_data(Path(scratch)), *options.overrides]
         if options.measure == "speed":
             chosen = any(override.startswith(("algo=", "experiment=")) for override in overrides)

@@ -36,7 +36,7 @@ def _measure(job: Job, runs: int, steps: int) -> tuple[float, float, float, floa
         learner.metrics()
         learner.finite()
         levels.append(_now(device))
-    return replay[:].bytes() / MB, _peak(device), levels[0], levels[-1]
+    return replay.nbytes / MB, _peak(device), levels[0], levels[-1]
 
 
 def run(job: Job, stacks: list[int] | None) -> None:

@@ -52,7 +52,7 @@ def peers(job: Job, replay: Replay) -> list[Contender]:
         return []
     with warnings.catch_warnings(action="ignore"):  # that its trainers are experimental
         trainer = FQLTrainer(**_parts(job, replay), offline_steps=job.settings.trainer.steps, clip_grad_norm=False)
-    fast = "TorchRL's FQLLoss, compiled" + " and captured" * (replay[:1].device.type == "cuda")
+    fast = "TorchRL's FQLLoss, compiled" + " and captured" * (replay.device.type == "cuda")
     return [
         _contender("TorchRL's FQLTrainer", lambda: trainer.update()["loss_qvalue"]),
         _contender(fast, _loop(_parts(job, replay, fused=True), compiled=True)),
@@ -106,7 +106,7 @@ def _contender(name: str, update: Callable[[], Any]) -> Contender:
 
 def run(job: Job, stacks: Sequence[int] | None, rounds: int, seconds: float) -> None:
     replay = replay_for(job)
-    device = replay[:1].device
+    device = replay.device
     if device.type == "cuda":
         torch.set_float32_matmul_precision("high")  # the peers get TF32
     stacks = stacks or ([1, 4, 16, 64] if device.type == "cuda" else [1])

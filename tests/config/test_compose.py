@@ -38,11 +38,24 @@ def test_tuned_values_reach_only_their_own_algorithm():
 def test_every_tuned_file_is_used_and_valid(tuned):
     preset, algorithm = tuned.rsplit("_", 1)
     group = "env" if preset in options("env") else "experiment"
-    assert job(f"{group}={preset}", f"algo={algorithm}").config["algo"] != job(f"algo={algorithm}").config["algo"]
+    settings = [f"{group}={preset}", f"algo={algorithm}", *["env.id=scene-play-singletask-v0"] * (preset == "ogbench")]
+    job(*settings)
+    assert compose(settings)[0] != compose([*settings, f"~tuned/{group}"])[0]
 
 
 @pytest.mark.parametrize(
-    "preset", ["hopper", "walker2d", "ant", "pendulum", "door", "pen_cloned", "hammer", "relocate_expert"]
+    "preset",
+    [
+        "hopper",
+        "walker2d",
+        "ant",
+        "pendulum",
+        "door",
+        "pen_cloned",
+        "hammer",
+        "relocate_expert",
+        "antmaze_large_diverse",
+    ],
 )
 def test_a_presets_simulator_can_be_made(preset):
     assert read_spaces(job(f"env={preset}").settings.env.simulator()).sizes.action_size >= 1

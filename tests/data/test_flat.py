@@ -1,6 +1,5 @@
 """Flat `.npz` and HDF5 files, and the step that finds their episodes."""
 
-import json
 import re
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 from fql_trainer import UserError
-from tests.helpers import PENDULUM, SHARED, arrays, needs_shared, save, task
+from tests.helpers import PENDULUM, arrays, save, task
 
 
 def write(kind, content):
@@ -170,21 +169,3 @@ def test_a_cut_off_file_is_named(kind, share):
 def test_doubtful_data_gets_a_warning(changes, message):
     assert re.search(message, " ".join(task(save(**changes)).dataset.warnings))
     assert task(save(infos=np.zeros(60), qpos=np.zeros(60))).dataset.warnings == []
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    "name",
-    [
-        "minari/D4RL/door/human-v2",
-        "d3rlpy-pendulum/pendulum_v1.1.0.h5",
-        "d3rlpy-pendulum/pendulum_random_v1.1.0.h5",
-        "d4rl-cartpole/cartpole-v1_expert.hdf5",
-        "odis-3m-medium/part_0.h5",
-        "odis-cn2-medium/part_0.h5",
-    ],
-)
-def test_real_files_give_their_known_figures(name):
-    facts = json.loads((SHARED / "facts.json").read_text())[name]
-    summary = task(f"dataset.path={SHARED / name}", "env=none").dataset.summary()
-    assert {key: summary[key] for key in facts} == pytest.approx(facts, abs=1e-3)

@@ -1,8 +1,7 @@
 # @package _global_
 algo:
-  lr: 1.0e-3
   discount: 0.9
-  cql_weight: 0.1
+  cql_weight: 0.3
+  target_every: 100
 trainer:
-  steps: 8000
   batch_size: 128

@@ -7,11 +7,9 @@ env:
     policy: random
     noise: 0.0
 algo:
-  alpha: 0.05
-  lr: 2.0e-3
+  alpha: 0.1
   discount: 0.8
-  tau: 0.02
+  tau: 0.05
   flow_steps: 5
 trainer:
-  steps: 6000
   batch_size: 64

@@ -1,33 +1,41 @@
-"""One reader for each layout, chosen by content. A reader is a module with `claims(path)` and `read(path)`."""
+"""One reader for each layout, chosen by content. Each is a module with `claims(path)` and `read(path, settings)`."""
 
-import zipfile
-import zlib
 from pathlib import Path
 
-from fql_trainer.data.formats import arrays, minari
+from fql_trainer.data.formats import arrays, lerobot, minari, table
+from fql_trainer.data.formats.faults import naming
 from fql_trainer.data.rows import Rows
-from fql_trainer.errors import UserError, did_you_mean, first_line
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.errors import UserError, did_you_mean
 
-READERS = (minari, arrays)
+READERS = (minari, lerobot, arrays, table)
+
+#: Files that no reader takes, by their first bytes.
+REFUSED = {
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "It is a pickle, which is never loaded because that could "
+    "run code. If you trust it, load it yourself, and pass it as fql_trainer.train(…, data=) or save it with np.savez.",
+    (b"\x93NUMPY",): "It is a single array. Save observations, actions, rewards and terminals together with np.savez.",
+    (b"\xd0\xcf\x11\xe0",): "It is a spreadsheet. Save it as CSV.",
+    (b"version https://git-lfs",): "It is a Git LFS pointer, and not the data. Run `git lfs pull`.",
+}
 
 
-def read(path: Path) -> Rows:
+def read(path: Path, settings: DatasetSettings) -> Rows:
     if not path.exists():
         neighbours = [other.name for other in path.parent.glob("*")]
         raise UserError(f"{path} does not exist.{did_you_mean(path.name, neighbours)} Check dataset.path.")
-    try:
+    with naming(path):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(32)
+            for magic, message in REFUSED.items():
+                if start.startswith(magic):
+                    raise UserError(message)
         for reader in READERS:
             if reader.claims(path):
-                return reader.read(path)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
-    except PermissionError:
-        raise UserError(f"{path} may not be read by this user. Change its permissions, or copy it.") from None
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+                return reader.read(path, settings)
+        held = ", ".join(sorted(other.name for other in path.glob("*"))[:10]) or "nothing"
         raise UserError(
-            f"{path} is damaged or cut off ({first_line(error)}). Copy, download or save it again."
-        ) from error
-    raise UserError(
-        f"{path} is not a Minari dataset's folder, nor a whole .npz or HDF5 file. If it should be one, it is cut off: "
-        "copy it again. Otherwise save it with np.savez, as observations, actions, rewards and terminals."
-    )
+            f"It is not a Minari dataset's folder, nor LeRobot's, and has no tables in it; it holds {held}. "
+            "Name one file, or a folder of CSV, Parquet or JSON-lines files."
+        )

@@ -12,25 +12,29 @@ import h5py
 import numpy as np
 
 from fql_trainer.data.column import Column, Part, column, spans
-from fql_trainer.data.formats import flat, pymarl
-from fql_trainer.data.intake import Columns
+from fql_trainer.data.formats import d3rlpy, flat, groups, pymarl, split
+from fql_trainer.data.roles import Columns
 from fql_trainer.data.rows import Rows
+from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
 
-#: Each has `claims(columns)` and `read(columns)`. What none claims is read as flat arrays.
-LAYOUTS = (pymarl,)
+#: Each has `claims(columns)` and `read(columns, settings)`. What none claims is read as flat arrays.
+LAYOUTS = (pymarl, d3rlpy, split, groups)
 #: No layout nests deeper, and links in an HDF5 file can form a circle.
 DEEPEST = 5
 
 
 def claims(path: Path) -> bool:
-    return path.is_file() and (h5py.is_hdf5(path) or zipfile.is_zipfile(path))
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06") or bool(h5py.is_hdf5(path))
 
 
-def read(path: Path) -> Rows:
+def read(path: Path, settings: DatasetSettings) -> Rows:
     with contextlib.ExitStack() as stack:
         if h5py.is_hdf5(path):
-            return read_columns(hdf5_columns(stack.enter_context(h5py.File(path))))
+            return read_columns(hdf5_columns(stack.enter_context(h5py.File(path))), settings)
         archive = stack.enter_context(zipfile.ZipFile(path))
         names = [name for name in archive.namelist() if name.endswith(".npy")]
         if not names and archive.namelist():
@@ -38,11 +42,13 @@ def read(path: Path) -> Rows:
                 f"It is a zip archive of {', '.join(archive.namelist()[:5])}, and holds no NumPy array. Unpack it, "
                 "save a spreadsheet as CSV, or save a torch file's tensors with np.savez: pickles are never loaded."
             )
-        return read_columns({name.removesuffix(".npy"): _npy_column(archive, name) for name in names})
+        return read_columns({name.removesuffix(".npy"): _npy_column(archive, name) for name in names}, settings)
 
 
-def read_columns(columns: Columns) -> Rows:
-    return next((layout for layout in LAYOUTS if layout.claims(columns)), flat).read(columns)
+def read_columns(columns: Columns, settings: DatasetSettings) -> Rows:
+    if settings.max_gap is not None:
+        raise UserError("dataset.max_gap is for tables with a time column, and these are arrays. Leave it out.")
+    return next((layout for layout in LAYOUTS if layout.claims(columns)), flat).read(columns, settings)
 
 
 def hdf5_columns(group: h5py.Group, prefix: str = "", label: str = "") -> dict[str, Column]:

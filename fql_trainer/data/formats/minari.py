@@ -1,4 +1,4 @@
-"""A Minari dataset's folder, in its HDF5 format.
+"""A Minari dataset's folder, in its HDF5, Arrow or Parquet format.
 
 Minari's own loader may import and call the entry point that `metadata.json` names, and fails on
 unusual `infos`. So this reads the few arrays that training needs, and treats the metadata as data.
@@ -14,10 +14,11 @@ import numpy as np
 from fql_trainer.data.column import Column, column
 from fql_trainer.data.formats.arrays import hdf5_columns
 from fql_trainer.data.intake import from_episodes
-from fql_trainer.data.names import natural
 from fql_trainer.data.rows import Rows
+from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UserError
+from fql_trainer.keys import natural
 
 NEEDED = ("observations", "actions", "rewards", "terminations", "truncations")
 #: Read from `infos` where they have a row for each observation.
@@ -27,26 +28,36 @@ INFOS = ("action_mask", "state")
 def _data_folder(path: Path) -> Path | None:
     """From the dataset's folder, its `data` folder or the file in that."""
     candidates = [path.parent] if path.name == "main_data.hdf5" else [path / "data", path]
-    return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
+    return next((folder for folder in candidates if _is_minaris(folder)), None)
+
+
+def _is_minaris(folder: Path) -> bool:
+    """A folder of tables may have a metadata.json too."""
+    file = folder / "metadata.json"
+    return file.is_file() and ((folder / "main_data.hdf5").exists() or b'"minari_version"' in file.read_bytes())
 
 
 def claims(path: Path) -> bool:
     return _data_folder(path) is not None
 
 
-def read(path: Path) -> Rows:
+def read(path: Path, settings: DatasetSettings) -> Rows:
     folder = _data_folder(path)
     assert folder is not None
     metadata = json.loads((folder / "metadata.json").read_bytes())
-    if metadata.get("data_format", "hdf5") != "hdf5":
-        raise UserError(f"It is in Minari's {metadata['data_format']} format. Save it with data_format='hdf5'.")
-    with h5py.File(folder / "main_data.hdf5") as file:
-        rows = from_episodes([_episode(file[name], name) for name in sorted(file, key=natural)])
+    if metadata.get("data_format", "hdf5") == "hdf5":
+        with h5py.File(folder / "main_data.hdf5") as file:
+            rows = from_episodes([_hdf5_episode(file[name], name) for name in sorted(file, key=natural)], settings)
+    else:
+        names = sorted((child.name for child in folder.iterdir() if child.name.isdecimal()), key=natural)
+        if len(names) < metadata.get("total_episodes", 0):
+            raise UserError(f"It has {len(names):,} of its {metadata['total_episodes']:,} episodes. Copy it again.")
+        rows = from_episodes([_arrow_episode(folder / name, metadata) for name in names], settings)
     _describe(rows, metadata)
     return rows
 
 
-def _episode(group: h5py.Group, label: str) -> dict[str, Column]:
+def _hdf5_episode(group: h5py.Group, label: str) -> dict[str, Column]:
     found: dict[str, Column] = {}
     for name in NEEDED:
         member = group[name]
@@ -54,12 +65,44 @@ def _episode(group: h5py.Group, label: str) -> dict[str, Column]:
             found |= hdf5_columns(member, f"{name}/", f"{label}/")
         else:
             found[name] = column(f"{label}/{name}", member)
-    observations = next(iter(found.values()))
-    for name, info in group.get("infos", {}).items():
-        wanted = name in INFOS and (name != "state" or len(observations.shape) == 3)
-        if wanted and isinstance(info, h5py.Dataset) and (info.shape or ())[:1] == observations.shape[:1]:
+    observations, infos = next(iter(found.values())), group.get("infos")
+    for name in INFOS if isinstance(infos, h5py.Group) else ():
+        info = infos.get(name)
+        if isinstance(info, h5py.Dataset) and (info.shape or ())[:1] == observations.shape[:1]:
             found[name] = column(f"{label}/infos/{name}", info)
+    return {name.replace("/_index_", "/"): source for name, source in found.items()}  # a Tuple's parts
+
+
+def _arrow_episode(folder: Path, metadata: dict[str, Any]) -> dict[str, Column]:
+    """Its last row holds the final observation, and zeros for the rest."""
+    import pyarrow as pa
+    import pyarrow.dataset
+
+    from fql_trainer.data.tables.sheets import leaves
+
+    files = [str(file) for file in sorted(folder.glob("part-*"), key=lambda file: natural(file.name))]
+    if not files:
+        raise UserError(f"The folder of episode {folder.name} is empty. Copy the dataset again.")
+    table = pyarrow.dataset.dataset(files, format=metadata["data_format"]).to_table(list(NEEDED))
+    found = {}
+    for name, cells in leaves(table).items():
+        role, *keys = name.split(".")
+        if pa.types.is_binary(cells.type):
+            values = np.zeros((len(cells), 1, 1, 1))  # a JPEG: this has it refused as an image, if it is wanted
+        elif pa.types.is_fixed_size_list(cells.type) or pa.types.is_list(cells.type):
+            values = cells.flatten().to_numpy(zero_copy_only=False).reshape(len(cells), *_shape(metadata, role, keys))
+        else:
+            values = cells.to_numpy(zero_copy_only=False)
+        path = "/".join([role, *keys])
+        found[path] = column(f"{folder.name}/{path}", values if role == "observations" else values[:-1])
     return found
+
+
+def _shape(metadata: dict[str, Any], role: str, keys: list[str]) -> list[int]:
+    space = json.loads(metadata.get(f"{role.removesuffix('s')}_space") or "{}")
+    for key in keys if space else ():
+        space = space["subspaces"][int(key) if space["type"] == "Tuple" else key]
+    return space.get("shape") or [-1]
 
 
 def _describe(rows: Rows, metadata: dict[str, Any]) -> None:

@@ -4,9 +4,11 @@ import numpy as np
 
 from fql_trainer.data import checks
 from fql_trainer.data.column import column, require_room
-from fql_trainer.data.intake import SEEN, Columns, from_episodes
+from fql_trainer.data.intake import SEEN, from_episodes
 from fql_trainer.data.names import assign
+from fql_trainer.data.roles import Columns, renamed
 from fql_trainer.data.rows import Rows
+from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
 
 
@@ -14,7 +16,8 @@ def claims(columns: Columns) -> bool:
     return "filled" in columns and len(columns["filled"].shape) >= 2
 
 
-def read(columns: Columns) -> Rows:
+def read(columns: Columns, settings: DatasetSettings) -> Rows:
+    columns = renamed(columns, settings.columns)
     names, slots = assign(columns), columns["filled"].shape[:2]
     for name in names.values():
         if columns[name].shape[:2] != slots:
@@ -26,6 +29,8 @@ def read(columns: Columns) -> Rows:
     filled = checks.flags(columns["filled"]).reshape(slots)
     if (holes := filled[:, 1:] & ~filled[:, :-1]).any():
         raise UserError(f"Episode {holes.any(1).argmax()} has a filled slot after an empty one. Pad only at the end.")
+    for name in names.values():
+        checks.refuse_pickle(columns[name])
     arrays = {role: columns[name].load() for role, name in names.items()}
 
     episodes = []
@@ -42,6 +47,8 @@ def read(columns: Columns) -> Rows:
                 for role, array in arrays.items()
             }
         )
-    rows = from_episodes(episodes)
+    rows = from_episodes(episodes, settings.without_columns())
+    rows.sources = {role: names[role] for role in rows.sources} | {"padding": "filled"}
+    rows.unread = [name for name in columns if name not in rows.sources.values()]
     rows.causes_known = "timeouts" in names  # `terminated` is often set at the time limit too
     return rows

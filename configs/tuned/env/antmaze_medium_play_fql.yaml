@@ -1,0 +1,6 @@
+# @package _global_
+# The FQL authors' settings for D4RL's AntMaze.
+algo:
+  alpha: 10.0
+trainer:
+  steps: 500000

@@ -1,0 +1,24 @@
+"""Check a dataset, and show how it is read."""
+
+import argparse
+import contextlib
+import json
+import sys
+
+from fql_trainer.cli.arguments import settings_with
+
+
+def run(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("fql-trainer inspect", description=__doc__)
+    parser.add_argument("keys", nargs="+", metavar="KEY=VALUE", help="dataset.path=FILE, and any dataset or env key")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse_intermixed_args(arguments)
+    settings = settings_with(options.keys, "dataset.KEY=VALUE", "experiment=NAME", "mixer=NAME")
+
+    from fql_trainer.data.describe import describe
+    from fql_trainer.data.task import load_task
+    from fql_trainer.training.console import speaking
+
+    with contextlib.redirect_stdout(sys.stderr), speaking():  # simulators print things
+        task = load_task(settings.dataset, settings.env, warn=False)
+    print(json.dumps(task.summary()) if options.json else describe(task))

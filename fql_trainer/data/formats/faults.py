@@ -1,0 +1,25 @@
+"""Saying in which file a fault lies."""
+
+import contextlib
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+
+from fql_trainer.errors import UserError, first_line
+
+
+@contextlib.contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Puts `file` before any message, and turns what libraries raise on a broken file into one."""
+    prefix = f"{file}: " if file else ""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{prefix}{error}") from None
+    except PermissionError:
+        raise UserError(f"{prefix}It may not be read by this user. Change its permissions, or copy it.") from None
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+        raise UserError(
+            f"{prefix}It is damaged or cut off ({first_line(error)}). Copy, download or save it again."
+        ) from error

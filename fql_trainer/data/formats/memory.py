@@ -1,0 +1,71 @@
+"""Data in memory: a data frame, a dict of arrays, or a list with a dict for each episode or each step."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fql_trainer.data.column import Column, column
+from fql_trainer.data.formats.arrays import read_columns
+from fql_trainer.data.formats.faults import naming
+from fql_trainer.data.intake import from_episodes
+from fql_trainer.data.names import assign
+from fql_trainer.data.rows import Rows
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.errors import UserError, first_line
+
+NAME = "the data in memory"
+
+
+def read(data: Any, settings: DatasetSettings) -> Rows:
+    with naming("data"):
+        if isinstance(data, Mapping):
+            columns = dict(_columns(data))
+            named = {"observations", "actions"} <= assign({name.partition("/")[0] for name in columns}).keys()
+            flat = all(len(source.shape) == 1 for source in columns.values())
+            ordered_by = settings.max_gap or settings.columns.step or settings.columns.time
+            if (named or not flat) and not ordered_by:
+                return read_columns(columns, settings)
+            return _table({name.replace("/", "."): list(source.load()) for name, source in columns.items()}, settings)
+        if isinstance(data, Sequence) and data and all(isinstance(item, Mapping) for item in data):
+            reward = assign(map(str, data[0])).get("rewards")
+            if reward is not None and np.ndim(data[0][reward]):
+                return from_episodes(
+                    [dict(_columns(item, label=f"episode {i}: ")) for i, item in enumerate(data)], settings
+                )
+        elif not hasattr(data, "__arrow_c_stream__"):
+            raise UserError(
+                f"It is a {type(data).__name__}. Pass a data frame, a dict of arrays, or a list with a dict for each "
+                "episode. A file goes in dataset.path."
+            )
+        return _table(data, settings)
+
+
+def _columns(data: Mapping[Any, Any], prefix: str = "", label: str = "") -> Iterator[tuple[str, Column]]:
+    for key, value in data.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, Mapping):
+            yield from _columns(value, f"{name}/", label)
+        else:
+            try:
+                array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+            except ValueError:  # ragged, which matters only if it is needed
+                array = np.empty(len(value), object)
+            yield name, column(label + name, array)
+
+
+def _table(data: Any, settings: DatasetSettings) -> Rows:
+    import pyarrow as pa
+
+    from fql_trainer.data.tables.gather import Gathered
+    from fql_trainer.data.tables.sheets import from_records, from_table
+    from fql_trainer.data.tables.steps import rows_of
+
+    try:
+        sheet = from_records(enumerate(data, 1)) if isinstance(data, Sequence) else from_table(pa.table(data))
+    except (pa.ArrowException, ValueError) as error:
+        cause = "; ".join(map(str, error.args)) or first_line(error)
+        raise UserError(f"It is not a table ({cause}). Give each column one length and one type.") from None
+    table = Gathered(settings)
+    table.add(sheet)
+    return rows_of(table)

@@ -1,0 +1,1 @@
+"""Tables: from the cells of one file or many to ordered, checked rows."""

@@ -1,0 +1,103 @@
+"""Putting a table's rows in order, and finding the ends that its ids, steps and times imply."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fql_trainer.errors import UserError
+
+#: A pause this many times the usual one is worth a warning.
+LONG_PAUSE = 20
+
+
+class Arrangement(NamedTuple):
+    #: The rows in their right order, or None if they are. The flags below follow that order.
+    order: np.ndarray | None
+    ends: np.ndarray
+    #: Rows after which steps are missing.
+    gaps: np.ndarray
+    warnings: list[str]
+
+
+def arrange(
+    group: np.ndarray,
+    step: np.ndarray | None,
+    time: np.ndarray | None,
+    max_gap: float | None,
+    place: Callable[[int], str],
+) -> Arrangement:
+    """No episode spans two groups. An empty step or time is NaN, and belongs to a final observation."""
+    order = np.argsort(group, kind="stable") if (group[1:] < group[:-1]).any() else None
+
+    def ordered(values: np.ndarray) -> np.ndarray:
+        return values if order is None else values[order]
+
+    def row(index: int | np.integer) -> str:
+        return place(int(index) if order is None else order[index])
+
+    ends = np.append(np.diff(ordered(group)) != 0, True)
+    clock, what = (time, "time") if step is None else (step, "step")
+    if clock is not None:
+        rise = _rise(ordered(clock))
+        back = ~ends & ((rise < 0) if step is None else (rise <= 0))
+        if back.any() and _starts_anew(ordered(clock), rise, ends, back):
+            ends |= back
+        elif back.any():
+            order = np.lexsort((clock, group))
+            if (tied := ~ends & (_rise(clock[order]) == 0)).any():
+                raise UserError(
+                    f"{row(tied.argmax())} and {row(tied.argmax() + 1)} have the same {what}, so the rows' order "
+                    "cannot be told. Remove the copy, name a column that tells episodes apart with "
+                    f"dataset.columns.episode, or keep the file's order with dataset.columns.{what}=[]."
+                )
+
+    gaps, warnings = np.zeros(len(ends), bool), []
+    if time is not None:
+        pause = np.where(ends, np.nan, np.diff(ordered(time), append=np.nan))
+        if max_gap is not None:
+            _require_seconds(time, pause, max_gap)
+            ends |= pause > max_gap
+        elif (long := pause > LONG_PAUSE * _usual(pause)).any():
+            warnings.append(
+                f"The time pauses for long in {long.sum():,} places, first for {pause[long][0]:,g} seconds after "
+                f"{row(long.argmax())}; {_usual(pause):g} is usual. If episodes end there, set dataset.max_gap."
+            )
+    if step is not None:
+        rise = np.where(ends, np.nan, np.diff(ordered(step), append=np.nan))
+        if (gaps := rise > 1.5 * _usual(rise)).any():
+            warnings.append(
+                f"Steps are missing in {gaps.sum():,} places, first after {row(gaps.argmax())}. No transition is made "
+                "across them. If that column does not count steps, set dataset.columns.step=[]."
+            )
+    return Arrangement(order, ends, gaps, warnings)
+
+
+def _rise(clock: np.ndarray) -> np.ndarray:
+    """To the next row. An empty cell counts as later than any other."""
+    return np.diff(np.nan_to_num(clock, nan=1e300), append=1e300)
+
+
+def _usual(rise: np.ndarray) -> float:
+    rises = rise[(rise > 0) & (rise < 1e299)]
+    return float(np.quantile(rises[:100_000], 0.5, method="lower")) if len(rises) else 1.0
+
+
+def _starts_anew(clock: np.ndarray, rise: np.ndarray, ends: np.ndarray, back: np.ndarray) -> bool:
+    """Whether the clock only ever goes back to where it began, as one that counts from each episode's start does."""
+    groups, runs = np.flatnonzero(np.roll(ends, 1)), np.flatnonzero(np.roll(ends | back, 1))
+    beginning = np.fmin.reduceat(clock, groups)[np.searchsorted(groups, runs, "right") - 1]
+    return bool((clock[runs] - beginning < _usual(rise[~ends]) / 2).all())
+
+
+def _require_seconds(time: np.ndarray, pause: np.ndarray, max_gap: float) -> None:
+    if 30_000 < np.nanmin(time) < 60_000 and _usual(pause) < 0.05 and not (pause > max_gap).any():
+        raise UserError(
+            f"The times, such as {np.nanmin(time):g}, look like a spreadsheet's count of days, but dataset.max_gap is "
+            "in seconds. Save them as dates or as seconds, or give dataset.max_gap in days."
+        )
+    if _usual(pause) > max_gap:
+        raise UserError(
+            f"dataset.max_gap is {max_gap:g} seconds, but rows usually lie {_usual(pause):g} apart, so nearly every "
+            "row would end an episode. Raise it. Plain numbers in the time column count as seconds."
+        )

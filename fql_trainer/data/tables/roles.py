@@ -1,0 +1,94 @@
+"""Which of a table's columns is what: as `dataset.columns` says, and else by their names."""
+
+import re
+from collections.abc import Sequence
+
+from fql_trainer.data.names import KEYS, SYNONYMS, matching
+from fql_trainer.data.roles import REQUIRED
+from fql_trainer.data.settings import ColumnSettings
+from fql_trainer.errors import UserError
+from fql_trainer.keys import natural, plain
+
+#: Each role's columns, in order.
+Roles = dict[str, list[str]]
+
+#: The first pattern that any name matches decides.
+PATTERNS = {
+    "observations": [r"(observations?|obs)(_.+|\d+)?(?<!_next)", r"states?(_.+|\d+)?(?<!_next)"],
+    "actions": [r"actions?|acts?", r"(actions?|acts?)(_(?!.*(prob|logp|logit|mask|dist_|name|next)).+|\d+)"],
+    "action_masks": [r"(action_masks?|avail_actions|legal_actions)(_?\d+)?"],
+    "steps": [r"step|time_?step|step_(id|index|idx|number|count)|frame_index|(sequence|transition)_number"],
+    "times": [r"time_?stamp(_utc)?|date_?time", r"date|time(_utc|_s)?", r"ts|t"],
+    # TorchRL and LeRobot put `next` before what follows an action.
+    **{
+        role: [f"(next_)?{word}" for word in SYNONYMS[role].split()]
+        for role in ("rewards", "terminals", "timeouts", "dones", "episode_terminals", "episode_starts", "episodes")
+    },
+}
+ONE_COLUMN = PATTERNS.keys() - {"observations", "actions", "action_masks", "times"}
+
+
+def choose(names: Sequence[str], settings: ColumnSettings) -> Roles:
+    roles = _guess(names)
+    for key, patterns in settings.given().items():
+        roles[KEYS[key]] = matching(key, patterns, names)
+        if key == "terminated":
+            roles.pop("dones", None)
+    roles = {role: found for role, found in roles.items() if found}
+    for role in REQUIRED:
+        if role not in roles:
+            key = role.removesuffix("s")
+            example = "NAME" if role == "rewards" else "[NAME,NAME] or with a pattern such as 'temp_*'"
+            none = " Without rewards there is nothing to improve: add a column of them." * (role == "rewards")
+            raise UserError(
+                f"No column is named as the {key}. The columns are {', '.join(names[:40])}. "
+                f"Say which with dataset.columns.{key}={example}.{none}"
+            )
+    if settings.next_observation is None and (after := _next_of(roles["observations"], names)):
+        roles["next_observations"] = after
+    _require_distinct(roles)
+    return roles
+
+
+def likeness_to_a_header(cells: Sequence[str], settings: ColumnSettings) -> tuple[int, int]:
+    """Higher for the header than for a title above it or a row below it."""
+    named = {role for role, found in _guess(cells).items() if found}
+    named |= {KEYS[key] for key, patterns in settings.given().items() if matching(key, patterns, cells, strict=False)}
+    return len(named & {*REQUIRED}), sum(bool(re.search(r"[^\W\d_eE]", cell)) for cell in cells)
+
+
+def _word(name: str) -> str:
+    """Without its unit, as in `Reward (EUR)`."""
+    return plain(re.sub(r"[(\[][^\d)\]][^)\]]*[)\]]\s*$", "", name))
+
+
+def _guess(names: Sequence[str]) -> Roles:
+    words = {name: _word(name) for name in names if re.search(r"[^\W\d_eE]", name)}
+    ordered = sorted(words, key=lambda name: natural(words[name]))
+    roles = {}
+    for role, patterns in PATTERNS.items():
+        found = ([name for name in ordered if re.fullmatch(pattern, words[name])] for pattern in patterns)
+        roles[role] = next(filter(None, found), [])
+    return roles
+
+
+def _next_of(observations: Sequence[str], names: Sequence[str]) -> list[str]:
+    by_word = {_word(name): name for name in names}
+    spellings = [(f"next_{word}", f"{word}_next", f"new_{word}") for word in map(_word, observations)]
+    found = [next((by_word[word] for word in words if word in by_word), None) for words in spellings]
+    return [name for name in found if name] if all(found) else []
+
+
+def _require_distinct(roles: Roles) -> None:
+    for role, names in roles.items():
+        if len({name.strip() for name in names}) < len(names) or (role in ONE_COLUMN and len(names) > 1):
+            raise UserError(
+                f"The {role} could be in any of the columns {', '.join(names)}. Give each column a name of its own, "
+                "and say which is meant with dataset.columns."
+            )
+    for role in ("actions", "rewards", "next_observations"):
+        if both := [name for name in roles.get(role, ()) if name in roles["observations"]]:
+            raise UserError(
+                f"The column {both[0]} is among the observations and the {role}, so the policy would see what comes "
+                "after its decision. Leave it out of dataset.columns.observation."
+            )

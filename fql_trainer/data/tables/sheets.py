@@ -1,0 +1,213 @@
+"""CSV, JSON lines, Parquet and Arrow files as batches of named cells. Text stays text here: nothing is retyped."""
+
+import contextlib
+import csv
+import io
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+from xopen import xopen
+
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.tables.roles import likeness_to_a_header
+from fql_trainer.errors import UserError, first_line
+
+LINES_TO_FIND_THE_HEADER_IN = 100
+ROWS_IN_A_BATCH = 2**15
+#: In the order of preference, for a header that holds several: a name may well contain a comma or a space.
+SEPARATORS = "\t;|, "
+
+#: Columns by name, and each row's number as the user would count it.
+Batch = tuple[dict[str, pa.Array], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    names: list[str]
+    batches: Iterable[Batch]
+    #: The lines above the header.
+    title_lines: int = 0
+    #: How many rows the file says it has, if it does.
+    stated_rows: int = 0
+
+
+def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
+    """Its columns, with each field of a nested object as `object.field`."""
+    table = pa.table(table)
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    names = _distinct(table.column_names)
+    return {name: values.combine_chunks() for name, values in zip(names, table.columns, strict=True)}
+
+
+def from_arrow(schema: pa.Schema, batches: Iterable[pa.RecordBatch], rows: int) -> Sheet:
+    def numbered() -> Iterator[Batch]:
+        first = 1
+        for batch in batches:
+            yield leaves(batch), np.arange(first, first + len(batch))
+            first += len(batch)
+
+    return Sheet(list(leaves(schema.empty_table())), numbered(), stated_rows=rows)
+
+
+def from_table(table: pa.Table) -> Sheet:
+    return from_arrow(table.schema, table.to_batches(ROWS_IN_A_BATCH), len(table))
+
+
+def from_records(records: Iterable[tuple[int, Any]]) -> Sheet:
+    """From a dict for each row, with its number. A key that a row lacks is an empty cell."""
+    remaining = iter(records)
+
+    def batches() -> Iterator[Batch]:
+        while batch := list(itertools.islice(remaining, ROWS_IN_A_BATCH // 4)):
+            if other := next((number for number, record in batch if not isinstance(record, dict)), None):
+                raise UserError(f"Row {other:,} is not an object with named values. Save one for each step.")
+            keys = dict.fromkeys(key for _, record in batch for key in record)
+            table = pa.table({str(key): _cells([record.get(key) for _, record in batch]) for key in keys})
+            yield leaves(table), np.array([number for number, _ in batch])
+
+    rest = batches()
+    first = list(itertools.islice(rest, 1))
+    return Sheet([name for cells, _ in first for name in cells], itertools.chain(first, rest))
+
+
+def _cells(values: list[Any]) -> pa.Array:
+    """A column of mixed types stays text, so that the odd cell is named if the column is needed."""
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if value is None else str(value) for value in values])
+
+
+def _json_lines(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, 1):
+        if line := line.strip("\ufeff \t\n"):
+            try:
+                yield number, json.loads(line)
+            except json.JSONDecodeError as error:
+                raise UserError(
+                    f"Row {number:,} is not JSON ({error.msg} at character {error.pos}): {line[:60]!r}. Save one "
+                    "object on each line. If it is the last row, the file may be cut off."
+                ) from None
+
+
+@contextlib.contextmanager
+def open_sheet(path: Path, settings: DatasetSettings) -> Iterator[Sheet]:
+    with path.open("rb") as file:
+        magic = file.read(6)
+    if magic.startswith(b"PAR1"):
+        with pyarrow.parquet.ParquetFile(path) as parquet:
+            yield from_arrow(parquet.schema_arrow, parquet.iter_batches(ROWS_IN_A_BATCH), parquet.metadata.num_rows)
+    elif magic == b"ARROW1":
+        with pa.memory_map(str(path)) as mapped:
+            yield from_table(pa.ipc.open_file(mapped).read_all())
+    else:
+        try:
+            with xopen(path, "rb", threads=0) as file:
+                yield _text(file, _first_lines(path, settings.encoding), settings)
+        except (UnicodeError, pa.ArrowInvalid) as error:
+            if isinstance(error, UnicodeError) or "UTF8" in str(error):
+                raise UserError(
+                    f"It is not {settings.encoding} text, nor a Parquet, NumPy or HDF5 file. If it is a table, save it "
+                    "as UTF-8, or name its encoding: dataset.encoding=cp1252 and utf-16 are what Windows writes."
+                ) from None
+            raise UserError(f"It cannot be parsed: {first_line(error)}. Mend that place, or copy it again.") from None
+
+
+def _first_lines(path: Path, encoding: str) -> list[str]:
+    with io.TextIOWrapper(xopen(path, "rb", threads=0), encoding) as text:
+        lines = list(itertools.islice(iter(lambda: text.readline(2**20), ""), LINES_TO_FIND_THE_HEADER_IN))
+    return [line.lstrip("\ufeff") for line in lines]
+
+
+def _text(file: BinaryIO, lines: list[str], settings: DatasetSettings) -> Sheet:
+    start = "".join("".join(lines[:5]).split())
+    if not "".join(lines).strip():
+        raise UserError("It is empty, or cut off. Export or copy it again.")
+    if start.startswith("[{"):
+        return from_records(enumerate(json.loads(file.read().decode(settings.encoding).lstrip("\ufeff")), 1))
+    if start.startswith("{") or any(line.startswith('{"') for line in lines[:5]):
+        return from_records(_json_lines(io.TextIOWrapper(file, settings.encoding)))
+    candidates = [_split(line) for line in lines]
+    header = max(range(len(lines)), key=lambda i: likeness_to_a_header(candidates[i][0], settings.columns))
+    names, separator = _distinct(candidates[header][0]), candidates[header][1]
+    return Sheet(names, _csv_batches(file, names, separator, header + 1, settings.encoding), title_lines=header)
+
+
+def _split(line: str) -> tuple[list[str], str]:
+    """A line's cells and separator, if it were the header. Only there is a comma surely not a decimal one."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    try:
+        separator = sniffer.sniff(line[:2_000], SEPARATORS).delimiter
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " ")), separator
+    except csv.Error:
+        return [line], ","
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A repeated name gets spaces after it, so that it matches whatever the first does, and is noticed there."""
+    names = [name.strip() for name in names]
+    return [name + " " * names[:i].count(name) for i, name in enumerate(names)]
+
+
+def _csv_batches(file: BinaryIO, names: list[str], separator: str, skip: int, encoding: str) -> Iterator[Batch]:
+    blank: list[int] = []
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(separator + " \t"):
+            ragged.append(row)
+            return "error"
+        blank.append(row.number)
+        return "skip"
+
+    first = skip + 1
+    try:
+        for batch in pyarrow.csv.open_csv(
+            file,
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=2**21, skip_rows=skip, column_names=names, encoding=encoding
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_other_width,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ):
+            numbers = np.setdiff1d(np.arange(first, first + len(batch) + len(blank)), blank, True)[: len(batch)]
+            first = int(numbers[-1]) + 1 if len(batch) else first
+            filled = _filled(batch)
+            yield (
+                dict(zip(names, (batch if filled.all() else batch.filter(filled)).columns, strict=True)),
+                numbers[filled],
+            )
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise UserError(
+                f"Row {ragged[0].number:,} has {ragged[0].actual_columns} cells, but the header has {len(names)}: "
+                f"{ragged[0].text[:60]!r}. Mend or remove it, and quote any cell that holds a {separator!r}. If it "
+                "is the last row, the file may be cut off."
+            ) from None
+        if "Empty CSV" not in str(error):
+            raise
+
+
+def _filled(batch: pa.RecordBatch) -> np.ndarray:
+    filled = np.zeros(len(batch), bool)
+    for cells in batch.columns:
+        filled |= pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy(zero_copy_only=False)
+        if filled.all():
+            break
+    return filled

@@ -1,0 +1,158 @@
+"""From a gathered table to rows: in order, with final observations found and every other empty cell refused."""
+
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+
+from fql_trainer.data.column import column, spans
+from fql_trainer.data.intake import to_rows
+from fql_trainer.data.rows import Rows
+from fql_trainer.data.tables import times
+from fql_trainer.data.tables.gather import Gathered
+from fql_trainer.data.tables.order import Arrangement, arrange
+from fql_trainer.errors import UserError
+from fql_trainer.keys import plain
+
+FLAGS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts")
+NUMBERS = ("rewards", "steps", "times", *FLAGS)
+
+
+def rows_of(table: Gathered) -> Rows:
+    if not len(table):
+        raise UserError("It has a header but no rows. Export it again with the logged steps in it.")
+    table.numbers.require_one_spelling()
+    arrays = table.arrays
+    labels = {role: reader.sort(arrays[role]) for role, reader in table.labels.items() if role in arrays}
+    _require_sensible(table, labels)
+    no_reward = np.isnan(arrays["rewards"][:, 0])
+    no_step = no_reward & np.isnan(arrays["actions"]).all(1)
+    _refuse_empty(table, "episodes", np.zeros(len(table), bool))
+    for role in ("steps", "times"):
+        _refuse_empty(table, role, no_step)
+    marked = "episodes" in arrays or len(table.files) > 1 or table.settings.max_gap is not None
+    order, ends, gaps, warnings = _arrangement(table)
+
+    # A row that ends an episode and has no reward holds only the final observation.
+    is_last = ends if order is None else ends[np.argsort(order)]
+    final = no_step if "episodes" not in arrays else no_reward & is_last
+    for role in list(arrays):
+        if role in FLAGS:
+            _read_flags(table, role, final)
+        else:
+            _refuse_empty(table, role, final & (role != "observations"))
+    if order is not None:
+        final = final[order]
+        for values in (values for array in arrays.values() for values in array.T):
+            values[:] = values[order]
+    ends = ends | final
+    if (alone := final & np.roll(ends, 1)).any():
+        where = table.place(alone.argmax() if order is None else order[alone.argmax()])
+        raise UserError(f"In {where}, the reward is empty, and no step of that episode comes before. Remove the row.")
+    _complete_final_rows(arrays, np.flatnonzero(final))
+
+    columns = {role: column(", ".join(table.roles[role]), array) for role, array in arrays.items()}
+    rows = to_rows(columns, ends if marked or ends[:-1].any() else None, final)
+    rows.gaps, rows.action_labels = gaps, labels.get("actions", [])
+    rows.causes_known |= table.settings.columns.terminated is not None
+    rows.warnings += warnings
+    _describe(rows, table, reordered=order is not None)
+    return rows
+
+
+def _require_sensible(table: Gathered, labels: dict[str, list[str]]) -> None:
+    for role in table.arrays.keys() & NUMBERS:
+        if (width := table.arrays[role].shape[1]) > 1:
+            raise UserError(f"Each row holds {width} numbers under {table.roles[role][0]}. Save one step in each row.")
+    spellings: dict[str, str] = {}
+    for label in labels.get("actions", ()):
+        if (other := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)) != label:
+            raise UserError(f"The actions {other!r} and {label!r} differ only in spelling. Write each in one way.")
+
+
+def _arrangement(table: Gathered) -> Arrangement:
+    """This takes the ids, steps and times out of the table's arrays."""
+    settings = table.settings
+    ids, step, time = (table.arrays.pop(role, np.zeros((0, 1)))[:, 0] for role in ("episodes", "steps", "times"))
+    readings: list[np.ndarray | None] = [times.from_numbers(time) if len(time) else None]
+    if table.dates:
+        name = " and ".join(table.roles["times"])
+        cells = pa.chunked_array(table.dates)
+        if cells.null_count:
+            where = table.place(int(cells.is_null().to_numpy().argmax()), name)
+            raise UserError(f"In {where}, the time is empty. Fill it in, or remove the row.")
+        readings = [*times.from_dates(cells, settings.time_format, lambda index: table.place(index, name))]
+    if settings.max_gap is not None and readings[0] is None:
+        raise UserError("dataset.max_gap needs a column of times, and none is named so. Set dataset.columns.time.")
+    group = _groups(table, ids, has_steps=len(step) > 0)
+    first, *others = (arrange(group, step if len(step) else None, t, settings.max_gap, table.place) for t in readings)
+    if any(not np.array_equal(first[i], other[i]) for other in others for i in range(2)):  # type: ignore[arg-type]
+        raise UserError(
+            f"In dates such as {table.dates[0][0].as_py()!r}, either the day or the month may come first, and that "
+            "changes the episodes. Give the spelling, as in \"dataset.time_format='%d/%m/%Y %H:%M:%S'\"."
+        )
+    return min(first, *others, first, key=lambda arrangement: len(arrangement.warnings))
+
+
+def _groups(table: Gathered, ids: np.ndarray, has_steps: bool) -> np.ndarray:
+    """An episode goes on into the next file only where its id or its time says so. Ids may start anew in each."""
+    files = np.repeat(np.arange(len(table.starts), dtype=np.int32), np.diff(table.starts, append=len(table)))
+    if not len(ids):
+        return files if table.settings.max_gap is None else np.zeros_like(files)
+    count = int(ids.max()) + 1
+    each_in_one_run = count > 1 and np.count_nonzero(np.diff(ids)) + 1 == count
+    return ids if has_steps or each_in_one_run else files * float(count) + ids
+
+
+def _refuse_empty(table: Gathered, role: str, allowed: np.ndarray) -> None:
+    array = table.arrays.get(role)
+    for span in () if array is None else spans(len(array), array.shape[1]):
+        if (empty := np.isnan(table.arrays[role][span]) & ~allowed[span, None]).any():
+            row, position = np.argwhere(empty)[0]
+            hint = " A row's reward is the one that follows its action: shift a column that lags." * (role == "rewards")
+            raise UserError(
+                f"In {table.place(span.start + row, table.column_at(role, position))}, the cell is empty or NaN. "
+                f"Fill it in, or remove its episode.{hint}"
+            )
+
+
+def _read_flags(table: Gathered, role: str, final: np.ndarray) -> None:
+    values = table.arrays[role][:, 0]
+    if (values == 0).any():  # else an empty cell is how this table says no
+        _refuse_empty(table, role, final)
+    if (other := (values != 0) & (values != 1) & ~np.isnan(values)).any():
+        where = table.place(int(other.argmax()), table.roles[role][0])
+        raise UserError(f"In {where}, the cell holds {values[other][0]:g}. A flag is 0 or 1, false or true, no or yes.")
+    table.arrays[role] = table.arrays[role] == 1
+
+
+def _complete_final_rows(arrays: dict[str, np.ndarray], final: np.ndarray) -> None:
+    for role, array in arrays.items():
+        if role in ("terminals", "timeouts", "dones"):  # a flag there tells how the step before ended
+            array[final - 1] |= array[final]
+        elif role == "action_masks":
+            array[final] = np.nan_to_num(array[final])
+        elif role not in ("observations", *FLAGS):
+            array[final] = array[final - 1]
+
+
+def _describe(rows: Rows, table: Gathered, reordered: bool) -> None:
+    observations = table.roles["observations"]
+    root = observations[0].partition(".")[0] + "."
+    nested = all(name.startswith(root) for name in observations)
+    if len(observations) > 1 or nested or table.widths[observations[0]] == 1:
+        rows.observation_keys = {name.removeprefix(root * nested): table.widths[name] for name in observations}
+    rows.action_keys = {name: table.widths[name] for name in table.roles["actions"]}
+    rows.sources = {role: ", ".join(names) for role, names in table.roles.items()}
+    read = {name for names in table.roles.values() for name in names}
+    rows.unread = [name for name in table.names if name.strip() and name not in read]
+    if reordered:
+        rows.notes.append("The rows were not in order, and were sorted.")
+    if rows.final.any():
+        rows.notes.append(f"{rows.final.sum():,} rows with no reward are read as their episodes' final observations.")
+    for name in rows.unread:
+        if plain(name) in ("agent", "agent_id", "env_id", "env_index", "env_idx") and "episodes" not in table.roles:
+            rows.warnings.append(
+                f"The column {name} was not read. If it tells apart logs whose rows are mixed, set "
+                f"dataset.columns.episode={name}. A team's data must be saved as arrays."
+            )

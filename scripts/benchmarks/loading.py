@@ -1,0 +1,80 @@
+"""How long data takes from its file to the replay buffer, and how much memory that needs."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.csv
+
+from scripts.benchmarks.workload import ACTION, OBSERVATION, ROWS, job_for, replay_for
+
+MB = 1e6
+REPEATS = 3
+
+
+def _arrays(rows: int, dtype: type = np.float32) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    return {
+        "observations": rng.standard_normal((rows, OBSERVATION), np.float32).astype(dtype),
+        "actions": np.tanh(rng.standard_normal((rows, ACTION), np.float32)).astype(dtype),
+        "rewards": rng.standard_normal(rows, np.float32).astype(dtype),
+        "terminals": np.zeros(rows, bool),
+        "timeouts": np.arange(rows) % 1000 == 999,
+    }
+
+
+def _npz(path: Path, rows: int) -> None:
+    content: dict[str, Any] = _arrays(rows, np.float64)
+    with path.open("wb") as file:
+        np.savez(file, **content)
+
+
+def _hdf5(path: Path, rows: int) -> None:
+    with h5py.File(path, "w") as file:
+        file.update(_arrays(rows))
+
+
+def _csv(path: Path, rows: int) -> None:
+    arrays = _arrays(rows)
+    columns = dict(zip(["episode", "step"], np.divmod(np.arange(rows), 1000), strict=True))
+    for name in ("observations", "actions"):
+        columns |= {f"{name}_{i}": values for i, values in enumerate(arrays.pop(name).T)}
+    pyarrow.csv.write_csv(pa.table(columns | arrays), path)
+
+
+def _load(path: Path) -> tuple[float, float]:
+    job = job_for([f"dataset.path={path}", "device=cpu"])
+    before, began = psutil.Process().memory_info().rss, time.perf_counter()
+    replay_for(job)
+    return time.perf_counter() - began, _peak() - before
+
+
+def _peak() -> int:
+    """Not `ru_maxrss`, which a new process inherits from its parent."""
+    (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return 1024 * int(line.split()[1])
+
+
+def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def run(folder: Path) -> None:
+    print(f"The median of {REPEATS} loads, each in a new process. Memory is the peak above that after the imports.\n")
+    print("| File | Rows | Seconds | Size as float32, MB | Peak memory, MB | Ratio |\n|---|---|---|---|---|---|")
+    for name, write in {"HDF5, float32": _hdf5, "npz, float64": _npz, "CSV": _csv}.items():
+        for rows in (ROWS, 10 * ROWS):
+            _apart(write, folder / "data", rows)
+            seconds, peaks = zip(*(_apart(_load, folder / "data") for _ in range(REPEATS)), strict=True)
+            size, peak = 4 * rows * (OBSERVATION + ACTION + 1), max(peaks)
+            figures = f"{statistics.median(seconds):.1f} | {size / MB:,.0f} | {peak / MB:,.0f} | {peak / size:.2f}"
+            print(f"| {name} | {rows:,} | {figures} |", flush=True)
