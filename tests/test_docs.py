@@ -1,19 +1,41 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 
 import pytest
 
+from fql_trainer.cli.main import main
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_python_examples_run(monkeypatch, tmp_path):
+#: Added to each training command, so that it takes seconds.
+SMALL = ["trainer.steps=20", "logger=none", "device=cpu"]
+
+
+def run_commands(block, keys):
+    for line in block.replace("\\\n", " ").splitlines():
+        if line.startswith("keys=("):
+            keys[:] = shlex.split(line[6:-1])
+        else:
+            words = shlex.split(line.replace('"${keys[@]}"', shlex.join(keys)), comments=True)[1:]
+            assert main(words + SMALL * ("=" in words[0] or words[0] == "-m")) == 0, line
+
+
+@pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
+def test_the_examples_run(monkeypatch, tmp_path, capsys):
+    """Every Python block, and every shell block that calls the program `fql-trainer`, in the order of the pages."""
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    for page in ("data.md", "python.md"):
-        for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
-            exec(example, {})
+    keys = []
+    for page in ("data.md", "python.md", "teams.md"):
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+            if language == "python":
+                exec(block, {})
+            elif "fql-trainer " in block:
+                run_commands(block, keys)
+    assert "60 episodes of 120 steps" in capsys.readouterr().out
     assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 1
 
 

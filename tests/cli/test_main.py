@@ -70,9 +70,12 @@ DATA = "dataset.path=data.npz"
         ([DATA, "device=tpu"], "auto, cpu, cuda or cuda:N"),
         ([DATA, "device=cuda:63"], "device=cuda:63 is not available"),
         ([DATA, "device=cpu", "model.hidden=[4]", "trainer.cuda_graph=true"], "needs a GPU"),
-        ([DATA, "env=halfcheetah"], "observations have size 3 and its actions 1, but the simulator's have 17 and 6"),
+        (
+            [DATA, "env=halfcheetah"],
+            "has observations of size 3 and actions of size 1, but the simulator has .* 17 and .* 6",
+        ),
         ([DATA, "env=gym", "env.id=Pendulm-v1"], "Did you mean Pendulum-v1"),
-        ([DATA, "env=gym", "env.id=CartPole-v1"], "actions of CartPole-v1 are a Discrete"),
+        ([DATA, "env=gym", "env.id=CartPole-v1"], "does not fit CartPole-v1.*2 choices"),
         ([DATA, *PENDULUM, "+env.kwargs.gravity=3"], "cannot be made.*gravity"),
         ([DATA, "hydra.run.dir=data.npz/run"], "cannot be made.*hydra.run.dir"),
         (["evalute", "run"], "Did you mean evaluate"),
@@ -80,7 +83,7 @@ DATA = "dataset.path=data.npz"
         (["record", "--out", "new"], "needs a simulator"),
         (["record", *PENDULUM, "--out", "new"], "--policy random"),
         (["record", "env=halfcheetah", "--out", "."], "not overwritten"),
-        (["record", "env=halfcheetah", "seed=1", "--out", "new"], "takes only env"),
+        (["record", "env=halfcheetah", "seed=1", "--out", "new"], "takes only env=NAME"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
