@@ -72,6 +72,7 @@ trainer:
   steps: 1000000
   batch_size: 256
   log_every: 1000
+  init_from: null
   compile: auto
   cuda_graph: auto
   streams: false

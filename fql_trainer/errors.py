@@ -1,7 +1,11 @@
 """The ways in which a command ends early. The command line maps each to its exit code."""
 
 import difflib
+import signal
 from collections.abc import Iterable
+
+#: The signals on which training writes a checkpoint and stops. Windows has only the first two.
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 
 
 class UserError(ValueError):
@@ -17,15 +21,23 @@ class UserError(ValueError):
     """
 
 
-class UnregisteredError(UserError):
-    """No algorithm or network has that name, perhaps because a plugin is not imported."""
+class RemediedError(UserError):
+    """An error whose `cause` stands apart, for callers that know a better remedy than the usual one."""
 
-    def __init__(self, cause: str, remedy: str = "If it is a plugin's, add plugins=[MODULE].") -> None:
-        super().__init__(cause, remedy)
+    remedy = ""
+
+    def __init__(self, cause: str, remedy: str | None = None) -> None:
+        super().__init__(cause, remedy or self.remedy)
         self.cause = cause
 
     def __str__(self) -> str:
         return " ".join(self.args)
+
+
+class UnregisteredError(RemediedError):
+    """No algorithm or network has that name, perhaps because a plugin is not imported."""
+
+    remedy = "If it is a plugin's, add plugins=[MODULE]."
 
 
 class UnfinishedError(RuntimeError):
@@ -47,6 +59,14 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+
+def missing_extra(what: str, extra: str) -> UserError:
+    return UserError(f"{what} needs the extra {extra}. {install_hint(extra)}")
+
+
+def install_hint(extra: str) -> str:
+    return f'Install it: pip install "fql-trainer[{extra}]", or in a checkout scripts/setup {extra}.'
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

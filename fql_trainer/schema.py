@@ -26,7 +26,10 @@ def word_or_number(key: str, allowed: str) -> WrapValidator:
 
 
 class Settings(BaseModel):
-    """Immutable, checked values. Their defaults live in `configs/`."""
+    """Immutable, checked values. Their defaults live in `configs/`.
+
+    A field has a default here too only if some release stored files without it.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 

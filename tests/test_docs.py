@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 #: Added to each training command, so that it takes seconds.
-SMALL = ["trainer.steps=20", "logger=none", "device=cpu"]
+SMALL = ["trainer.steps=20", "model.hidden=[16]", "logger=none", "device=cpu"]
 
 
 def run_commands(block, keys):
@@ -21,7 +21,8 @@ def run_commands(block, keys):
             keys[:] = shlex.split(line[6:-1])
         else:
             words = shlex.split(line.replace('"${keys[@]}"', shlex.join(keys)), comments=True)[1:]
-            assert main(words + SMALL * ("=" in words[0] or words[0] == "-m")) == 0, line
+            training = "=" in words[0] or words[0] == "-m"
+            assert main(words + (SMALL if training else ["--steps", "5"] * (words[0] == "rank"))) == 0, line
 
 
 @pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
@@ -29,14 +30,14 @@ def test_the_examples_run(monkeypatch, tmp_path, capsys):
     """Every Python block, and every shell block that calls the program `fql-trainer`, in the order of the pages."""
     monkeypatch.setenv("WANDB_MODE", "disabled")
     keys = []
-    for page in ("data.md", "python.md", "teams.md"):
+    for page in ("data.md", "python.md", "teams.md", "resuming.md", "deployment.md"):
         for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
             if language == "python":
                 exec(block, {})
             elif "fql-trainer " in block:
                 run_commands(block, keys)
     assert "60 episodes of 120 steps" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 1
+    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
@@ -100,4 +101,4 @@ class IFQL(ValueAlgorithm):
         observation = observation[..., None, :].expand(*noise.shape[:-1], -1)
         actions = networks["flow"](observation, noise, self.flow_steps)
         best = networks["critic"](observation, actions).amin(0).argmax(-1)
-        return actions.take_along_dim(best[..., None, None], -2).squeeze(-2)
+        return (actions * (best[..., None] == torch.arange(self.candidates, device=best.device))[..., None]).sum(-2)

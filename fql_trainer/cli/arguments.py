@@ -24,15 +24,26 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return whole_number
 
 
+def folders_and_keys(words: list[str]) -> tuple[list[str], list[str]]:
+    """A folder's name may have an equals sign too, as Hydra's `override_dirname` has."""
+    keys = [word for word in words if re.match(r"\+*[\w./]+=", word) and not Path(word).exists()]
+    if len(keys) == len(words):
+        raise UserError("No folder is named. Name that of a run or a sweep, such as one under outputs/.")
+    return [word for word in words if word not in keys], keys
+
+
+def require_keys(overrides: list[str], *allowed: str) -> None:
+    for override in overrides:
+        if not override.lstrip("+").startswith(tuple(re.split(r"[A-Z[]", form)[0] for form in allowed)):
+            raise UserError(f"This command takes only {', '.join(allowed)}, not {override}. See its --help.")
+
+
 def settings_with(overrides: list[str], *more: str) -> "RunSettings":
     """For commands that take only some of training's keys. `algo=` picks the variant of a preset."""
     from fql_trainer.config.compose import compose
     from fql_trainer.config.jobs import run_settings
 
-    allowed = (*more, "env=NAME", "env.KEY=VALUE", "algo=NAME", "plugins=[MODULE]")
-    for override in overrides:
-        if not override.lstrip("+").startswith(tuple(re.split(r"[A-Z[]", form)[0] for form in allowed)):
-            raise UserError(f"This command takes only {', '.join(allowed)}, not {override}. See its --help.")
+    require_keys(overrides, *more, "env=NAME", "env.KEY=VALUE", "algo=NAME", "plugins=[MODULE]")
     untuned = [] if any(override.startswith("algo=") for override in overrides) else ["~tuned/env"]
     return run_settings(compose([*untuned, *overrides])[0], Path.cwd())
 

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fql_trainer.cli.arguments import at_least, policy_and_simulator, settings_with
@@ -24,6 +25,7 @@ def run(arguments: list[str]) -> None:
         help="changes to the run's simulator; also plugins=[MODULE]",
     )
     parser.add_argument("--episodes", type=at_least(1), metavar="N", help="default: the run's eval.episodes")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .gif")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_intermixed_args(arguments)
     with contextlib.redirect_stdout(sys.stderr):  # simulators print things
@@ -34,6 +36,8 @@ def run(arguments: list[str]) -> None:
 def _evaluate(options: argparse.Namespace) -> "Evaluation":
     policy, origin, simulator = policy_and_simulator(options.run, settings_with(options.env).env)
 
+    from fql_trainer.envs.video import filming
     from fql_trainer.evaluation.rollouts import evaluate
 
-    return evaluate([policy], [origin.seed], simulator, options.episodes or origin.episodes)[0]
+    with filming(options.video.expanduser()) if options.video else contextlib.nullcontext() as camera:
+        return evaluate([policy], [origin.seed], simulator, options.episodes or origin.episodes, camera)[0]

@@ -10,15 +10,19 @@ from fql_trainer.config.location import options
 from fql_trainer.errors import Interrupted, UnfinishedError, UserError, did_you_mean
 
 #: Each is a module of this package with `run(arguments)`.
-COMMANDS = ("train", "inspect", "evaluate", "record")
+COMMANDS = ("train", "resume", "inspect", "evaluate", "rank", "report", "export", "record")
 
 HELP = """\
 Offline reinforcement learning: a better policy from logged behaviour.
 
 usage: fql-trainer [KEY=VALUE ...]             train
        fql-trainer -m KEY=A,B [...]            sweep
+       fql-trainer resume RUN_OR_SWEEP         go on from the newest checkpoint
        fql-trainer inspect dataset.path=FILE   check a dataset, and show how it is read
        fql-trainer evaluate RUN                roll a trained policy out
+       fql-trainer rank RUN_OR_SWEEP ...       order policies without a simulator
+       fql-trainer report RUN_OR_SWEEP ...     write report.html and results.csv
+       fql-trainer export RUN --out FILE       write the policy as .onnx or .pt2
        fql-trainer record env=NAME ...         record a Minari dataset
 
 examples:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def train(overrides: Sequence[str] = (), data: Any = None) -> "Run":
-    """Train one run.
+    """Train one run, or go on with the one that `hydra.run.dir` holds.
 
     Args:
         overrides: The settings, as on the command line.

@@ -17,7 +17,7 @@ from fql_trainer.config.api import train_job
 from fql_trainer.config.compose import explained, own_hydra, quote_path, resolve
 from fql_trainer.config.jobs import make_job, setting_of
 from fql_trainer.config.location import CONFIGS
-from fql_trainer.errors import DivergedError, UserError
+from fql_trainer.errors import UnfinishedError, UserError
 
 
 class _Failure(BaseException):
@@ -25,7 +25,8 @@ class _Failure(BaseException):
 
 
 def run_app(arguments: Sequence[str]) -> None:
-    arguments = [quote_path(argument) for argument in arguments]
+    # Hydra's parser stumbles over settings on both sides of a flag.
+    arguments = sorted(map(quote_path, arguments), key=lambda argument: argument not in ("-m", "--multirun"))
     application = hydra.main(str(CONFIGS), "config", version_base="1.3")(task)
     with (
         patch.object(sys, "argv", ["fql-trainer", *arguments]),
@@ -54,7 +55,7 @@ def task(config: DictConfig) -> float | None:
         if launch.mode == RunMode.MULTIRUN:
             job = dataclasses.replace(job, sweep=Path(launch.sweep.dir).name, setting=setting_of(launch.overrides.task))
         run = train_job(job)
-    except (UserError, DivergedError) as error:
+    except (UserError, UnfinishedError) as error:
         with contextlib.suppress(OSError):
             Path(runtime.output_dir).rmdir()  # Hydra made it; this succeeds only if it is still empty
         if launch.mode == RunMode.RUN:

@@ -1,6 +1,7 @@
 """Composing a config from overrides, and explaining Hydra's errors."""
 
 import contextlib
+import copy
 import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from fql_trainer.config.location import CONFIGS, options
 from fql_trainer.errors import UserError, did_you_mean, first_line
 from fql_trainer.schema import flatten, unknown_key
 
-PATH_KEYS = ("dataset.path", "hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = ("dataset.path", "trainer.init_from", "hydra.run.dir", "hydra.sweep.dir")
 
 # Keeps apart the default folders of launches in the same second.
 OmegaConf.register_new_resolver("launch_id", lambda: secrets.token_hex(3), use_cache=True, replace=True)
@@ -48,6 +49,23 @@ def resolve(config: DictConfig) -> dict[str, Any]:
     """A job's config as plain values."""
     settings = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     return cast(dict[str, Any], OmegaConf.to_container(settings, resolve=True, throw_on_missing=True))
+
+
+def override(config: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """A resolved config with some values changed. What it holds is never interpolated."""
+    changed = copy.deepcopy(dict(config))
+    with explained(overrides):
+        for word in OverridesParser.create().parse_overrides([quote_path(word) for word in overrides]):
+            if word.is_sweep_override() or word.is_delete():
+                raise UserError(f"{word.input_line} is not one value. Write KEY=VALUE, and a list as KEY=[1,2].")
+            *sections, last = word.key_or_group.split(".")
+            inner = changed
+            for section in sections:
+                if not isinstance(inner.get(section), dict):
+                    inner[section] = {}
+                inner = inner[section]
+            inner[last] = word.value()
+    return changed
 
 
 def quote_path(override: str) -> str:

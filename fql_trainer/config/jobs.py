@@ -49,7 +49,8 @@ def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:
     _Widths.parse({"hidden": config["model"].get("hidden")}, "model")  # or its fault would be blamed on one network
     settings = RunSettings.parse({name: value for name, value in config.items() if name not in AGENT_SECTIONS})
     import_plugins(settings.plugins, launch_folder)
-    if settings.dataset.path is None:
-        return settings
-    path = launch_folder / Path(settings.dataset.path).expanduser()
-    return settings.model_copy(update={"dataset": settings.dataset.model_copy(update={"path": str(path)})})
+    values = settings.model_dump()
+    for section, key in (("dataset", "path"), ("trainer", "init_from")):
+        if values[section][key] is not None:
+            values[section][key] = str(launch_folder / Path(values[section][key]).expanduser())
+    return RunSettings.parse(values)

@@ -1,7 +1,7 @@
 """The default launcher for `-m`: Hydra's jobs in, stacks out."""
 
-import contextlib
 import dataclasses
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from omegaconf import DictConfig, open_dict, read_write
 
 from fql_trainer.config.compose import resolve
 from fql_trainer.config.jobs import make_job, setting_of
-from fql_trainer.errors import UnfinishedError, UserError
+from fql_trainer.errors import UserError
 
 
 def launch(
@@ -27,6 +27,7 @@ def launch(
     config: DictConfig,
 ) -> list[JobReturn]:
     folder = Path(config.hydra.sweep.dir).resolve()
+    new = not (folder / "sweep.json").exists()
     shared = set.intersection(*map(set, job_overrides))
     configs, jobs = [], []
     try:
@@ -42,13 +43,14 @@ def launch(
                 own.hydra.runtime.output_dir = str(job.folder)
             configs.append(own)
 
-        from fql_trainer.sweep.sweep import run_sweep  # late, so that a wrong setting need not wait for it
+        from fql_trainer.sweep.sweep import run_sweep, shortfall  # late, so that a wrong setting need not wait for it
 
         for own in configs:
             hydra_context.callbacks.on_job_start(config=own, task_function=task_function)
         runs = run_sweep(jobs, folder, cluster, parameters)
     except UserError:
-        _remove_if_unused(folder)
+        if new:
+            _remove_if_unused(folder)
         raise
 
     results = []
@@ -56,19 +58,13 @@ def launch(
         result = JobReturn(overrides=overrides, cfg=own, working_dir=str(run.path), status=JobStatus.COMPLETED)
         result.return_value = run.objective
         if run.summary["status"] != "finished":
-            unfinished = sum(other.summary["status"] != "finished" for other in runs)
-            result.status = JobStatus.FAILED
-            result.return_value = UnfinishedError(
-                f"{unfinished} of {len(runs)} runs did not finish, such as {run.path}."
-            )
+            result.status, result.return_value = JobStatus.FAILED, shortfall(runs)
         hydra_context.callbacks.on_job_end(config=own, job_return=result)
         results.append(result)
     return results
 
 
 def _remove_if_unused(folder: Path) -> None:
-    """Hydra's sweeper has already made the folder, with its own record in it."""
-    if [path.name for path in folder.glob("*")] == ["multirun.yaml"]:
-        with contextlib.suppress(OSError):
-            (folder / "multirun.yaml").unlink()
-            folder.rmdir()
+    """The folder is made, with Hydra's record of the sweep in it and perhaps ours, before all checks are done."""
+    if {path.name for path in folder.glob("*")} <= {"multirun.yaml", "sweep.json"}:
+        shutil.rmtree(folder, ignore_errors=True)

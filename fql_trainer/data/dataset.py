@@ -71,6 +71,10 @@ class Dataset:
     def terminations(self) -> int:
         return int(of_the_team(self.episodes.terminated).sum())
 
+    @property
+    def episode_of_each(self) -> np.ndarray:
+        return np.searchsorted(np.flatnonzero(self.episodes.ends), self.index)
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """Of the transitions, whichever file they came from."""
@@ -91,6 +95,7 @@ class Dataset:
             "observation_size": sizes.observation_size,
             "action_size": sizes.action_size,
             "discrete": sizes.discrete,
+            "masked": "action_mask" in self.rows.seen,
             "agents": sizes.agents,
             "mean_return": float(self.returns.mean()),
             "warnings": self.warnings,
@@ -100,7 +105,7 @@ class Dataset:
         """Hold out that share of the episodes. It is the same ones for every seed, so that runs can be compared."""
         if not share:
             return self, None
-        episode = np.searchsorted(np.flatnonzero(self.episodes.ends), self.index)
+        episode = self.episode_of_each
         usable = np.unique(episode)
         if (count := max(1, round(share * len(usable)))) >= len(usable):
             raise UserError(

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from typing import Protocol
 
 import torch
 from tensordict import TensorDict
@@ -11,6 +12,7 @@ from torchrl.data import ReplayBuffer, TensorStorage
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.scaling import Scaling
+from fql_trainer.sizes import Sizes
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +26,23 @@ def fits_on(device: torch.device, dataset: Dataset) -> bool:
     return device.type != "cuda" or dataset.nbytes <= SHARE_FOR_DATA * torch.cuda.mem_get_info(device)[0]
 
 
+class Source(Protocol):
+    """What a learner draws its batches from."""
+
+    sizes: Sizes
+    device: torch.device
+
+    def __len__(self) -> int: ...
+
+    def read(self, numbers: Tensor, window: int = 1, next_action: bool = False) -> TensorDict: ...
+
+
 class Replay:
     """Rows stay in the user's units and are scaled as they are read, so on a CPU the data is never copied."""
 
     def __init__(self, dataset: Dataset, scaling: Scaling, device: torch.device) -> None:
         self.sizes, self.device = dataset.sizes, device
-        self._scaling = copy.deepcopy(scaling).to(device)
+        self.scaling = copy.deepcopy(scaling).to(device)
         rows, terminated = dataset.rows, dataset.episodes.terminated
         arrays = {
             "seen": rows.seen,
@@ -92,7 +105,7 @@ class Replay:
         if next_action:
             after["action"] = data["action"][torch.where(done, last, last + 1)]
         after |= {
-            "reward": self._scaling.reward_in(for_each_agent(data["reward"][span])) * counts,
+            "reward": self.scaling.reward_in(for_each_agent(data["reward"][span])) * counts,
             "terminated": (for_each_agent(data["terminated"][span]) & counts).any(-1, keepdim=True),
             "done": for_each_agent(done[..., None]),
         }
@@ -100,7 +113,7 @@ class Replay:
         return batch.set("steps_to_next_obs", inside.sum(-1).to(self.device)) if window > 1 else batch
 
     def _scaled(self, values: dict[str, Tensor]) -> dict[str, Tensor | dict[str, Tensor]]:
-        scaling, values = self._scaling, {key: value.to(self.device) for key, value in values.items()}
+        scaling, values = self.scaling, {key: value.to(self.device) for key, value in values.items()}
         values["observation"] = scaling.observation_in(values["observation"])
         if "action" in values:
             action = scaling.action_in(values["action"])

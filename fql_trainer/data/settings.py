@@ -40,7 +40,7 @@ class DatasetSettings(Settings):
     recorded: bool
     max_episode_steps: Count | None
     actions: Literal["auto", "continuous", "discrete"]
-    num_actions: Count | None
+    num_actions: Count | None = None
     action_low: Bound
     action_high: Bound
     normalize: bool
@@ -48,14 +48,14 @@ class DatasetSettings(Settings):
         Literal["return_range"] | Positive, word_or_number("dataset.reward_scale", "above 0, or return_range")
     ]
     reward_shift: float
-    terminals: Literal["auto", "end", "continue"]
-    validation: Annotated[float, Field(ge=0, lt=1)]
+    terminals: Literal["auto", "end", "continue"] = "auto"
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
-    columns: ColumnSettings
-    max_gap: Positive | None
-    encoding: str
-    decimal: Literal[".", ","] | None
-    time_format: str | None
+    columns: ColumnSettings = ColumnSettings()
+    max_gap: Positive | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    time_format: str | None = None
 
     def without_columns(self) -> Self:
         return self.model_copy(update={"columns": ColumnSettings()})

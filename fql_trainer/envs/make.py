@@ -11,7 +11,7 @@ import mujoco
 from fql_trainer.envs import ogbench
 from fql_trainer.envs.flatten import Flattened
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import UserError, did_you_mean, first_line
+from fql_trainer.errors import UserError, did_you_mean, first_line, install_hint
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +38,7 @@ def _make(simulator: Simulator) -> gym.Env:
 
         if team := teams.registered_name(simulator.id):
             return teams.TeamEnv(team, simulator)
-        extra = (
-            "" if _register_robotics() else ' For Adroit and the mazes, install the extra: pip install ".[robotics]".'
-        )
+        extra = "" if _register_robotics() else f" Adroit and the mazes need an extra. {install_hint('robotics')}"
         if simulator.id not in gym.registry:
             hint = did_you_mean(simulator.id, [*gym.registry, *teams.REGISTRY])
             raise UserError(

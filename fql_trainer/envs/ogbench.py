@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fql_trainer.errors import UserError
+from fql_trainer.errors import UserError, missing_extra
 
 NAME = re.compile(r"(?P<env>.+)-(?P<data>\w+)-(?P<task>singletask(-task\d)?)-(?P<version>v\d+)")
 
@@ -12,7 +12,7 @@ def import_ogbench() -> Any:
     try:
         import ogbench
     except ModuleNotFoundError:
-        raise UserError('OGBench is not installed. Install the extra: pip install ".[ogbench]".') from None
+        raise missing_extra("OGBench", "ogbench") from None
     return ogbench
 
 

@@ -14,6 +14,8 @@ import numpy as np
 
 from fql_trainer.envs.rollout import Envs, Outcome
 from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.video import Camera
+from fql_trainer.errors import STOP_SIGNALS
 
 #: With fewer, sending a step to another process takes about as long as making it.
 FEWEST_IN_A_PROCESS = 8
@@ -25,10 +27,12 @@ class EnvPool:
     Gymnasium's `AsyncVectorEnv` would start a process for each environment, and a sweep has hundreds.
     """
 
-    def __init__(self, simulator: Simulator, count: int, processes: int | None = None) -> None:
+    def __init__(
+        self, simulator: Simulator, count: int, processes: int | None = None, camera: Camera | None = None
+    ) -> None:
         processes = processes or max(1, min(_cores(), count // FEWEST_IN_A_PROCESS))
         self._shares = np.array_split(np.arange(count), processes)
-        self._own = Envs(simulator, len(self._shares[0]))
+        self._own = Envs(simulator, len(self._shares[0]), camera=camera)
         self._pipes: list[Connection] = []
         self._workers = []
         for share in self._shares[1:]:
@@ -74,7 +78,7 @@ def _cores() -> int:
 def _serve(pipe: Connection, parents_ends: list[Connection], simulator: Simulator, count: int) -> None:
     """Runs until the parent closes its end, or dies."""
     gc.freeze()  # a forked process must not free its parent's CUDA tensors
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # the parent finishes its evaluation before it stops
     for end in parents_ends:
         end.close()

@@ -10,6 +10,7 @@ from fql_trainer.envs.settings import Simulator
 
 if TYPE_CHECKING:
     from fql_trainer.envs.pool import EnvPool
+    from fql_trainer.envs.video import Camera
 
 #: From observations and legal-action masks, if there are any, to actions: each with a row for each episode.
 Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
@@ -47,20 +48,28 @@ class Step(NamedTuple):
 
 
 class Envs:
-    """Copies of one environment. Unlike Gymnasium's vector environments, they stop at their episode's end."""
+    """Copies of one environment. Unlike Gymnasium's vector environments, they stop at their episode's end.
 
-    def __init__(self, simulator: Simulator, count: int, states: bool = False) -> None:
-        self._envs = [make_env(simulator) for _ in range(count)]
-        self._states = states
+    A `camera` films the first of them.
+    """
+
+    def __init__(self, simulator: Simulator, count: int, states: bool = False, camera: "Camera | None" = None) -> None:
+        drawing = simulator.model_copy(update={"kwargs": simulator.kwargs | {"render_mode": "rgb_array"}})
+        self._envs = [make_env(drawing if camera and number == 0 else simulator) for number in range(count)]
+        self._states, self._camera = states, camera
 
     def reset(self, seeds: Sequence[int]) -> Outcome:
         starts = [env.reset(seed=seed) for env, seed in zip(self._envs, seeds, strict=True)]
         self._rows = [self._row(seen, 0.0, False, False, info) for seen, info in starts]
+        if self._camera:
+            self._camera(self._envs[0])
         return Outcome(*map(np.array, zip(*self._rows, strict=True)))
 
     def step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         for i in np.flatnonzero(running):
             self._rows[i] = self._row(*self._envs[i].step(actions[i]))
+        if self._camera and running[0]:
+            self._camera(self._envs[0])
         return Outcome(*map(np.array, zip(*self._rows, strict=True)))
 
     def close(self) -> None:

@@ -62,6 +62,9 @@ class TeamEnv(gym.Env):
         observation, info = self._view(seen, infos)
         return observation, [rewards.get(agent, 0.0) for agent in self.names], self._terminated, truncated, info
 
+    def render(self) -> Any:
+        return self._env.render()
+
     def close(self) -> None:
         self._env.close()
 

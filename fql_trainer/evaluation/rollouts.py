@@ -1,8 +1,10 @@
 """Evaluating policies in their simulator: all episodes of all policies at once, from fixed seeds."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, play
 from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.video import Camera
 from fql_trainer.policy.policy import Policy
 
 Tensors = dict[str, Tensor]
@@ -28,6 +31,13 @@ class Evaluation:
     episodes: int
     normalized_score: float | None
     success_rate: float | None
+
+    @classmethod
+    def from_metrics(cls, line: Mapping[str, Any]) -> Self:
+        """A return that was not finite has become null in the file."""
+        values: dict[str, Any] = {field.name: line.get(f"eval/{field.name}") for field in fields(cls)}
+        values |= {name: math.nan for name in ("return_mean", "return_std") if values[name] is None}
+        return cls(**values)
 
     def __str__(self) -> str:
         parts = [f"return {self.return_mean:,.1f} ± {self.return_std:,.1f} over {self.episodes} episodes"]
@@ -54,11 +64,13 @@ def average(evaluations: Sequence[Evaluation]) -> Evaluation:
     )
 
 
-def evaluate(policies: Sequence[Policy], seeds: Sequence[int], simulator: Simulator, episodes: int) -> list[Evaluation]:
+def evaluate(
+    policies: Sequence[Policy], seeds: Sequence[int], simulator: Simulator, episodes: int, camera: Camera | None = None
+) -> list[Evaluation]:
     """Episode i starts from the simulator's seed i for every policy. A policy's noise comes from its own seed."""
     count = len(policies) * episodes
     returns, success = np.zeros(count), np.full(count, np.nan)
-    with contextlib.closing(EnvPool(simulator, count)) as envs:
+    with contextlib.closing(EnvPool(simulator, count, camera=camera)) as envs:
         for step in play(envs, _act_together(policies, seeds, episodes), [*range(episodes)] * len(policies)):
             returns += np.where(step.running, step.outcome.reward.reshape(count, -1).mean(1), 0)
             success = np.where(step.running, step.outcome.success, success)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fql_trainer.algorithms.algorithm import Algorithm
 from fql_trainer.algorithms.loss import Loss
-from fql_trainer.data.replay import Replay
+from fql_trainer.data.replay import Source
 from fql_trainer.learner import adam
 from fql_trainer.learner.settings import LearnerSettings
 
@@ -17,7 +17,7 @@ from fql_trainer.learner.settings import LearnerSettings
 BLOCK = 100
 
 
-def draw(replay: Replay, loss: Loss, algorithm: Algorithm, shape: tuple[int, ...], seed: int) -> dict[Any, Tensor]:
+def draw(replay: Source, loss: Loss, algorithm: Algorithm, shape: tuple[int, ...], seed: int) -> dict[Any, Tensor]:
     """Random transitions and their noise, by the loss's keys."""
     generator, keys = torch.Generator(replay.device).manual_seed(seed), loss.tensor_keys
     rows = torch.randint(len(replay), shape, generator=generator, device=replay.device)
@@ -44,15 +44,15 @@ class Feed:
 
     def __init__(
         self,
-        replay: Replay,
+        sources: Sequence[Source],
         loss: Loss,
         algorithms: Sequence[Algorithm],
         seeds: Sequence[int],
         settings: LearnerSettings,
     ) -> None:
-        self._replay, self._loss, self._algorithms, self._seeds = replay, loss, algorithms, seeds
+        self._sources, self._loss, self._algorithms, self._seeds = sources, loss, algorithms, seeds
         self._settings = settings
-        self._device = replay.device
+        self._device = sources[0].device
         self.batch = {key: value.new_zeros(len(seeds), *value.shape[1:]) for key, value in self._draw(0, 0).items()}
         self.rates = {key: torch.zeros(len(seeds), device=self._device) for key in self._rates(0)}
         self._current = self.batch | self.rates
@@ -66,8 +66,8 @@ class Feed:
         self._cursor.fill_(row)
         if number == self._filled:
             return
-        for run, seed in enumerate(self._seeds):
-            for key, value in self._draw(seed, number).items():
+        for run in range(len(self._seeds)):
+            for key, value in self._draw(run, number).items():
                 self._block[key][:, run] = value
         for key, value in self._rates(number).items():
             self._block[key].copy_(value, non_blocking=True)
@@ -79,9 +79,9 @@ class Feed:
             torch.index_select(self._block[key], 0, self._cursor, out=value[None])
         self._cursor.add_(1).remainder_(BLOCK)
 
-    def _draw(self, seed: int, number: int) -> dict[Any, Tensor]:
-        entropy = int(np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)[0])
-        return draw(self._replay, self._loss, self._algorithms[0], (BLOCK, self._settings.batch_size), entropy)
+    def _draw(self, run: int, number: int) -> dict[Any, Tensor]:
+        entropy = int(np.random.SeedSequence([self._seeds[run], number]).generate_state(1, np.uint64)[0])
+        return draw(self._sources[run], self._loss, self._algorithms[0], (BLOCK, self._settings.batch_size), entropy)
 
     def _rates(self, number: int) -> dict[Any, Tensor]:
         """As data, schedules stay out of the compiled code, and are worked out in double precision."""

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fql_trainer.algorithms.agent import Agent
 from fql_trainer.algorithms.algorithm import Phase
-from fql_trainer.data.replay import Replay
+from fql_trainer.data.replay import Source
 from fql_trainer.errors import first_line
 from fql_trainer.learner import acceleration, tracing
 from fql_trainer.learner.feed import BLOCK, Feed, draw
@@ -35,6 +35,8 @@ Due = tuple[int, ...]
 class Learner:
     """Trains one run for each agent and seed, all in one update. The agents may differ in `PerRun` settings only.
 
+    The runs share their `data`, or each has its own.
+
     Attributes:
         state: Every tensor that a checkpoint needs, by name, with a leading run axis. None ever moves.
         step: Updates made so far.
@@ -42,18 +44,19 @@ class Learner:
     """
 
     def __init__(
-        self, agents: Sequence[Agent], seeds: Sequence[int], replay: Replay, settings: LearnerSettings
+        self, agents: Sequence[Agent], seeds: Sequence[int], data: Source | list[Source], settings: LearnerSettings
     ) -> None:
         self._algorithms = [agent.algorithm for agent in agents]
         self._phases = self._algorithms[0].phases()
-        self.device, sizes = replay.device, replay.sizes
+        sources = data if isinstance(data, list) else [data] * len(agents)
+        self.device, sizes = sources[0].device, sources[0].sizes
         losses = [agent.algorithm.loss(agent.networks(sizes, seed)) for agent, seed in zip(agents, seeds, strict=True)]
         self._objective = Objective(losses[0], stacked=len(agents) > 1)
         require_per_run_scalars(self._algorithms, agents[0].networks(sizes, seeds[0]))
         self.state = self._stack([loss_tensors(loss) for loss in losses])
         self.step = 0
 
-        self.feed = Feed(replay, losses[0], self._algorithms, seeds, settings)
+        self.feed = Feed(sources, losses[0], self._algorithms, seeds, settings)
         outputs = [name for phase in self._phases for name in phase.outputs]
         self._totals = {name: torch.zeros(len(agents), device=self.device) for name in outputs}
         self._made: Counter[Due] = Counter()
@@ -104,7 +107,7 @@ class Learner:
             for run in totals
         ]
 
-    def losses_on(self, replay: Replay) -> list[dict[str, float]]:
+    def losses_on(self, replay: Source) -> list[dict[str, float]]:
         """For each run, the loss's outputs on other data. Every call, and every run, draws the same rows and noise."""
         loss, algorithm = self._objective.loss, self._algorithms[0]
         rows = max(1, VALIDATION_ROWS // math.prod(algorithm.steps_in_a_row(loss.networks)))
@@ -114,6 +117,11 @@ class Learner:
     def of_run(self, run: int) -> Tensors:
         """One run's part of the state, in place."""
         return {name: value[run] for name, value in self.state.items()}
+
+    def load(self, run: int, tensors: Mapping[str, Tensor]) -> None:
+        """Overwrite those parts of one run's state that `tensors` has."""
+        for name in self.state.keys() & tensors.keys():
+            self.state[name][run].copy_(tensors[name])
 
     def run_state(self, run: int) -> Tensors:
         """A copy of one run's state, on the CPU."""

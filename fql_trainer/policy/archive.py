@@ -11,11 +11,15 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from fql_trainer.errors import UserError, first_line
+from fql_trainer.errors import RemediedError, UserError, first_line
 from fql_trainer.files import write_atomically
 
 FORMAT = 1
 HEADER = "fql_trainer"
+
+
+class DamagedError(RemediedError):
+    remedy = "Copy it again, or use a file from the run's checkpoints folder."
 
 
 def write_archive(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
@@ -25,20 +29,20 @@ def write_archive(path: Path, tensors: Mapping[str, Tensor], description: Mappin
 
 
 def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    damaged = "Copy it again, or use a file from the run's checkpoints folder."
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[HEADER])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         version, checksum, description = header["format"], header.get("checksum"), header.get("description")
     except KeyError:
-        raise UserError(f"{path} was not written by fql_trainer. Name a run's folder or its policy file.") from None
+        remedy = "Name a run's folder or its policy file."
+        raise DamagedError(f"{path} was not written by fql_trainer.", remedy) from None
     except (safetensors.SafetensorError, OSError, ValueError) as error:
-        raise UserError(f"{path} is not a whole safetensors file ({first_line(error)}). {damaged}") from error
+        raise DamagedError(f"{path} is not a whole safetensors file ({first_line(error)}).") from error
     if version != FORMAT:
         raise UserError(f"{path} has format {version}, and this release reads format {FORMAT}. Upgrade fql_trainer.")
     if checksum != _checksum(tensors, description):
-        raise UserError(f"{path} is damaged: its content does not match its checksum. {damaged}")
+        raise DamagedError(f"{path} is damaged: its content does not match its checksum.")
     return tensors, description
 
 

@@ -12,7 +12,9 @@ from fql_trainer.algorithms.algorithm import ValueAlgorithm
 from fql_trainer.algorithms.team import with_agent_ids
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.errors import UserError
+from fql_trainer.keys import Names
 from fql_trainer.policy import inputs
+from fql_trainer.sizes import Sizes
 
 
 class Policy(nn.Module):
@@ -157,6 +159,17 @@ class Policy(nn.Module):
     def value_gradient(self, observation: Tensor, action: Tensor, state: Tensor | None = None) -> Tensor:
         """`action_gradient` on tensors, without checks. Rows are independent, so one pass serves them all."""
         return torch.func.grad(lambda action: self.values(observation, action, state).mean(0).sum())(action)
+
+    def require_same_inputs(self, what: str, sizes: Sizes, names: Names) -> None:
+        """Raise a `UserError` about `what`, unless data of these sizes and names suits the policy."""
+        if sizes != self.sizes:
+            raise UserError(f"{what} has {self.sizes}, but this data has {sizes}. Name a run of the same task.")
+        for kind, own in vars(self.names).items():
+            if own and (other := getattr(names, kind)) and list(own) != list(other):
+                raise UserError(
+                    f"{what} has the {kind.replace('_', ' ')} {', '.join(own)}, but this data has {', '.join(other)}. "
+                    "Give the same ones in the same order; for a table, list them in dataset.columns."
+                )
 
     def _seen(self, observation: Tensor) -> Tensor:
         observation = self.scaling.observation_in(observation)

@@ -34,6 +34,8 @@ class Origin(Settings):
     episodes: int
     #: For the message if one is missing. They are never imported from here.
     plugins: list[str]
+    #: Whether its data said which actions were legal.
+    masked: bool = False
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
@@ -46,9 +48,9 @@ def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, 
 
 
 def with_weights(agent: Agent, scaling: Scaling, tensors: Mapping[str, Tensor]) -> Policy:
-    """A policy whose networks take their weights from `tensors`, which may hold more."""
+    """A policy whose weights are those very `tensors`, and no copies. There may be more of them than it needs."""
     policy = Policy(agent, scaling)
-    policy.networks.load_state_dict({name: tensors[name] for name in policy.networks.state_dict()})
+    policy.networks.load_state_dict({name: tensors[name] for name in policy.networks.state_dict()}, assign=True)
     return policy
 
 
@@ -71,6 +73,10 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         remedy = f"{trained}Import the module that registers it first, or add plugins=[{modules}] to the command."
         raise UnregisteredError(f"{file}: {error.cause}", remedy) from None
     return with_weights(agent, scaling, tensors), origin
+
+
+def read_origin(path: Path) -> Origin:
+    return Origin.parse(read_archive(path)[1]["origin"])
 
 
 def _stored(kind: Any, description: Mapping[str, Any]) -> Any:

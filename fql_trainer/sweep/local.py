@@ -6,20 +6,21 @@ import logging
 import multiprocessing
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from fql_trainer.errors import Interrupted, UserError
-from fql_trainer.sweep.plan import Stack, describe, plan
+from fql_trainer.data.task import Task
+from fql_trainer.errors import Interrupted, UnfinishedError, UserError
+from fql_trainer.sweep.plan import Planned, describe, plan
 from fql_trainer.training.console import speaking
 from fql_trainer.training.job import Job
 from fql_trainer.training.launch import train_stack
-from fql_trainer.training.signals import deferred_signals
+from fql_trainer.training.signals import Signals
 
 log = logging.getLogger(__name__)
 
 
-def run_here(jobs: Sequence[Job]) -> None:
-    stacks = plan(jobs)
+def run_here(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> None:
+    stacks = plan(jobs, tasks)
     log.info(describe([stack.jobs for stack in stacks], [stack.device for stack in stacks]))
     queues = defaultdict(list)
     for number, stack in enumerate(stacks, 1):
@@ -30,42 +31,45 @@ def run_here(jobs: Sequence[Job]) -> None:
         _side_by_side(list(queues.values()))
 
 
-def _in_turn(queue: Sequence[tuple[int, Stack]], bar: bool = True) -> None:
+def _in_turn(queue: Sequence[tuple[int, Planned]], bar: bool = True) -> None:
     for number, stack in queue:
         log.info("\nStack %d", number)
         try:
             train_stack(stack.jobs, stack.device, stack.task, bar)
-        except UserError:
+        except (UserError, UnfinishedError):
             raise
         except Exception:  # out of memory, say: the other stacks may still succeed
             log.exception("Stack %d failed. If memory ran out, lower sweep.stack.", number)
         gc.collect()  # reference cycles would keep this stack's data on the device beside the next one's
 
 
-def _side_by_side(queues: Sequence[Sequence[tuple[int, Stack]]]) -> None:
+def _side_by_side(queues: Sequence[Sequence[tuple[int, Planned]]]) -> None:
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     unloaded = [[(number, dataclasses.replace(stack, task=None)) for number, stack in queue] for queue in queues]
-    workers = [context.Process(target=_work, args=(queue,)) for queue in unloaded]
-    with deferred_signals() as signals:
+    refusals = context.SimpleQueue()
+    workers = [context.Process(target=_work, args=(queue, refusals)) for queue in unloaded]
+    with Signals() as signals, signals.deferred():
         for worker in workers:
             worker.start()
-        while not signals and (alive := [worker for worker in workers if worker.is_alive()]):
+        while not signals.received and (alive := [worker for worker in workers if worker.is_alive()]):
             alive[0].join(0.2)
-    for worker in workers:
-        worker.terminate()  # a worker that is still training writes its checkpoints first
-    for worker in workers:
-        worker.join()
-    if signals:
-        raise Interrupted(signals[0])
+        for worker in workers:
+            worker.terminate()  # a worker that is still training writes its checkpoints first
+        for worker in workers:
+            worker.join()
+    if not refusals.empty():
+        raise UserError(refusals.get())
 
 
-def _work(queue: Sequence[tuple[int, Stack]]) -> None:
+def _work(queue: Sequence[tuple[int, Planned]], refusals: "multiprocessing.SimpleQueue[str]") -> None:
     if hasattr(os, "setpgrp"):
         os.setpgrp()  # Ctrl-C arrives once, through the parent: a second signal would cut the checkpoint short
     with speaking():
         try:
             _in_turn(queue, bar=False)
         except UserError as error:
+            refusals.put(str(error))
+        except UnfinishedError as error:
             log.error(str(error))
         except Interrupted:
             pass

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -17,6 +17,7 @@ from fql_trainer.device import pick_device
 from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import bytes_a_run
 from fql_trainer.training.job import Job
+from fql_trainer.training.resume import earlier_stack, require_same_data
 
 #: `sweep.stack=auto` stops here even if more would fit: each run also holds a W&B run and simulators.
 MOST_RUNS = 64
@@ -25,7 +26,9 @@ USABLE_MEMORY = 0.75
 
 
 @dataclass(frozen=True)
-class Stack:
+class Planned:
+    """A stack and its place."""
+
     jobs: list[Job]
     device: torch.device
     #: The data, if this process has loaded it.
@@ -33,10 +36,13 @@ class Stack:
 
 
 def groups(jobs: Sequence[Job]) -> list[list[Job]]:
-    """Jobs that differ only in seed, logger and `PerRun` settings. All else shapes the update or the schedule."""
+    """Jobs that differ only in seed, logger and `PerRun` settings. All else shapes the update or the schedule.
+
+    Runs that have begun stay with those that they began with.
+    """
     found = defaultdict(list)
     for job in jobs:
-        shared = job.agent.describe() | {"algo": job.agent.algorithm.structure()}
+        shared = job.agent.describe() | {"algo": job.agent.algorithm.structure(), "with": earlier_stack(job)}
         found[json.dumps(shared | job.settings.model_dump(exclude={"seed", "logger"}), sort_keys=True)].append(job)
     return list(found.values())
 
@@ -52,10 +58,11 @@ def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
     """Each distinct dataset, by `task_key`. Loading all of them first finds a bad one before anything trains."""
     distinct = {task_key(job): job.settings for job in jobs}
     tasks = {key: load_task(settings.dataset, settings.env) for key, settings in distinct.items()}
-    for first, *_ in groups(jobs):
-        dataset = tasks[task_key(first)].training
-        first.agent.require_fit(dataset.name, dataset.sizes)
-        reward_scale(dataset, first.settings.dataset)  # it refuses some data
+    for job in jobs:
+        task = tasks[task_key(job)]
+        job.agent.require_fit(task.dataset.name, task.dataset.sizes)
+        reward_scale(task.training, job.settings.dataset)  # it refuses some data
+        require_same_data(job, task.dataset)
     return tasks
 
 
@@ -64,11 +71,10 @@ def task_key(job: Job) -> str:
     return job.settings.dataset.model_dump_json(exclude=scaling) + job.settings.env.model_dump_json()
 
 
-def plan(jobs: Sequence[Job]) -> list[Stack]:
+def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
     """Stacks that fit their device, each given to the device with the fewest updates so far."""
     candidates = {name: devices(name) for name in dict.fromkeys(job.settings.device for job in jobs)}
-    tasks = load_tasks(jobs)
-    stacks: list[Stack] = []
+    stacks: list[Planned] = []
 
     def load(device: torch.device) -> int:
         return sum(len(s.jobs) * s.jobs[0].settings.trainer.steps for s in stacks if s.device == device)
@@ -77,7 +83,7 @@ def plan(jobs: Sequence[Job]) -> list[Stack]:
         task, choices = tasks[task_key(group[0])], candidates[group[0].settings.device]
         require_possible(group[0].settings.trainer, choices[0])
         for part in split(group, runs_that_fit(group[0], task.dataset, min(map(free_memory, choices)))):
-            stacks.append(Stack(part, min(choices, key=load), task))
+            stacks.append(Planned(part, min(choices, key=load), task))
     return stacks
 
 

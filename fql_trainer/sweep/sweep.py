@@ -6,32 +6,51 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.errors import UserError
+from fql_trainer.errors import UnfinishedError, UserError
 from fql_trainer.sweep.cluster import run_on_cluster
+from fql_trainer.sweep.listing import write_listing
 from fql_trainer.sweep.local import run_here
+from fql_trainer.sweep.plan import load_tasks
 from fql_trainer.sweep.table import results_table
 from fql_trainer.training.console import speaking
 from fql_trainer.training.folder import RunFolder
 from fql_trainer.training.job import Job, Run
+from fql_trainer.training.resume import require_same_settings
 
 log = logging.getLogger(__name__)
 
 
-def run_sweep(jobs: Sequence[Job], folder: Path, cluster: str | None, parameters: Mapping[str, Any]) -> list[Run]:
-    """Train every job. The results are read from the runs' folders, wherever they were trained."""
+def run_sweep(
+    jobs: Sequence[Job], folder: Path, cluster: str | None = None, parameters: Mapping[str, Any] | None = None
+) -> list[Run]:
+    """Train every job, or go on with it. The results are read from the runs' folders, wherever they were trained."""
     for path, count in Counter(job.folder for job in jobs).items():
         if count > 1:
             raise UserError(f"{count} jobs would share {path}. Let hydra.sweep.subdir tell them apart.")
-        RunFolder(path).require_unused()
+    for job in jobs:
+        with RunFolder(job.folder).locked():
+            require_same_settings(job)
+    with speaking():
+        log.info("Sweep folder: %s", folder)
+        # Also for a cluster: its nodes often have no network, and a queue is a slow way to find a typo.
+        tasks = load_tasks(jobs)
+    write_listing(folder, jobs)
     try:
         with speaking():
-            log.info("Sweep folder: %s", folder)
             if cluster is None:
-                run_here(jobs)
+                run_here(jobs, tasks)
             else:
-                run_on_cluster(jobs, folder / "submitit", cluster, parameters)
+                tasks.clear()
+                run_on_cluster(jobs, folder / "submitit", cluster, parameters or {})
     finally:  # what has finished is shown even if the rest was stopped
         runs = [Run(job.folder, RunFolder(job.folder).read_summary()) for job in jobs]
         if any("step" in run.summary for run in runs):
             print(f"\n{results_table(jobs, runs)}\n\nThe runs are in {folder}")
     return runs
+
+
+def shortfall(runs: Sequence[Run]) -> UnfinishedError | None:
+    unfinished = [run.path for run in runs if run.summary["status"] != "finished"]
+    if not unfinished:
+        return None
+    return UnfinishedError(f"{len(unfinished)} of {len(runs)} runs did not finish, such as {unfinished[0]}.")

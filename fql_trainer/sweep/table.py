@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fql_trainer.training.folder import RunFolder
 from fql_trainer.training.job import Job, Run
@@ -17,30 +17,29 @@ FIGURES = {
 
 def results_table(jobs: Sequence[Job], runs: Sequence[Run]) -> str:
     """Only finished runs enter a figure, and the others are counted beside it. Different data is never pooled."""
-    settings = defaultdict(list)
+    groups = defaultdict(list)
     for job, run in zip(jobs, runs, strict=True):
-        settings[job.setting or "all"].append(run)
+        groups[job.setting or "all", run.summary.get("dataset", {}).get("fingerprint")].append(run)
+    datasets = Counter(setting for setting, fingerprint in groups if fingerprint)
     rows = []
-    for setting, own in settings.items():
-        datasets = {_fingerprint(run): run.summary["dataset"]["name"] for run in own if _fingerprint(run)}
-        if len(datasets) <= 1:
-            rows.append(_row(setting, own))
-        else:
-            for fingerprint in dict.fromkeys(map(_fingerprint, own)):
-                label = f"{setting} on {datasets[fingerprint]} ({fingerprint})" if fingerprint else setting
-                rows.append(_row(label, [run for run in own if _fingerprint(run) == fingerprint]))
-    headings = list(dict.fromkeys(heading for row in rows for heading in row))
+    for (setting, fingerprint), own in groups.items():
+        data = (
+            f" on {own[0].summary['dataset']['name']} ({fingerprint})" if fingerprint and datasets[setting] > 1 else ""
+        )
+        rows.append({"Setting": setting + data} | table_row(own))
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Mapping[str, str]]) -> str:
+    """As plain text, without any column that is empty."""
+    headings = list(dict.fromkeys(heading for row in rows for heading in row if any(r.get(heading) for r in rows)))
     cells = [headings, *([row.get(heading, "") for heading in headings] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
 
 
-def _fingerprint(run: Run) -> str | None:
-    return run.summary.get("dataset", {}).get("fingerprint")
-
-
-def _row(label: str, runs: Sequence[Run]) -> dict[str, str]:
+def table_row(runs: Sequence[Run]) -> dict[str, str]:
     statuses = Counter("failed" if "error" in run.summary else run.summary["status"] for run in runs)
     # A seed that was given twice gives the same run twice, which is no further evidence.
     by_seed = {run.summary["seed"]: run for run in runs if run.summary["status"] == "finished"}
@@ -48,7 +47,7 @@ def _row(label: str, runs: Sequence[Run]) -> dict[str, str]:
     for run in by_seed.values():
         for column, value in _figures(run).items():
             columns[column].append(value)
-    row = {"Setting": label, "Runs": ", ".join(f"{count} {status}" for status, count in statuses.items())}
+    row = {"Runs": ", ".join(f"{count} {status}" for status, count in statuses.items())}
     for (heading, style), values in columns.items():
         deviation = f" ± {statistics.stdev(values):{style}}" if len(values) > 1 else ""
         row[heading] = f"{statistics.mean(values):{style}}{deviation}"

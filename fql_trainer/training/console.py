@@ -41,7 +41,8 @@ class Transcript(logging.Handler):
             self._early.append(record)
         for path in self._files:
             if getattr(record, "folder", path.parent) == path.parent:
-                with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                # A full disk is reported when a checkpoint meets it.
+                with contextlib.suppress(OSError), path.open("a", encoding="utf-8", errors="backslashreplace") as file:
                     print(self.format(record), file=file)
 
 
@@ -69,9 +70,10 @@ def duration(seconds: float) -> str:
 class Progress:
     """Rate, time left and the last return: as a bar on a terminal, and as a plain line now and then elsewhere."""
 
-    def __init__(self, total: int, runs: int, bar: bool) -> None:
+    def __init__(self, first: int, total: int, runs: int, bar: bool) -> None:
         layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} {desc}"
         self._bar = tqdm(
+            initial=first,
             total=total,
             file=sys.stderr,
             disable=None if bar else True,
@@ -79,13 +81,13 @@ class Progress:
             dynamic_ncols=True,
             bar_format=layout,
         )
-        self._total, self._runs = total, runs
+        self._first, self._total, self._runs = first, total, runs
         self._began = self._last_line = time.monotonic()
         self.last_return: float | None = None
 
     def show(self, step: int, rate: float) -> None:
         now = time.monotonic()
-        left = (now - self._began) / step * (self._total - step)
+        left = (now - self._began) / (step - self._first) * (self._total - step)
         stacked = f" × {self._runs} runs" if self._runs > 1 else ""
         text = f"{rate:,.1f} updates/s{stacked}, {duration(left)} left"
         if self.last_return is not None:

@@ -1,5 +1,6 @@
 """A run's learning curves, as one picture."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,18 +10,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from fql_trainer.files import write_atomically
+
 Lines = Sequence[Mapping[str, float | None]]
 
 #: Panels that show a line within a band, whose edges follow from the metrics given.
 RETURN, Q = "eval/return_mean", "train/q_mean"
 
 
-def draw_curves(path: Path, lines: Lines, title: str, data_return: float) -> None:
-    """One panel each for the return, every loss and Q."""
+def drawn(lines: Lines) -> list[str]:
+    """The metrics that get a panel: the return, every loss and Q."""
     logged = list(dict.fromkeys(name for line in lines for name in line))
     losses = [name for name in logged if name.startswith("train/loss_")]
-    names = [name for name in (RETURN, "eval/success_rate", *losses, Q) if name in logged]
-    if not names:
+    return [name for name in (RETURN, "eval/success_rate", *losses, Q) if name in logged]
+
+
+def draw_curves(path: Path, lines: Lines, title: str, data_return: float) -> None:
+    if not (names := drawn(lines)):
         return
     columns = len(names) if len(names) <= 3 else 2 if len(names) == 4 else 3
     rows = math.ceil(len(names) / columns)
@@ -31,7 +37,8 @@ def draw_curves(path: Path, lines: Lines, title: str, data_return: float) -> Non
     figure.suptitle(title, parse_math=False, wrap=True)
     for index, name in enumerate(names, 1):
         _panel(figure.add_subplot(rows, columns, index), lines, name, data_return)
-    figure.savefig(path, dpi=100)
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
+    write_atomically(path, picture.getvalue())
 
 
 def _panel(axes: Axes, lines: Lines, name: str, data_return: float) -> None:
@@ -51,7 +58,11 @@ def _panel(axes: Axes, lines: Lines, name: str, data_return: float) -> None:
         axes.plot(steps, series(held_out), label="validation")
     if name in (RETURN, Q) or validated:
         axes.legend(fontsize="small", frameon=False)
-    axes.set(title=name, xlabel="update", xlim=(0, None))
+    tidy(axes, name)
+
+
+def tidy(axes: Axes, title: str) -> None:
+    axes.set(title=title, xlabel="update", xlim=(0, None))
     axes.locator_params(nbins=5)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,6 +1,7 @@
 """The keys that say how a run goes. This imports nothing heavy, so that a fault in them is reported at once."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -10,9 +11,20 @@ from fql_trainer.envs.settings import EnvSettings
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.schema import Count, Settings, word_or_number
 
+#: What may change when a run is resumed. None of these changes what it has learnt so far.
+FREE_KEYS = (
+    *("trainer.steps", "trainer.compile", "trainer.cuda_graph", "trainer.streams"),
+    *("device", "dataset.path", "plugins", "sweep.stack", "checkpoint.*", "logger.*"),
+)
+
+
+def is_free(key: str) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in FREE_KEYS)
+
 
 class TrainerSettings(LearnerSettings):
     log_every: Count
+    init_from: str | None = None
 
 
 class EvalSettings(Settings):

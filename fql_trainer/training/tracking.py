@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from fql_trainer.errors import first_line
@@ -20,14 +21,16 @@ SECONDS_TO_WAIT = {"init_timeout": 20, "finish_timeout": 30}
 class Tracker:
     """One W&B run, or nothing under `logger=none`. Several can be live in one process."""
 
-    def __init__(self, job: Job, dataset: Mapping[str, Any]) -> None:
+    def __init__(self, job: Job, dataset: Mapping[str, Any], earlier_id: str | None) -> None:
         self._run: Any = None
         self._job = job
+        self.id = earlier_id or _id_on_disk(job.folder)
         if job.settings.logger.name == "none":
             return
         for mode in dict.fromkeys([_preferred_mode(), "offline"]):
             with self._guard(f"could not start an {mode} run"):
-                self._run = _start(job, dataset, mode)
+                self._run = _start(job, dataset, mode, self.id)
+                self.id = self._run.id
                 if not self._run.offline and not self._run.disabled:
                     log.info("W&B: %s", self._run.url, extra={"folder": job.folder})
                 break
@@ -55,6 +58,11 @@ class Tracker:
             log.warning(message, failure, first_line(error), extra={"folder": self._job.folder})
 
 
+def _id_on_disk(folder: Path) -> str | None:
+    """For a run whose summary does not have it."""
+    return next((file.stem.removeprefix("run-") for file in sorted(folder.glob("wandb/*run-*/run-*.wandb"))), None)
+
+
 def _preferred_mode() -> str:
     return os.environ.get("WANDB_MODE") or ("online" if _logged_in() else "offline")
 
@@ -72,7 +80,7 @@ def _logged_in() -> bool:
     return False
 
 
-def _start(job: Job, dataset: Mapping[str, Any], mode: Any) -> Any:
+def _start(job: Job, dataset: Mapping[str, Any], mode: Any, earlier_id: str | None) -> Any:
     import wandb
 
     logger = job.settings.logger
@@ -81,7 +89,9 @@ def _start(job: Job, dataset: Mapping[str, Any], mode: Any) -> Any:
         project=logger.project,
         entity=logger.entity,
         group=logger.group or job.sweep,
-        id=secrets.token_hex(6) if job.sweep else None,  # a WANDB_RUN_ID in the environment would merge the jobs
+        id=earlier_id or (secrets.token_hex(6) if job.sweep else None),  # a WANDB_RUN_ID would merge a sweep's jobs
+        resume="allow" if earlier_id and mode == "online" else None,
+        allow_val_change=True,
         name=job.name,
         dir=job.folder,
         config=job.config | {"data": dict(dataset), "setting": job.name_without_seed},

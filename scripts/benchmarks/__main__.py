@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import loading, memory, speed, startup
+from scripts.benchmarks import checkpoints, loading, memory, speed, startup
 from scripts.benchmarks.workload import job_for, write_data
 
 
@@ -13,7 +13,9 @@ def main() -> None:
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="as for training; speed does FQL and IQL if no algo is named"
     )
-    parser.add_argument("--measure", choices=["speed", "memory", "startup", "loading"], default="speed")
+    parser.add_argument(
+        "--measure", choices=["speed", "memory", "startup", "loading", "checkpoints", "acting"], default="speed"
+    )
     parser.add_argument("--runs", type=int, action="append", help="a stack's size; repeat it for several")
     parser.add_argument("--rounds", type=int, default=7, help="speed: turns for each contender")
     parser.add_argument("--seconds", type=float, default=4, help="speed: length of a turn")
@@ -21,6 +23,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if options.measure == "loading":
             return loading.run(Path(scratch))
+        if options.measure == "acting":
+            from scripts.benchmarks import acting  # it needs the `export` extra
+
+            return acting.run(Path(scratch), options.rounds)
         overrides = [write_data(Path(scratch)), *options.overrides]
         if options.measure == "speed":
             chosen = any(override.startswith(("algo=", "experiment=")) for override in overrides)
@@ -28,6 +34,8 @@ def main() -> None:
                 speed.run(job_for([*algorithm, *overrides]), options.runs, options.rounds, options.seconds)
         elif options.measure == "memory":
             memory.run(job_for(overrides), options.runs)
+        elif options.measure == "checkpoints":
+            checkpoints.run(overrides, Path(scratch), options.runs)
         else:
             startup.run(overrides, Path(scratch))
 

@@ -2,14 +2,18 @@
 
 import functools
 import json
+import random
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
 import fql_trainer
 from fql_trainer.algorithms import ValueAlgorithm
 from fql_trainer.algorithms.outputs import is_loss
+from fql_trainer.cli.main import main
 from fql_trainer.config.location import options
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.envs.settings import Simulator
@@ -17,6 +21,7 @@ from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.learner.objective import loss_tensors, network_of
 from fql_trainer.policy.storage import with_weights
+from scripts.check_kills import broken, in_folder, outcome
 from tests.helpers import TINY, assert_same_state, job, learner, python, random_arrays, replay, sizes_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
@@ -29,6 +34,7 @@ VARIANTS += [f"algo={name} model/critic=shared_trunk algo.td_steps=3" for name i
 VARIANTS += ["algo=dqn mixer=vdn algo.td_steps=3", RECURRENT]
 CONFIGS = [*ALGORITHMS, *TEAMS, *VARIANTS]
 every_config = pytest.mark.parametrize("config", CONFIGS)
+every_kind = pytest.mark.parametrize("config", [*ALGORITHMS, "algo=fql mixer=vdn", RECURRENT])
 
 TRAINS = {"loss_actor": {"actor"}, "loss_flow": {"flow"}, "loss_value": {"value"}}
 TRAINS |= dict.fromkeys(["loss_qvalue", "loss_cql"], frozenset({"critic", "mixer"}))
@@ -218,7 +224,38 @@ def test_a_saved_policy_acts_the_same_in_a_new_process():
                     call(observations, actions)
 
 
-@pytest.mark.parametrize("config", [*ALGORITHMS, "algo=fql mixer=vdn", RECURRENT])
+@every_kind
+def test_a_killed_run_ends_as_an_unbroken_one_and_its_exports_act_as_it_does(config):
+    """Two things in one test, to train once."""
+    np.savez("data.npz", **(content := random_arrays(sizes_for(agent_of(config)), 60)))
+    schedule = ["trainer.steps=45", "trainer.log_every=3", "checkpoint.every=3", "algo.lr_schedule=cosine"]
+    command = [*TINY, *config.split(), "dataset.path=data.npz", *schedule]
+    command += ["algo.flow_steps=2"] * hasattr(agent_of(config).algorithm, "flow_steps")
+    assert main(in_folder(command, Path("whole"))) == 0
+    assert broken(command, Path("broken"), lines=15, kills=1, rng=random.Random(config)) == 1
+    assert outcome(Path("broken")) == outcome(Path("whole"))
+
+    assert main(["export", "whole", "--out", "policy.onnx"]) == main(["export", "whole", "--out", "policy.pt2"]) == 0
+    policy, session = fql_trainer.load_policy("whole"), onnxruntime.InferenceSession("policy.onnx")
+    program, names = torch.export.load("policy.pt2").module(), [given.name for given in session.get_inputs()]
+    assert ("noise" in names, "mask" in names) == ("flow" in policy.networks, policy.sizes.discrete)
+    for count in (1, 7):
+        policy.reset()
+        rows = (count, *policy.sizes.team)
+        given = {"hidden": np.zeros((*rows, policy.memory_size), np.float32)}
+        for part in (slice(count), slice(-count, None)):
+            given["observation"] = content["observations"][part].astype(np.float32)
+            given["noise"] = torch.randn(*rows, policy.noise_size).numpy()
+            given["mask"] = content["action_masks"][part] if policy.sizes.discrete else None
+            expected = policy.act(given["observation"], noise=given["noise"], mask=given["mask"])
+            in_torch = program(*(torch.from_numpy(given[name]) for name in names))
+            action, *hidden = session.run(None, {name: given[name] for name in names})
+            np.testing.assert_allclose(action, expected, rtol=0, atol=1e-5)
+            np.testing.assert_allclose(in_torch[0] if hidden else in_torch, expected, rtol=0, atol=1e-5)
+            given["hidden"] = hidden[0] if hidden else None
+
+
+@every_kind
 def test_a_stack_is_evaluated_as_its_runs_are_alone(config):
     agent = agent_of(config)
     simulator = simulator_for(agent)

@@ -7,6 +7,7 @@ import pytest
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
 from fql_trainer.config.location import options
+from fql_trainer.envs.settings import BY_ID
 from fql_trainer.envs.spaces import read_spaces
 from tests.helpers import job, save, task
 
@@ -82,7 +83,7 @@ def test_a_count_may_be_written_as_a_float():
 
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group in ("env", "experiment") for name in options(group)])
 def test_every_preset_is_valid(choice):
-    made = job(choice, *["env.id=Pendulum-v1"] * (choice == "env=gym"))
+    made = job(choice, *["env.id=Pendulum-v1"] * (choice.removeprefix("env=") in BY_ID))
     assert made.settings.env.name == (choice[4:] if choice.startswith("env=") else "auto")
 
 
@@ -95,7 +96,7 @@ def test_a_path_needs_no_quotes_for_hydra(name, monkeypatch, tmp_path):
 
 
 def test_two_launches_never_share_a_folder():
-    folders = {job().folder for _ in range(4)}
+    folders = {make_job(*compose([]), Path.cwd()).folder for _ in range(4)}
     assert len(folders) == 4
     assert all(folder.is_relative_to(Path.cwd() / "outputs") for folder in folders)
 

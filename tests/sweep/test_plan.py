@@ -30,25 +30,29 @@ def test_what_shares_a_stack(setting, stacks):
     assert len(plan.groups([job(), job(setting)])) == stacks
 
 
+def planned(jobs):
+    return plan.plan(jobs, plan.load_tasks(jobs))
+
+
 def sizes(stacks):
     return [len(stack.jobs) for stack in stacks]
 
 
 def test_stacks_are_even_and_fit_the_memory(monkeypatch):
     one = job(save())
-    assert sizes(plan.plan([one] * 10)) == [10]
-    assert sizes(plan.plan([one] * 130)) == [43, 43, 44]
-    assert sizes(plan.plan([job(save(), "sweep.stack=4")] * 10)) == [3, 3, 4]
+    assert sizes(planned([one] * 10)) == [10]
+    assert sizes(planned([one] * 130)) == [43, 43, 44]
+    assert sizes(planned([job(save(), "sweep.stack=4")] * 10)) == [3, 3, 4]
     monkeypatch.setattr(plan, "free_memory", lambda device: 7 * bytes_a_run(one.agent, Sizes(3, 1), 32))
-    assert sizes(plan.plan([one] * 10)) == [5, 5]
+    assert sizes(planned([one] * 10)) == [5, 5]
     monkeypatch.setattr(plan, "free_memory", lambda device: 0)
-    assert sizes(plan.plan([one] * 2)) == [1, 1]
+    assert sizes(planned([one] * 2)) == [1, 1]
 
 
 def test_stacks_spread_over_the_devices_by_their_work(monkeypatch):
     monkeypatch.setattr(plan, "devices", lambda name: [torch.device("cpu", 0), torch.device("cpu", 1)])
     jobs = [job(save(), f"trainer.steps={steps}") for steps in (100, 10, 20, 80, 5)]
-    assert [stack.device.index for stack in plan.plan(jobs)] == [0, 1, 1, 1, 0]
+    assert [stack.device.index for stack in planned(jobs)] == [0, 1, 1, 1, 0]
 
 
 def test_the_table_never_pools_different_data_or_unfinished_runs():

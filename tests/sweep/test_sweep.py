@@ -38,7 +38,7 @@ def test_eight_jobs_train_as_one_stack_and_each_equals_the_same_run_alone(capsys
     for number in range(8):
         folder, own = Path(f"sweep/{number}"), config(number)
         files = {"config.yaml", "train.log", "metrics.jsonl", "curves.png", "checkpoints", "policy.safetensors"}
-        assert {path.name for path in folder.iterdir()} == files | {"summary.json"}
+        assert {path.name for path in folder.glob("[!.]*")} == files | {"summary.json"}
         assert (folder / "train.log").read_text().count("Step 50: return") == 1
         settings = [f"seed={own['seed']}", f"algo.alpha={own['algo']['alpha']}", f"algo.lr={own['algo']['lr']}"]
         alone = fql_trainer.train([*TINY, save(), *common, *settings])

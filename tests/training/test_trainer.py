@@ -34,7 +34,7 @@ def test_the_run_folder():
     run = train(*PENDULUM, *schedule, "eval.average_last=2", "seed=4")
     files = {"config.yaml", "train.log", "metrics.jsonl", "curves.png", "policy.safetensors", "summary.json"}
     checkpoints = {"checkpoints", "step_0000000020.safetensors", "step_0000000025.safetensors"}
-    assert {path.name for path in run.path.rglob("*")} == files | checkpoints
+    assert {path.name for path in run.path.rglob("[!.]*")} == files | checkpoints
 
     lines = metrics(run.path)
     assert [line["step"] for line in lines] == [8, 10, 16, 20, 24, 25]
@@ -96,13 +96,6 @@ def test_python_callers_get_an_error_for_divergence():
     with pytest.raises(fql_trainer.DivergedError):
         train("algo.lr=1e30", "hydra.run.dir=run")
     assert not Path("run/policy.safetensors").exists()
-
-
-def test_a_folder_that_holds_a_run_is_not_overwritten():
-    before = train("hydra.run.dir=run").summary
-    with pytest.raises(fql_trainer.UserError, match="already holds"):
-        train("hydra.run.dir=run", "seed=1")
-    assert summary("run") == before
 
 
 def test_a_long_cpu_run_is_announced_before_it_starts(monkeypatch, capsys):

@@ -100,3 +100,14 @@ def test_the_workspace_plots_by_setting(service):
     assert {(plot["groupBy"], plot["groupAgg"], plot["groupArea"]) for plot in plots} == {
         ("setting.value", "mean", "stddev")
     }
+
+
+def test_a_resumed_run_goes_on_as_its_own_wandb_run(service):
+    launch = [*TINY, "algo=bc", save(), "logger=wandb", "-m", "seed=0,1", "hydra.sweep.dir=sweep"]
+    code = f"from fql_trainer.cli.main import main; main({launch}); main(['resume', 'sweep', 'trainer.steps=30'])"
+    result = python("-c", code)
+    ids = [summary(f"sweep/{number}")["wandb_id"] for number in (0, 1)]
+    assert "could not" not in result.stderr
+    assert {created["name"] for created in service.sent("upsertBucket") if created.get("name")} == set(ids)
+    assert [len(list(Path(f"sweep/{n}").glob(f"wandb/run-*-{ids[n]}"))) for n in (0, 1)] == [2, 2]
+    assert len(set(ids)) == 2

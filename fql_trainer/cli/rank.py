@@ -1,0 +1,40 @@
+"""Order policies by an estimate of their value that needs no simulator."""
+
+import argparse
+import contextlib
+import json
+import sys
+
+from fql_trainer.cli.arguments import at_least, folders_and_keys, require_keys
+
+
+def run(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("fql-trainer rank", description=__doc__)
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="RUN_OR_SWEEP",
+        help="also dataset.path=FILE and other dataset keys, to judge them on other data; device=; plugins=",
+    )
+    parser.add_argument("--discount", type=_discount, metavar="G", help="default: the runs' highest algo.discount")
+    parser.add_argument("--steps", type=at_least(1), metavar="N", help="updates of each fit; default: by the discount")
+    parser.add_argument("--fits", type=at_least(2), metavar="N", help="for each policy's interval; default: 4")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse_intermixed_args(arguments)
+    folders, keys = folders_and_keys(options.words)
+    require_keys(keys, "dataset.KEY=VALUE", "device=NAME", "plugins=[MODULE]")
+
+    from fql_trainer.config.stored import find_runs
+    from fql_trainer.report.ranking import rank
+    from fql_trainer.training.console import speaking
+
+    with contextlib.redirect_stdout(sys.stderr), speaking():  # simulators print things
+        ranking = rank(find_runs(folders), keys, options.discount, options.steps, options.fits)
+    print(json.dumps(ranking.as_json()) if options.json else ranking)
+
+
+def _discount(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} should be a number from 0 to 1")

@@ -1,0 +1,30 @@
+"""Go on with a run or a sweep, from its newest whole checkpoint."""
+
+import argparse
+from pathlib import Path
+
+from fql_trainer.errors import UserError
+from fql_trainer.training.settings import FREE_KEYS, is_free
+
+
+def run(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser("fql-trainer resume", description=__doc__)
+    parser.add_argument("folder", metavar="RUN_OR_SWEEP")
+    parser.add_argument("keys", nargs="*", default=[], metavar="KEY=VALUE", help=f"any of {', '.join(FREE_KEYS)}")
+    options = parser.parse_args(arguments)
+    keys = [word.replace("logger=", "logger.name=", word.startswith("logger=")) for word in options.keys]
+    for word in (word for word in keys if not is_free(word.partition("=")[0])):
+        raise UserError(
+            f"A run that is resumed cannot take {word}: only {', '.join(FREE_KEYS)} may change. For other settings, "
+            f"start a new run from its weights with trainer.init_from={options.folder}."
+        )
+
+    from fql_trainer.config.api import train_job
+    from fql_trainer.config.stored import jobs_to_resume
+    from fql_trainer.sweep.sweep import run_sweep, shortfall
+
+    jobs = jobs_to_resume(options.folder, keys)
+    if jobs[0].sweep is None:
+        print(f"Finished. The policy is in {train_job(jobs[0]).path}")
+    elif error := shortfall(run_sweep(jobs, Path(options.folder).expanduser().resolve())):
+        raise error

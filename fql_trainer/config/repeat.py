@@ -1,0 +1,88 @@
+"""From a run's resolved config back to the shortest command line that gives it."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from fql_trainer.config.compose import compose
+from fql_trainer.config.jobs import SHARED_MODEL_KEYS
+from fql_trainer.config.location import options
+from fql_trainer.schema import flatten
+
+#: These say where and how fast a run goes, and not what it learns.
+INCIDENTAL = ("seed", "device", "plugins", "logger", "checkpoint.", "sweep.", "trainer.compile", "trainer.cuda_graph")
+
+
+def overrides_for(config: Mapping[str, Any]) -> list[str]:
+    """They count from today's defaults, so they also repeat a run of an earlier release."""
+    wanted = dict(flatten(config))
+    chosen = _choices(wanted)
+    # First the keys that others refer to.
+    for first in (["env.id", *(f"model.{key}" for key in SHARED_MODEL_KEYS)], wanted):
+        given = _composed(*chosen)
+        for key in (key for key in first if key in wanted and wanted[key] != given.get(key, ...)):
+            known = any(other == key or other.startswith(f"{key}.") for other in given)
+            if wanted[key] is not None or known:
+                chosen += [f"{'' if known else '++'}{key}={spelled(wanted[key])}"] * (wanted[key] != {})
+    if wanted["algo.name"] not in options("algo"):  # a plugin's, whose keys have been laid over the default one's
+        extra = [key for key in _composed(*chosen) if key.startswith(("algo.", "model.")) and key not in wanted]
+        roles = {".".join(key.split(".")[:2]) for key in extra if key.split(".")[1] not in config[key.split(".")[0]]}
+        chosen += [f"~{key}" for key in sorted(roles)]
+        chosen += [f"~{key}" for key in extra if ".".join(key.split(".")[:2]) not in roles]
+    return chosen
+
+
+def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each config, the settings other than the seed that set it apart from the rest."""
+    flat = [dict(flatten(config)) for config in configs]
+    words = [word for config in configs for word in overrides_for(config) if not word.startswith("~")]
+    keys = [key for key in dict.fromkeys(word.lstrip("+").partition("=")[0] for word in words) if "/" not in key]
+
+    def value(config: dict[str, Any], key: str) -> Any:
+        return config.get(f"{key}.name", config.get(key))
+
+    differing = [key for key in keys if any(value(own, key) != value(flat[0], key) for own in flat)]
+    differing += [key for key in flat[0] if re.fullmatch(r"model\.\w+\.name", key) and _varies_within_algo(flat, key)]
+    shown = [key for key in differing if not key.startswith(INCIDENTAL)]
+    return [
+        " ".join(f"{key}={spelled(value(own, key))}" for key in shown if value(own, key) is not None) for own in flat
+    ]
+
+
+def _varies_within_algo(flat: Sequence[dict[str, Any]], key: str) -> bool:
+    return len({(own["algo.name"], own.get(key)) for own in flat}) > len({own["algo.name"] for own in flat})
+
+
+def spelled(value: Any) -> str:
+    """In Hydra's grammar.
+
+    >>> print(*map(spelled, [None, True, 3e-05, [64, 64], "cosine", "7", "my logs.csv"]))
+    null true 3e-05 [64,64] cosine '7' 'my logs.csv'
+    """
+    if isinstance(value, list):
+        return f"[{','.join(map(spelled, value))}]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    plain = re.fullmatch(r"[A-Za-z/_][A-Za-z0-9/_.-]*", value)
+    if plain and value.lower() not in ("true", "false", "null", "inf", "nan"):
+        return value
+    return QuotedString(value.replace("${", r"\${"), Quote.single).with_quotes()
+
+
+def _choices(wanted: dict[str, Any]) -> list[str]:
+    """The options of the config groups, which are named after what they choose. `algo` brings others with it."""
+    chosen: list[str] = []
+    for group in ("algo", "mixer", "env", "model/flow", "model/actor", "model/critic", "model/value", "logger"):
+        key = f"{group.replace('/', '.')}.name"
+        usual = _composed(*chosen).get(key)
+        if wanted.get(key) in options(group) and (wanted[key] != usual or group == "algo"):
+            chosen.append(f"{'+' * (usual is None and '/' in group)}{group}={wanted[key]}")
+    return chosen
+
+
+@functools.cache
+def _composed(*overrides: str) -> dict[str, Any]:
+    return dict(flatten(compose(overrides)[0]))

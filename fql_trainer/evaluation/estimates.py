@@ -1,0 +1,143 @@
+"""The value of policies, estimated from logged data alone. Every fit of every policy is one run of one stack."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.signal
+import scipy.stats
+import torch
+
+from fql_trainer.algorithms.agent import Agent
+from fql_trainer.algorithms.fqe import FQE
+from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.replay import Replay
+from fql_trainer.data.rows import of_the_team
+from fql_trainer.data.scaling import Scaling
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.evaluation.counterfactual import Counterfactual
+from fql_trainer.learner.acceleration import threads_for
+from fql_trainer.learner.feed import BLOCK
+from fql_trainer.learner.learner import Learner
+from fql_trainer.learner.settings import LearnerSettings
+from fql_trainer.models.critics import CriticSettings
+from fql_trainer.policy.policy import Policy
+
+log = logging.getLogger(__name__)
+
+CRITIC = CriticSettings(name="ensemble", hidden=[64, 64], activation="relu", layer_norm=True, init="torch", count=1)
+LEARNING_RATE, TAU, BATCH_SIZE = 3e-3, 0.2, 256
+#: A target that follows at the rate τ looks one step further ahead every 1/τ updates. Let it see this many horizons.
+HORIZONS = 8
+FEWEST_STEPS, MOST_STEPS = 2_000, 100_000
+COVERAGE = 0.95
+#: An estimate has settled if, over the last third of its fit, it moved by less than this share of the values' spread.
+SETTLED = 0.1
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The discounted return from the logged episodes' first observations, in the user's reward units."""
+
+    estimate: float
+    low: float
+    high: float
+    stray: float
+    settled: bool
+
+
+def default_steps(discount: float) -> int:
+    return int(np.clip(round(HORIZONS / (TAU * max(1 - discount, 1e-9)), -2), FEWEST_STEPS, MOST_STEPS))
+
+
+def estimate_values(
+    policies: Sequence[Policy],
+    dataset: Dataset,
+    settings: DatasetSettings,
+    device: torch.device,
+    *,
+    discount: float,
+    steps: int,
+    fits: int,
+    on_progress: Callable[[int], None] = lambda step: None,
+) -> list[Estimate]:
+    """The logged behaviour's estimate, and then each policy's. Fit i has the same seed for all of them."""
+    plain = settings.model_copy(update={"normalize": True, "reward_scale": 1.0, "reward_shift": 0.0})
+    replay = Replay(dataset, Scaling.fit(dataset, plain), device)
+    subjects = [Counterfactual(dataset, replay, policy and policy.to(device)) for policy in (None, *policies)]
+    sources = [subject.resampled(seed) for subject in subjects for seed in range(fits)]
+    algorithm = _algorithm(dataset, discount)
+    agent = Agent(algorithm, {"critic": CRITIC})
+    switches = LearnerSettings(
+        steps=steps, batch_size=BATCH_SIZE, compile="auto", cuda_graph="auto", streams=False, precision="float32"
+    )
+    learner = Learner([agent] * len(sources), [*range(fits)] * len(subjects), [*sources], switches)
+    networks = agent.networks(sources[0].sizes, seed=0).to(device)
+
+    @torch.no_grad()
+    def start_value(run: int) -> float:
+        networks.load_state_dict({name: learner.state[name][run] for name in networks.state_dict()})
+        observation, action, weight = sources[run].starts()
+        return float(algorithm.value(networks["critic"](observation, action)) @ weight / weight.sum())
+
+    values = []
+    with threads_for(learner.graphs.values()):
+        learner.accelerate()
+        for stop in (steps * 2 // 3, steps):
+            while learner.step < stop:
+                learner.advance(min(BLOCK, stop - learner.step))
+                on_progress(learner.step)
+            values.append(np.reshape([start_value(run) for run in range(len(sources))], (-1, fits)))
+    return [
+        _summarised(earlier, final, subject.stray, algorithm)
+        for earlier, final, subject in zip(*values, subjects, strict=True)
+    ]
+
+
+def _summarised(earlier: np.ndarray, final: np.ndarray, stray: float, algorithm: FQE) -> Estimate:
+    """The fits are bootstrap replicates, so their deviation is the standard error itself."""
+    reach = scipy.stats.t.ppf((1 + COVERAGE) / 2, len(final) - 1) * final.std(ddof=1)
+    low, high = np.clip(final.mean() + np.array([-reach, reach]), algorithm.lowest, algorithm.highest)
+    moved = abs(final.mean() - earlier.mean())
+    return Estimate(
+        float(final.mean()), float(low), float(high), stray, bool(moved <= max(reach, SETTLED * algorithm.spread))
+    )
+
+
+def _algorithm(dataset: Dataset, discount: float) -> FQE:
+    rewards = dataset.rows.rewards[dataset.index].reshape(len(dataset), -1).mean(1, dtype=np.float64)
+    terminated = of_the_team(dataset.episodes.terminated)[dataset.index]
+    horizon = 1 / (1 - discount) if discount < 1 else np.bincount(dataset.episode_of_each).max()
+    bounds = [rewards.min() * horizon, rewards.max() * horizon]
+    if terminated.any():  # an episode may end after any one reward
+        bounds += [rewards.min(), rewards.max()]
+    tail = rewards.mean() * min(horizon, 1 / max(terminated.mean(), 1e-12))
+    values = _returns_to_go(rewards, terminated, dataset.last[dataset.index], discount, tail)
+    return FQE(
+        name="fqe",
+        lr=LEARNING_RATE,
+        lr_schedule="cosine",
+        max_grad_norm=None,
+        discount=discount,
+        tau=TAU,
+        td_steps=1,
+        centre=values.mean(),
+        spread=max(values.std(), rewards.std(), 1e-6 * abs(values.mean()), 1e-12),
+        lowest=min(bounds),
+        highest=max(bounds),
+    )
+
+
+def _returns_to_go(
+    rewards: np.ndarray, terminated: np.ndarray, last: np.ndarray, discount: float, tail: float
+) -> np.ndarray:
+    """The logged discounted return from each transition on. `tail` stands for what a cut-off episode had to come.
+
+    >>> _returns_to_go(np.ones(3), np.array([0, 1, 0], bool), np.array([0, 1, 1], bool), 0.5, 10).tolist()
+    [1.5, 1.0, 6.0]
+    """
+    endless = np.append(scipy.signal.lfilter([1], [1, -discount], rewards[::-1])[::-1], 0)
+    numbers, ends = np.arange(len(rewards)), np.flatnonzero(last | terminated)
+    end = ends[np.searchsorted(ends, numbers)]
+    return endless[:-1] + discount ** (end + 1 - numbers) * (np.where(terminated[end], 0, tail) - endless[end + 1])

@@ -1,0 +1,53 @@
+"""A report's learning curves: for each setting, the mean over seeds within a band."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from fql_trainer.report.results import Setting, Study
+from fql_trainer.training.curves import RETURN, drawn, tidy
+
+
+def colours(count: int) -> list[str]:
+    if count <= 10:
+        return [to_hex(colormaps["tab10"](number)) for number in range(count)]
+    return [to_hex(colormaps["turbo"](share)) for share in np.linspace(0.05, 0.95, count)]
+
+
+def charts(study: Study) -> dict[str, str]:
+    """A picture for each metric, as a data URL. They hold no name of the user's: the page's table is their legend."""
+    lines = [line for setting in study.settings for run in setting.runs for line in run.metrics]
+    return {metric: _chart(study.settings, metric, study.dataset["mean_return"]) for metric in drawn(lines)}
+
+
+def band(setting: Setting, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    """The steps that all runs have logged, and their values as [runs, steps]. Unfinished runs count if none ended."""
+    runs, by_step = setting.counted or setting.runs, defaultdict(list)
+    for line in (line for run in runs for line in run.metrics if line.get(metric) is not None):
+        by_step[line["step"]].append(line[metric])
+    steps = sorted(step for step, values in by_step.items() if len(values) == len(runs))
+    return np.array(steps), np.array([by_step[step] for step in steps]).reshape(-1, len(runs)).T
+
+
+def _chart(settings: Sequence[Setting], metric: str, data_return: float | None) -> str:
+    figure = Figure(figsize=(4.4, 3.1))
+    figure.subplots_adjust(0.16, 0.16, 0.96, 0.9)
+    axes = figure.add_subplot()
+    for setting, colour in zip(settings, colours(len(settings)), strict=True):
+        steps, values = band(setting, metric)
+        style = {"marker": "o" if len(steps) <= 20 else None, "linestyle": "-" if setting.counted else ":"}
+        axes.plot(steps, values.mean(0), color=colour, markersize=3, **style)  # type: ignore[arg-type]
+        axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.18, linewidth=0)
+    if metric == RETURN and data_return is not None:
+        line = axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return")
+        axes.legend(handles=[line], fontsize="small", frameon=False)
+    tidy(axes, metric)
+    with rc_context({"svg.hashsalt": metric}):  # the same runs give the same page
+        figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

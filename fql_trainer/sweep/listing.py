@@ -1,0 +1,34 @@
+"""`sweep.json`: the jobs of a sweep, so that `resume` also finds those that never began."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fql_trainer.errors import UserError, first_line
+from fql_trainer.files import write_output
+from fql_trainer.training.job import Job
+
+LISTING, FORMAT = "sweep.json", 1
+
+
+def write_listing(folder: Path, jobs: Sequence[Job]) -> None:
+    """Jobs that are listed already stay: a sweeper may launch its jobs in several batches."""
+    entries = read_listing(folder) | {job.folder: {"setting": job.setting, "config": job.config} for job in jobs}
+    listing = {"format": FORMAT, "jobs": {os.path.relpath(path, folder): entry for path, entry in entries.items()}}
+    write_output(folder / LISTING, json.dumps(listing).encode())
+
+
+def read_listing(folder: Path) -> dict[Path, dict[str, Any]]:
+    """Each job's `setting` and `config`, by its folder."""
+    file = folder / LISTING
+    if not file.exists():
+        return {}
+    try:
+        listing = json.loads(file.read_bytes())
+        if listing["format"] == FORMAT:
+            return {(folder / name).resolve(): entry for name, entry in listing["jobs"].items()}
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{file} is not a list of a sweep's jobs ({first_line(error)}). Move it away.") from None
+    raise UserError(f"{file} has format {listing['format']}, and this release reads {FORMAT}. Upgrade fql_trainer.")

@@ -1,0 +1,121 @@
+"""A learner for some jobs, in the state they start from: fresh, another run's, or their own checkpoints'."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+
+from fql_trainer.data.replay import Replay
+from fql_trainer.data.scaling import Scaling
+from fql_trainer.data.task import Task
+from fql_trainer.learner.learner import Learner
+from fql_trainer.learner.objective import Tensors
+from fql_trainer.learner.settings import LearnerSettings
+from fql_trainer.policy.archive import read_archive
+from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.storage import read_policy, with_weights
+from fql_trainer.training.checkpoints import Checkpoints
+from fql_trainer.training.console import duration
+from fql_trainer.training.folder import RunFolder
+from fql_trainer.training.job import Job
+from fql_trainer.training.resume import step_to_resume
+from fql_trainer.training.warm_start import warm_start
+
+log = logging.getLogger(__name__)
+
+LONG_RUN_SECONDS = 2 * 3_600
+
+
+class Stack:
+    """`checkpoints` are those of the runs that go on, by their place among the `jobs`.
+
+    A run that has diverged keeps its place in the learner all the same: a stack of another size would round otherwise.
+    """
+
+    def __init__(
+        self, jobs: Sequence[Job], checkpoints: dict[int, Checkpoints], step: int, task: Task, device: torch.device
+    ) -> None:
+        self.jobs, self.checkpoints = jobs, checkpoints
+        first = min(checkpoints)
+        job, settings = jobs[first], jobs[first].settings
+        weights: Tensors = {}
+        if step:
+            scaling = read_policy(checkpoints[first].path(step))[0].scaling
+        else:
+            scaling = Scaling.fit(task.training, settings.dataset)
+            if settings.trainer.init_from is not None:
+                weights, scaling = warm_start(settings.trainer.init_from, job.agent, scaling)
+        replay = Replay(task.training, scaling, device)
+        self.validation = replay.part(task.validation) if task.validation else None
+        self._scaling = replay.scaling
+
+        switches = _earlier_switches(job, device) if step else settings.trainer
+        self.learner = Learner([job.agent for job in jobs], [job.settings.seed for job in jobs], replay, switches)
+        self.learner.step = step
+        for run, own in checkpoints.items():
+            self.learner.load(run, read_archive(own.path(step))[0] if step else weights)
+
+    @classmethod
+    def open(cls, jobs: Sequence[Job], task: Task, device: torch.device) -> Self | None:
+        """None if there is nothing left to do."""
+        last = jobs[0].settings.trainer.steps
+        summaries = [RunFolder(job.folder).read_summary() for job in jobs]
+        checkpoints = {}
+        for run, (job, summary) in enumerate(zip(jobs, summaries, strict=True)):
+            if summary["status"] == "diverged":
+                log.warning(
+                    f"{job.folder} diverged by step {summary['step']:,}, and would again. Start another run with a "
+                    "lower algo.lr; trainer.init_from=RUN keeps what it had learnt."
+                )
+            else:
+                checkpoints[run] = Checkpoints(job.folder)
+        if not checkpoints:
+            return None
+        finished = all(
+            (summaries[run]["status"], summaries[run].get("step")) == ("finished", last) for run in checkpoints
+        )
+        if finished and not all(own.steps() for own in checkpoints.values()):
+            step = last  # they were cleared away, and are not needed
+        else:
+            step = step_to_resume([jobs[run] for run in checkpoints], list(checkpoints.values()))
+        if finished and step == last:
+            log.info(f"Already finished, at step {last:,}. A higher trainer.steps extends it.")
+            return None
+        if step:
+            log.info(f"Resuming from step {step:,}.")
+        return cls(jobs, checkpoints, step, task, device)
+
+    def policy(self, run: int) -> Policy:
+        return with_weights(self.jobs[run].agent, self._scaling, self.learner.of_run(run))
+
+    def warm_up(self) -> None:
+        learner = self.learner
+        if not (steps := self.jobs[0].settings.trainer.steps - learner.step):
+            return
+        if learner.device.type == "cpu" and (seconds := steps * self._seconds_an_update()) > LONG_RUN_SECONDS:
+            log.warning(
+                f"On this CPU, {steps:,} updates will take up to about {duration(seconds)}. "
+                "For a result in minutes add experiment=quickstart; for the full run use a GPU."
+            )
+        if learner.acceleration.compile:
+            log.info("Compiling the update. The first time, this takes a minute or two.")
+        learner.accelerate()
+        log.info(f"Training for {steps:,} updates on {learner.device}: {learner.acceleration}")
+
+    def _seconds_an_update(self) -> float:
+        times = []
+        with self.learner.rehearsal():
+            for _ in range(3):
+                began = time.perf_counter()
+                self.learner.advance(1)
+                times.append(time.perf_counter() - began)
+        return min(times)
+
+
+def _earlier_switches(job: Job, device: torch.device) -> LearnerSettings:
+    """On the same kind of device, `auto` stands for what it chose before."""
+    summary, settings = RunFolder(job.folder).read_summary(), job.settings.trainer
+    chosen = summary.get("acceleration", {}) if summary.get("device", "").startswith(device.type) else {}
+    return settings.model_copy(update={name: was for name, was in chosen.items() if getattr(settings, name) == "auto"})

@@ -1,0 +1,61 @@
+"""`trainer.init_from`: a new run from another's weights and scaling."""
+
+import logging
+
+import numpy as np
+import torch
+
+from fql_trainer.algorithms.agent import Agent
+from fql_trainer.data.scaling import Scaling
+from fql_trainer.errors import UserError
+from fql_trainer.learner.objective import Tensors, network_of
+from fql_trainer.policy.storage import read_policy
+from fql_trainer.schema import flatten
+
+log = logging.getLogger(__name__)
+
+
+def warm_start(source: str, agent: Agent, fitted: Scaling) -> tuple[Tensors, Scaling]:
+    """The first weights and targets, and the scaling. `fitted` is the one that the new data would have got."""
+    policy, what = read_policy(source)[0], f"trainer.init_from={source}"
+    policy.require_same_inputs(what, fitted.sizes, fitted.names)
+    shared = _shared_networks(policy.agent, agent, what)
+    weights = {name: value for name, value in policy.networks.state_dict().items() if network_of(name) in shared}
+    log.info(f"Starting from the scaling and these networks of {source}: {', '.join(shared)}.")
+
+    scaling = policy.scaling
+    scaling.endless.copy_(fitted.endless)
+    if (fitted.action_low < scaling.action_low).any() or (fitted.action_high > scaling.action_high).any():
+        log.warning(
+            f"{what} keeps that run's action bounds, {_bounds(scaling)}, and this data's are {_bounds(fitted)}. "
+            "Actions beyond the old bounds are clipped to them."
+        )
+    if not all(torch.equal(getattr(scaling, name), getattr(fitted, name)) for name in ("reward_scale", "reward_shift")):
+        log.warning(
+            f"{what} keeps that run's reward scale ({scaling.reward_scale:g}) and shift ({scaling.reward_shift:g}), "
+            "in which its critic has learnt. dataset.reward_scale and dataset.reward_shift are not used."
+        )
+    return weights | {f"target_{name}": value for name, value in weights.items()}, scaling
+
+
+def _bounds(scaling: Scaling) -> str:
+    low, high = (np.array2string(bound.numpy(), precision=4) for bound in (scaling.action_low, scaling.action_high))
+    return f"{low} to {high}"
+
+
+def _shared_networks(source: Agent, agent: Agent, what: str) -> list[str]:
+    def by_role(owner: Agent) -> dict[str, dict[str, object]]:
+        networks = owner.models | ({"mixer": owner.mixer} if owner.mixer else {})
+        return {role: settings.model_dump(exclude={"init"}) for role, settings in networks.items()}
+
+    before, now = by_role(source), by_role(agent)
+    shared = [role for role in now if role in before and before[role]["name"] == now[role]["name"]]
+    if not shared:
+        raise UserError(f"{what} has no network that this run could use. Set algo={source.algorithm.name}, as it had.")
+    for role in shared:
+        for key, value in flatten(before[role]):
+            if value != dict(flatten(now[role])).get(key):
+                name = f"{role if role == 'mixer' else f'model.{role}'}.{key}"
+                common = f" (model.{key} sets it for every network)" if key in ("hidden", "activation") else ""
+                raise UserError(f"{what} has {name}={str(value).replace(' ', '')}. Set the same here{common}.")
+    return shared
