@@ -33,6 +33,7 @@ dataset:
   path: null
   id: null
   recorded: false
+  random_episodes: 10
   max_episode_steps: null
   actions: auto
   num_actions: null
@@ -70,6 +71,7 @@ env:
 
 trainer:
   steps: 1000000
+  online_steps: 0
   batch_size: 256
   log_every: 1000
   init_from: null
@@ -85,6 +87,8 @@ eval:
   every: 100000
   episodes: 10
   average_last: 1
+  candidates: null
+  guidance: 0.0
 
 checkpoint:
   every: 25000

@@ -13,6 +13,8 @@ algo:
   td_steps: 1
   sequence_length: 20
   epsilon: 0.05
+  epsilon_start: 1.0
+  epsilon_steps: null  # the first quarter of trainer.online_steps
   max_grad_norm: 10.0
 
 model:

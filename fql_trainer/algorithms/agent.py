@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from fql_trainer.algorithms.algorithm import ALGORITHMS, Algorithm
+from fql_trainer.algorithms.algorithm import ALGORITHMS, Algorithm, ValueAlgorithm
 from fql_trainer.errors import UserError
 from fql_trainer.models.settings import NETWORKS, NetworkSettings, networks_of_kind
 from fql_trainer.schema import flatten, unknown_key
@@ -84,15 +84,25 @@ class Agent:
                 "If the numbers are labels and not quantities, set dataset.actions=discrete."
             )
 
+    def critic_to_guide(self, what: str) -> ValueAlgorithm:
+        if not isinstance(self.algorithm, ValueAlgorithm) or self.algorithm.discrete:
+            cause = "already takes its best choice" if self.algorithm.discrete else "has no critic"
+            raise UserError(
+                f"{what} let a critic guide continuous actions, but algo={self.algorithm.name} {cause}. "
+                "Leave them out, or use algo=fql."
+            )
+        return self.algorithm
+
     def reads_state(self, sizes: Sizes) -> bool:
         return self.mixer is not None and bool(self.networks(sizes, seed=0)["mixer"].reads_state)
 
     def networks(self, sizes: Sizes, seed: int) -> nn.ModuleDict:
         """Fresh networks on the CPU. Their weights depend on `seed` alone, and the global generator is untouched."""
         seen = sizes.observation_size + sum(sizes.team)  # with the agent's id
+        action = sizes.action_size * self.algorithm.action_steps
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            networks = nn.ModuleDict({role: m.build(seen, sizes.action_size) for role, m in self.models.items()})
+            networks = nn.ModuleDict({role: m.build(seen, action) for role, m in self.models.items()})
             if self.mixer is not None:
                 joined = sizes.agents * sizes.observation_size
                 networks["mixer"] = self.mixer.build(sizes.state_size or joined, sizes.agents)

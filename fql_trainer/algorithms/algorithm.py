@@ -1,12 +1,15 @@
 """What an algorithm tells the learner and the policy."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
+import torch
 from torch import Tensor, nn
 
+from fql_trainer.algorithms.guidance import best_by_critic, for_each_candidate
 from fql_trainer.algorithms.loss import Loss
 from fql_trainer.schema import Count, Fraction, Positive, Registry, Settings
 
@@ -53,7 +56,7 @@ class Algorithm(Settings):
     Args:
         name: As given to `register_algorithm`.
         lr: Adam's learning rate.
-        lr_schedule: `"constant"`, or `"cosine"` down to zero at the last step.
+        lr_schedule: `"constant"`, or `"cosine"` down to zero at the last step, offline and again online.
         max_grad_norm: The length to which each phase's gradient is clipped, or None.
 
     Example:
@@ -107,6 +110,10 @@ class Algorithm(Settings):
     def noise_size(self, action_size: int) -> int:
         return action_size
 
+    def random_share(self, done: int, total: int) -> float:
+        """The share of its choices to replace by random legal ones, once `done` of `total` online steps are made."""
+        return 0.0
+
     def memory_size(self, networks: nn.ModuleDict) -> int:
         return 0
 
@@ -117,6 +124,11 @@ class Algorithm(Settings):
     @property
     def window(self) -> int:
         """How many rewards the replay layer hands over with each row."""
+        return 1
+
+    @property
+    def action_steps(self) -> int:
+        """How many consecutive actions its networks treat as one."""
         return 1
 
 
@@ -144,6 +156,25 @@ class ValueAlgorithm(Algorithm):
     def agent_values(self, networks: nn.ModuleDict, observation: Tensor, action: Tensor) -> Tensor:
         """Each critic's Q before any mixing, as [critics, *rows]."""
         return networks["critic"](observation, action)
+
+    def candidates_by_default(self) -> int:
+        return 1
+
+    def propose(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor) -> Tensor:
+        """An action for each row of `noise` [..., N, size]: first the test action, and then exploring ones."""
+        first = self.act(networks, observation, noise[..., 0, :], explore=False)[..., None, :]
+        if not (others := noise.shape[-2] - 1):
+            return first
+        return torch.cat(
+            [first, self.act(networks, for_each_candidate(observation, others), noise[..., 1:, :], True)], -2
+        )
+
+    def guided(
+        self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, candidates: int, guidance: float = 0.0
+    ) -> Tensor:
+        """The critic's choice among that many proposals, whose noises lie side by side in `noise`."""
+        actions = self.propose(networks, observation, noise.unflatten(-1, (candidates, noise.shape[-1] // candidates)))
+        return best_by_critic(functools.partial(self.agent_values, networks), observation, actions, guidance)
 
 
 ALGORITHMS: Registry[Algorithm] = Registry("algorithm")

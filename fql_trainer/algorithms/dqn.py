@@ -175,6 +175,8 @@ class DQN(ValueAlgorithm):
     target_every: Count
     sequence_length: Count
     epsilon: Fraction
+    epsilon_start: Fraction
+    epsilon_steps: Count | None
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
         loss = DQNLoss(networks["critic"], getattr(networks, "mixer", None), agent_ids=True, cql_weight=self.cql_weight)
@@ -186,6 +188,13 @@ class DQN(ValueAlgorithm):
 
     def noise_size(self, action_size: int) -> int:
         return 2
+
+    def random_share(self, done: int, total: int) -> float:
+        """On top of `respond`'s ε, this makes a chance that falls in a straight line from `epsilon_start` to that."""
+        left = max(0.0, 1 - done / (self.epsilon_steps or total / 4))
+        return (
+            left * (self.epsilon_start - self.epsilon) / (1 - self.epsilon) if self.epsilon_start > self.epsilon else 0
+        )
 
     def memory_size(self, networks: nn.ModuleDict) -> int:
         return hidden_size(networks["critic"])

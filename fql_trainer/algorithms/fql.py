@@ -1,8 +1,9 @@
-"""Flow Q-learning (Park, Li and Levine 2025, arXiv 2502.02538)."""
+"""Flow Q-learning (Park, Li and Levine 2025, arXiv 2502.02538), and its Q-chunking (arXiv 2507.07969)."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
@@ -59,6 +60,8 @@ class FQLLoss(TeamLoss):
         q_aggregation: How the target combines the critics, `"mean"` or `"min"`.
         normalize_q_loss: Whether the actor's Q term is divided by the batch's mean |Q|.
         flow_steps: Euler steps of the flow policy.
+        chunk: The h of Q-chunking. An action is then h actions joined, the reward their window [*rows, h], and
+            `steps_to_next_obs` says how many of them lie within the episode.
         mixer, agent_ids: For a team, as for `TeamLoss`. Q then stands for each critic's mixed value.
         reduction: How rows are combined: `"mean"`, `"sum"` or `"none"`.
         return_tensorclass: Whether to return `FQLLosses` in place of a TensorDict.
@@ -92,24 +95,26 @@ class FQLLoss(TeamLoss):
         q_aggregation: Literal["mean", "min"] = "mean",
         normalize_q_loss: bool = False,
         flow_steps: int = 10,
+        chunk: int = 1,
         mixer: Mixer | None = None,
         agent_ids: bool = False,
         reduction: Reduction = "mean",
         return_tensorclass: bool = False,
     ) -> None:
         super().__init__(mixer, agent_ids=agent_ids, reduction=reduction, return_tensorclass=return_tensorclass)
-        if flow_steps < 1:
-            raise ValueError(f"flow_steps must be at least 1, not {flow_steps}.")
+        if min(flow_steps, chunk) < 1:
+            raise ValueError(f"flow_steps must be at least 1, and so must chunk, not {flow_steps} and {chunk}.")
         self.add_network("flow", flow_policy)
         self.add_network("actor", actor_network)
         self.add_network("critic", qvalue_network, target=True)
         self.add_scalar("alpha", alpha)
         self.q_aggregation = one_of("q_aggregation", q_aggregation, "mean", "min")
         self.normalize_q_loss = normalize_q_loss
-        self.flow_steps = flow_steps
+        self.flow_steps, self.chunk = flow_steps, chunk
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        return self._critic_terms(batch) | {"loss_flow": flow_matching(self.flow, batch)} | self._actor_terms(batch)
+        flow_terms = {"loss_flow": flow_matching(self.flow, batch, self.chunk)}
+        return self._critic_terms(batch) | flow_terms | self._actor_terms(batch)
 
     def _critic_terms(self, batch: Batch) -> dict[str, Tensor]:
         """(Q_j(s, a) − y)², where y bootstraps from the target critics at the actor's next action."""
@@ -118,7 +123,10 @@ class FQLLoss(TeamLoss):
             next_q = self.mix(batch, self.target("critic")(batch.next_observation, next_action), "target")
         y = self.td_target(batch, next_q.amin(0) if self.q_aggregation == "min" else next_q.mean(0))
         q = self.mix(batch, self.critic(batch.observation, batch.action))  # [critics, *rows]
-        return critic_terms(batch, q, y)
+        terms = critic_terms(batch, q, y)
+        if self.chunk > 1 and batch.steps is not None:  # a chunk that its episode cuts short teaches the critic nothing
+            terms |= {name: terms[name] * (batch.steps == self.chunk) for name in ("loss_qvalue", "td_error")}
+        return terms
 
     def _actor_terms(self, batch: Batch) -> dict[str, Tensor]:
         """α·(μ(s, z) − Flow(s, z))² − Q(s, clip μ(s, z)), with one z for both policies."""
@@ -147,6 +155,21 @@ class FQL(ValueAlgorithm):
     q_agg: Literal["mean", "min"]
     normalize_q_loss: bool
     flow_steps: Count
+    chunk: Count = 1
+
+    @model_validator(mode="after")
+    def _one_window(self) -> Self:
+        if self.chunk > 1 and self.td_steps not in (1, self.chunk):
+            raise ValueError(f"algo.chunk={self.chunk} makes targets of that many steps. Leave algo.td_steps out.")
+        return self
+
+    @property
+    def window(self) -> int:
+        return max(self.chunk, self.td_steps)
+
+    @property
+    def action_steps(self) -> int:
+        return self.chunk
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
         return FQLLoss(
@@ -157,6 +180,7 @@ class FQL(ValueAlgorithm):
             q_aggregation=self.q_agg,
             normalize_q_loss=self.normalize_q_loss,
             flow_steps=self.flow_steps,
+            chunk=self.chunk,
             mixer=getattr(networks, "mixer", None),
             agent_ids=True,
         ).make_value_estimator(gamma=self.discount)

@@ -2,11 +2,11 @@
 
 from typing import ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.batch import Batch
+from fql_trainer.algorithms.guidance import for_each_candidate
 from fql_trainer.algorithms.iql import Expectile, implicit_terms
 from fql_trainer.algorithms.loss import Loss, Reduction
 from fql_trainer.algorithms.outputs import Losses
@@ -97,8 +97,10 @@ class IFQL(ValueAlgorithm):
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         """Of `candidates` actions from the flow policy, the one with the highest min_j Q_j."""
-        noise = noise.unflatten(-1, (self.candidates, noise.shape[-1] // self.candidates))
-        observation = observation[..., None, :].expand(*noise.shape[:-1], -1)
-        actions = networks["flow"](observation, noise, self.flow_steps)
-        best = networks["critic"](observation, actions).amin(0).argmax(-1)
-        return (actions * (best[..., None] == torch.arange(self.candidates, device=best.device))[..., None]).sum(-2)
+        return self.guided(networks, observation, noise, self.candidates)
+
+    def candidates_by_default(self) -> int:
+        return self.candidates
+
+    def propose(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor) -> Tensor:
+        return networks["flow"](for_each_candidate(observation, noise.shape[-2]), noise, self.flow_steps)

@@ -10,11 +10,18 @@ from fql_trainer.algorithms.batch import Batch, Noise
 FLOW_NOISE = {"flow_noise": Noise(), "flow_time": Noise(torch.rand, width=1)}
 
 
-def flow_matching(flow: Any, batch: Batch) -> Tensor:
-    """(v(s, x_t, t) − (a − ε))², on the straight line x_t from noise ε to the action. It needs `FLOW_NOISE`."""
+def flow_matching(flow: Any, batch: Batch, chunk: int = 1) -> Tensor:
+    """(v(s, x_t, t) − (a − ε))², on the straight line x_t from noise ε to the action. It needs `FLOW_NOISE`.
+
+    Steps of a `chunk` that lie past the episode's end have no error, but still count in the mean.
+    """
     noise, t = batch.noise["flow_noise"], batch.noise["flow_time"]
     velocity = flow.velocity(batch.observation, (1 - t) * noise + t * batch.action, t)
-    return (velocity - (batch.action - noise)).square().mean(-1)
+    error = (velocity - (batch.action - noise)).square()
+    if chunk > 1 and batch.steps is not None:
+        step = torch.arange(error.shape[-1], device=error.device) // (error.shape[-1] // chunk)
+        error = error * (step < batch.steps[..., None])
+    return error.mean(-1)
 
 
 def critic_terms(

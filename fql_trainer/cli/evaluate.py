@@ -22,7 +22,7 @@ def run(arguments: list[str]) -> None:
         nargs="*",
         default=[],
         metavar="env.KEY=VALUE",
-        help="changes to the run's simulator; also plugins=[MODULE]",
+        help="changes to the run's simulator; also eval.candidates=N, eval.guidance=STEP and plugins=[MODULE]",
     )
     parser.add_argument("--episodes", type=at_least(1), metavar="N", help="default: the run's eval.episodes")
     parser.add_argument("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .gif")
@@ -34,10 +34,15 @@ def run(arguments: list[str]) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> "Evaluation":
-    policy, origin, simulator = policy_and_simulator(options.run, settings_with(options.env).env)
+    settings = settings_with(options.env, "eval.candidates=N", "eval.guidance=STEP")
+    policy, origin, simulator = policy_and_simulator(options.run, settings.env)
+    given = {word.partition("=")[0] for word in options.env}
+    guided = {
+        key: getattr(settings.eval if f"eval.{key}" in given else origin, key) for key in ("candidates", "guidance")
+    }
 
     from fql_trainer.envs.video import filming
     from fql_trainer.evaluation.rollouts import evaluate
 
     with filming(options.video.expanduser()) if options.video else contextlib.nullcontext() as camera:
-        return evaluate([policy], [origin.seed], simulator, options.episodes or origin.episodes, camera)[0]
+        return evaluate([policy], [origin.seed], simulator, options.episodes or origin.episodes, camera, **guided)[0]

@@ -47,7 +47,8 @@ def jobs_to_resume(name: str, overrides: Sequence[str]) -> list[Job]:
     for path in runs_under(folder) if listing else find_runs([name]):
         own = RunFolder(path).read_config()
         # A sweep that was stopped while it was being extended has runs that have not heard of that yet.
-        own["trainer"]["steps"] = max(own["trainer"]["steps"], configs.get(path, own)["trainer"]["steps"])
+        for key in ("steps", "online_steps"):
+            own["trainer"][key] = max(config["trainer"].get(key, 0) for config in (own, configs.get(path, own)))
         configs[path] = own
     if listing.keys() == configs.keys():
         settings = [entry["setting"] for entry in listing.values()]

@@ -62,6 +62,10 @@ class Dataset:
         return Names(self.rows.observation_keys, self.rows.action_keys, self.rows.action_labels)
 
     @property
+    def masked(self) -> bool:
+        return "action_mask" in self.rows.seen
+
+    @property
     def nbytes(self) -> int:
         rows = self.rows
         arrays = *rows.seen.values(), *rows.seen_next.values(), self.actions.values, rows.rewards, self.index
@@ -70,6 +74,11 @@ class Dataset:
     @property
     def terminations(self) -> int:
         return int(of_the_team(self.episodes.terminated).sum())
+
+    @property
+    def longest_stretch(self) -> int:
+        """The most transitions that follow one another."""
+        return int(np.diff(np.flatnonzero(self.last[self.index]), prepend=-1).max())
 
     @property
     def episode_of_each(self) -> np.ndarray:
@@ -95,7 +104,6 @@ class Dataset:
             "observation_size": sizes.observation_size,
             "action_size": sizes.action_size,
             "discrete": sizes.discrete,
-            "masked": "action_mask" in self.rows.seen,
             "agents": sizes.agents,
             "mean_return": float(self.returns.mean()),
             "warnings": self.warnings,

@@ -38,6 +38,7 @@ class DatasetSettings(Settings):
     path: str | None
     id: str | None
     recorded: bool
+    random_episodes: Count = 10
     max_episode_steps: Count | None
     actions: Literal["auto", "continuous", "discrete"]
     num_actions: Count | None = None

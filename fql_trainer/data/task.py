@@ -1,7 +1,9 @@
 """From the `dataset` and `env` settings to the data to train on and the simulator to evaluate in."""
 
+import contextlib
 import logging
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,19 @@ from fql_trainer.data.episodes import find_episodes, last_steps
 from fql_trainer.data.formats import memory, ogbench
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.envs.settings import EnvSettings, Simulator
+from fql_trainer.envs.behaviour import behaviour_policy
+from fql_trainer.envs.recording import record
+from fql_trainer.envs.rollout import Envs, Outcome
+from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.errors import UserError
 
 log = logging.getLogger(__name__)
+
+NO_SIMULATOR = (
+    "trainer.online_steps needs a simulator to step in, and there is none. "
+    "Name one with a preset such as env=pendulum or with env=gym env.id=ID, or leave trainer.online_steps out."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,33 @@ class Task:
     def summary(self) -> dict[str, Any]:
         held_out = self.validation and {"episodes": len(self.validation.returns), "transitions": len(self.validation)}
         return self.dataset.summary() | ({"validation": held_out} if held_out else {})
+
+    def first_view(self) -> Outcome:
+        """What the simulator shows at an episode's start, if its steps can stand beside the data's."""
+        if self.simulator is None:
+            raise UserError(NO_SIMULATOR)
+        wanted = self.dataset.sizes.state_size
+        with contextlib.closing(Envs(self.simulator, 1, states=wanted > 0)) as envs:
+            view = envs.reset([0])
+        if view.state.size != wanted:
+            raise UserError(
+                f"{self.dataset.name} has a global state of size {wanted}, but {self.simulator.id} gives "
+                f"{view.state.size or 'none'}. To train online, save the data without its state."
+            )
+        return view
+
+
+def random_start(settings: DatasetSettings, env: EnvSettings) -> Task:
+    """For learning from nothing: a few random episodes, which give the first batches and the scaling."""
+    if (simulator := env.simulator()) is None:
+        raise UserError(NO_SIMULATOR)
+    behaviour = Behaviour(policy="random", noise=0, episodes=settings.random_episodes)
+    actor = behaviour_policy(behaviour, read_spaces(simulator), seed=0)
+    with tempfile.TemporaryDirectory() as scratch:
+        record(simulator, actor, behaviour.episodes, 0, folder := Path(scratch, "start"), "start-v0", "random actions")
+        task = load_task(settings.model_copy(update={"path": str(folder), "validation": 0}), env, warn=False)
+    dataset = replace(task.dataset, name=f"{behaviour.episodes} random episodes of {simulator.id}", warnings=[])
+    return Task(dataset, task.simulator, dataset, None)
 
 
 def load_task(settings: DatasetSettings, env: EnvSettings, data: Any = None, warn: bool = True) -> Task:

@@ -1,6 +1,7 @@
 """Recording any callable that acts, as a Minari dataset."""
 
 import contextlib
+import dataclasses
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import minari
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
@@ -29,7 +31,7 @@ def record(
     with tempfile.TemporaryDirectory(prefix=".recording-", dir=folder.parent) as scratch, make_env(simulator) as env:
         partial = Path(scratch, "dataset")
         partial.mkdir()
-        storage = MinariStorage.new(partial / "data", env.observation_space, env.action_space, env.spec)
+        storage = MinariStorage.new(partial / "data", env.observation_space, env.action_space, _as_text(env.spec))
         metadata: dict[str, Any] = {
             "dataset_id": dataset_id,
             "minari_version": minari.__version__,
@@ -44,6 +46,13 @@ def record(
             returns += [np.sum(buffer.rewards, 0).mean() for buffer in buffers]
         partial.replace(folder)
     return np.array(returns)
+
+
+def _as_text(spec: EnvSpec | None) -> EnvSpec | None:
+    """An environment may be registered with its class, which JSON cannot hold."""
+    if spec is None or not callable(maker := spec.entry_point):
+        return spec
+    return dataclasses.replace(spec, entry_point=f"{maker.__module__}:{getattr(maker, '__qualname__', spec.name)}")
 
 
 def _episodes(simulator: Simulator, act: Act, seeds: list[int]) -> Iterator[EpisodeBuffer]:

@@ -63,18 +63,27 @@ class Envs:
         self._rows = [self._row(seen, 0.0, False, False, info) for seen, info in starts]
         if self._camera:
             self._camera(self._envs[0])
-        return Outcome(*map(np.array, zip(*self._rows, strict=True)))
+        return self._outcome()
+
+    def restart(self, number: int, seed: int) -> Outcome:
+        """A new episode in one of them."""
+        seen, info = self._envs[number].reset(seed=seed)
+        self._rows[number] = self._row(seen, 0.0, False, False, info)
+        return self._outcome()
 
     def step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         for i in np.flatnonzero(running):
             self._rows[i] = self._row(*self._envs[i].step(actions[i]))
         if self._camera and running[0]:
             self._camera(self._envs[0])
-        return Outcome(*map(np.array, zip(*self._rows, strict=True)))
+        return self._outcome()
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+    def _outcome(self) -> Outcome:
+        return Outcome(*map(np.array, zip(*self._rows, strict=True)))
 
     def _row(self, seen: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> tuple[Any, ...]:
         team = np.shape(seen)[:-1]

@@ -65,15 +65,35 @@ def estimate_values(
     """The logged behaviour's estimate, and then each policy's. Fit i has the same seed for all of them."""
     plain = settings.model_copy(update={"normalize": True, "reward_scale": 1.0, "reward_shift": 0.0})
     replay = Replay(dataset, Scaling.fit(dataset, plain), device)
-    subjects = [Counterfactual(dataset, replay, policy and policy.to(device)) for policy in (None, *policies)]
+    algorithm, everyone, found = _algorithm(dataset, discount), [None, *policies], {}
+    chunks = [policy.chunk if policy else 1 for policy in everyone]
+    for done, chunk in enumerate(lengths := sorted(set(chunks))):  # only critics of one shape can be stacked
+        subjects = {
+            number: Counterfactual(dataset, replay, policy and policy.to(device), chunk)
+            for number, policy in enumerate(everyone)
+            if chunks[number] == chunk
+        }
+        fitted = _fit(
+            algorithm,
+            [*subjects.values()],
+            steps,
+            fits,
+            lambda step, done=done: on_progress((done * steps + step) // len(lengths)),
+        )
+        found |= dict(zip(subjects, fitted, strict=True))
+    return [found[number] for number in range(len(everyone))]
+
+
+def _fit(
+    algorithm: FQE, subjects: Sequence[Counterfactual], steps: int, fits: int, on_progress: Callable[..., None]
+) -> list[Estimate]:
     sources = [subject.resampled(seed) for subject in subjects for seed in range(fits)]
-    algorithm = _algorithm(dataset, discount)
     agent = Agent(algorithm, {"critic": CRITIC})
     switches = LearnerSettings(
         steps=steps, batch_size=BATCH_SIZE, compile="auto", cuda_graph="auto", streams=False, precision="float32"
     )
     learner = Learner([agent] * len(sources), [*range(fits)] * len(subjects), [*sources], switches)
-    networks = agent.networks(sources[0].sizes, seed=0).to(device)
+    networks = agent.networks(sources[0].sizes, seed=0).to(learner.device)
 
     @torch.no_grad()
     def start_value(run: int) -> float:

@@ -2,21 +2,20 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, play
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.video import Camera
 from fql_trainer.policy.policy import Policy
-
-Tensors = dict[str, Tensor]
+from fql_trainer.policy.together import together
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,21 @@ def average(evaluations: Sequence[Evaluation]) -> Evaluation:
 
 
 def evaluate(
-    policies: Sequence[Policy], seeds: Sequence[int], simulator: Simulator, episodes: int, camera: Camera | None = None
+    policies: Sequence[Policy],
+    seeds: Sequence[int],
+    simulator: Simulator,
+    episodes: int,
+    camera: Camera | None = None,
+    *,
+    candidates: int | None = None,
+    guidance: float = 0.0,
 ) -> list[Evaluation]:
     """Episode i starts from the simulator's seed i for every policy. A policy's noise comes from its own seed."""
     count = len(policies) * episodes
     returns, success = np.zeros(count), np.full(count, np.nan)
     with contextlib.closing(EnvPool(simulator, count, camera=camera)) as envs:
-        for step in play(envs, _act_together(policies, seeds, episodes), [*range(episodes)] * len(policies)):
+        act = _act_together(policies, seeds, episodes, candidates=candidates, guidance=guidance)
+        for step in play(envs, act, [*range(episodes)] * len(policies)):
             returns += np.where(step.running, step.outcome.reward.reshape(count, -1).mean(1), 0)
             success = np.where(step.running, step.outcome.success, success)
     return [
@@ -86,12 +93,15 @@ def evaluate(
     ]
 
 
-def _act_together(policies: Sequence[Policy], seeds: Sequence[int], episodes: int) -> Act:
+def _act_together(policies: Sequence[Policy], seeds: Sequence[int], episodes: int, **guided: Any) -> Act:
     first = policies[0]
-    respond = _stacked(policies)
+    states = [policy.state_dict() for policy in policies]
+    state = {name: torch.stack([own[name] for own in states]) for name in states[0]}
+    respond = together(first, state, **guided)
     generators = [np.random.default_rng(seed) for seed in seeds]
     rows, device = (episodes, *first.sizes.team), first.scaling.action_low.device
-    carried: Tensors = {}
+    width = first.noise_size_for(guided["candidates"])
+    carried: dict[str, Tensor] = {}
 
     def by_policy(values: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.as_tensor(values, dtype=dtype, device=device).reshape(len(policies), *rows, -1)
@@ -99,35 +109,11 @@ def _act_together(policies: Sequence[Policy], seeds: Sequence[int], episodes: in
     @torch.no_grad()
     def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         nonlocal carried
-        noise = np.stack([generator.standard_normal((*rows, first.noise_size)) for generator in generators])
+        noise = np.stack([generator.standard_normal((*rows, width)) for generator in generators])
         given = {"observation": by_policy(observation), "noise": by_policy(noise), **carried}
         if mask is not None and first.sizes.discrete:
             given["mask"] = by_policy(mask, torch.bool)
-        action, carried = respond(given)
-        return action.flatten(0, 1).cpu().numpy()
+        carried = respond(given)
+        return carried.pop("action").flatten(0, 1).cpu().numpy()
 
     return act
-
-
-class _Responder(nn.Module):
-    """`Policy.respond` as a module's `forward`, and with no None in or out, as `torch.vmap` wants it."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, given: Tensors) -> tuple[Tensor, Tensors]:
-        action, memory = self.policy.respond(
-            given["observation"], given["noise"], given.get("mask"), given.get("memory")
-        )
-        return action, {} if memory is None else {"memory": memory}
-
-
-def _stacked(policies: Sequence[Policy]) -> Callable[[Tensors], tuple[Tensor, Tensors]]:
-    """One function of inputs shaped [policies, episodes, …]."""
-    modules = [_Responder(policy) for policy in policies]
-    if len(modules) == 1:
-        return modules[0]
-    state = torch.func.stack_module_state(list(modules))
-    each = torch.vmap(lambda state, given: torch.func.functional_call(modules[0], state, (given,)))
-    return lambda given: each(state, given)

@@ -53,7 +53,7 @@ def choose(settings: LearnerSettings, graph: GraphModule, device: torch.device) 
         log.warning("This device has no bfloat16 instructions: trainer.precision=float32 would be many times faster.")
     operations, flops = len(graph.graph.nodes), count_flops(graph)
     saved = SECONDS_SAVED_AN_OPERATION[device.type] * operations + SECONDS_SAVED_A_FLOP[device.type] * flops
-    compiling_pays = saved * settings.steps > SECONDS_TO_COMPILE_AN_OPERATION * operations
+    compiling_pays = saved * settings.last_step > SECONDS_TO_COMPILE_AN_OPERATION * operations
     best_precision = "bfloat16" if cuda and native_bfloat16 else "float32"
     return Acceleration(
         compile=compiling_pays if settings.compile == "auto" else settings.compile,

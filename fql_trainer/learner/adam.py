@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fql_trainer.algorithms.algorithm import Schedule
+from fql_trainer.learner.settings import LearnerSettings
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
 
@@ -19,11 +20,13 @@ def per_run(value: Tensor, like: Tensor) -> Tensor:
     return value.view(-1, *[1] * (like.ndim - 1)) if value.ndim else value
 
 
-def schedule_factor(schedule: Schedule, done: Tensor, total: int) -> Tensor:
-    """The share of the learning rate to use once `done` of `total` updates are made."""
+def schedule_factor(schedule: Schedule, done: Tensor, settings: LearnerSettings) -> Tensor:
+    """The share of the learning rate to use once `done` updates are made. The online phase starts the schedule anew."""
     if schedule == "constant":
         return torch.ones_like(done)
-    return (1 + torch.cos(math.pi * (done / total).clamp(max=1))) / 2
+    offline, online = settings.steps, settings.online_steps
+    progress = torch.where(done < offline, done / offline, (done - offline) / online if online else 1.0)
+    return (1 + torch.cos(math.pi * progress.clamp(max=1))) / 2
 
 
 def coefficients(lr: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ def draw(replay: Source, loss: Loss, algorithm: Algorithm, shape: tuple[int, ...
     rows = torch.randint(len(replay), shape, generator=generator, device=replay.device)
     for steps in algorithm.steps_in_a_row(loss.networks):  # they run on into the next episode: nothing is padded
         rows = (rows[..., None] + torch.arange(steps, device=replay.device)) % len(replay)
-    transitions = replay.read(rows, algorithm.window, "next_action" in loss.inputs)
+    transitions = replay.read(rows, algorithm.window, "next_action" in loss.inputs, algorithm.action_steps)
     batch = dict(transitions.select(*loss.in_keys, *loss.optional_keys, strict=False).items(True, True))
     for name, noise in loss.noise.items():
         batch[getattr(keys, name)] = noise.draw(transitions[keys.action], generator)
@@ -88,7 +88,7 @@ class Feed:
         first = self._algorithms[0]
         done = torch.arange(number * BLOCK, (number + 1) * BLOCK, dtype=torch.float64)[:, None]
         lr = torch.tensor([algorithm.lr for algorithm in self._algorithms], dtype=torch.float64)
-        scheduled = lr * adam.schedule_factor(first.lr_schedule, done, self._settings.steps)
+        scheduled = lr * adam.schedule_factor(first.lr_schedule, done, self._settings)
         rates: dict[Any, Tensor] = {}
         for index, phase in enumerate(first.phases()):
             count = ((done + 1) // phase.every).clamp(min=1)

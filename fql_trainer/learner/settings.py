@@ -2,15 +2,20 @@
 
 from typing import Literal
 
-from fql_trainer.schema import Count, Settings
+from fql_trainer.schema import Count, Settings, Whole
 
 Switch = Literal["auto", True, False]
 
 
 class LearnerSettings(Settings):
-    steps: Count
+    steps: Whole
+    online_steps: Whole = 0
     batch_size: Count
     compile: Switch
     cuda_graph: Switch
     streams: bool
     precision: Literal["auto", "float32", "bfloat16"]
+
+    @property
+    def last_step(self) -> int:
+        return self.steps + self.online_steps

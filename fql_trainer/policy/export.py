@@ -31,7 +31,7 @@ class _Step(nn.Module):
     ) -> Tensor | tuple[Tensor, Tensor]:
         if noise is None:
             noise = observation.new_zeros(*observation.shape[:-1], self.policy.noise_size)
-        action, hidden = self.policy.respond(observation, noise, mask, hidden)
+        action, hidden = self.policy.plan(observation, noise, mask, hidden)
         return action if hidden is None else (action, hidden)
 
 
@@ -73,8 +73,8 @@ def _example_inputs(policy: Policy, masked: bool, deterministic: bool) -> dict[s
         inputs["noise"] = noise
     if masked:
         inputs["mask"] = zeros(policy.action_size) == 0
-    if policy.memory_size:
-        inputs["hidden"] = zeros(policy.memory_size)
+    if policy.hidden_size:
+        inputs["hidden"] = zeros(policy.hidden_size)
     return inputs
 
 

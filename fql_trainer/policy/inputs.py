@@ -1,6 +1,7 @@
 """Turning what a user passes to a policy into tensors, or saying what is wrong with it."""
 
 from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,13 @@ def choices(values: ArrayLike, team: tuple[int, ...], count: int, labels: list[s
     if (wrong := (actions != actions.round()) | (actions < 0) | (actions >= count)).any():
         raise UserError(f"The actions hold {actions[wrong][0]:g}. Pass whole numbers from 0 to {count - 1}.")
     return actions[..., None]
+
+
+def require_guidance(candidates: Any, guidance: Any) -> None:
+    if candidates is not None and not (isinstance(candidates, Integral) and int(candidates) >= 1):
+        raise UserError(f"candidates cannot be {candidates!r}: it should be a whole number from 1, or None.")
+    if not (isinstance(guidance, Real) and 0 <= float(guidance) < np.inf):
+        raise UserError(f"guidance cannot be {guidance!r}: it should be a number from 0.")
 
 
 def same_rows(*vectors: Tensor) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """A trained policy, in the user's own units."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from fql_trainer.data.scaling import Scaling
 from fql_trainer.errors import UserError
 from fql_trainer.keys import Names
 from fql_trainer.policy import inputs
+from fql_trainer.policy.chunks import next_in_chunk
 from fql_trainer.sizes import Sizes
 
 
@@ -22,7 +24,8 @@ class Policy(nn.Module):
 
     `act`, `q` and `action_gradient` take and return NumPy arrays in the units of the logged data, for one
     observation or a batch. `respond`, `values` and `value_gradient` do the same on tensors, and can be compiled.
-    A recurrent policy remembers what `act` has seen, row by row, until `reset`.
+    A recurrent policy remembers what `act` has seen, row by row, until `reset`. One that plans chunks of actions
+    remembers the rest of its chunk likewise.
 
     Args:
         agent: The algorithm, and the settings of its networks.
@@ -41,10 +44,19 @@ class Policy(nn.Module):
         super().__init__()
         self.agent, self.scaling, self.sizes, self.names = agent, scaling, scaling.sizes, scaling.names
         self.observation_size, self.action_size = self.sizes.observation_size, self.sizes.action_size
-        self.noise_size = agent.algorithm.noise_size(self.action_size)
+        #: How many actions it plans at a time.
+        self.chunk = agent.algorithm.action_steps
+        self.noise_size = self.noise_size_for()
         self.networks = agent.networks(self.sizes, seed=0).requires_grad_(False).eval()
-        self.memory_size = agent.algorithm.memory_size(self.networks)
+        #: The width of a recurrent network's state, and of all that `respond` remembers.
+        self.hidden_size = agent.algorithm.memory_size(self.networks)
+        self.memory_size = self.chunk * self.action_size + 1 if self.chunk > 1 else self.hidden_size
         self._memory: Tensor | None = None
+
+    def noise_size_for(self, candidates: int | None = None) -> int:
+        """The width of `noise` when acting with that many candidates."""
+        width = self.chunk * self.action_size
+        return self.agent.algorithm.noise_size(width) if candidates is None else candidates * width
 
     def forward(self, observation: Tensor, noise: Tensor, explore: bool = False) -> Tensor:
         """`act` on tensors, without checks, mask or memory."""
@@ -56,12 +68,37 @@ class Policy(nn.Module):
         noise: Tensor,
         mask: Tensor | None = None,
         memory: Tensor | None = None,
-        explore: bool = False,
+        **options: Any,
     ) -> tuple[Tensor, Tensor | None]:
-        """`act` on tensors, without checks: the action, and the memory to pass at the episode's next step."""
+        """`act` on tensors, without checks: the action, and the memory to pass at the episode's next step.
+
+        Zeros for a memory are the same as none. `options` are `plan`'s.
+        """
+        if self.chunk == 1:
+            return self.plan(observation, noise, mask, memory, **options)
+        return next_in_chunk(self.plan(observation, noise, **options)[0], memory)
+
+    def plan(
+        self,
+        observation: Tensor,
+        noise: Tensor,
+        mask: Tensor | None = None,
+        hidden: Tensor | None = None,
+        *,
+        explore: bool = False,
+        candidates: int | None = None,
+        guidance: float = 0.0,
+    ) -> tuple[Tensor, Tensor | None]:
+        """What the networks decide: the action or a whole chunk [..., steps, size], and a recurrent network's state."""
         seen = self._seen(observation)
-        action, memory = self.agent.algorithm.respond(self.networks, seen, noise, explore, mask, memory)
-        return self.scaling.action_out(action), memory
+        if candidates is None and not guidance:
+            action, hidden = self.agent.algorithm.respond(self.networks, seen, noise, explore, mask, hidden)
+        else:
+            algorithm = self.agent.critic_to_guide("candidates and guidance")
+            action = algorithm.guided(
+                self.networks, seen, noise, candidates or algorithm.candidates_by_default(), guidance
+            )
+        return self.scaling.action_out(action.unflatten(-1, (self.chunk, -1)) if self.chunk > 1 else action), hidden
 
     def act(
         self,
@@ -71,6 +108,8 @@ class Policy(nn.Module):
         noise: ArrayLike | None = None,
         explore: bool = False,
         mask: ArrayLike | None = None,
+        candidates: int | None = None,
+        guidance: float = 0.0,
     ) -> np.ndarray:
         """The algorithm's test action, within the action bounds. Flow policies draw fresh noise on every call.
 
@@ -83,13 +122,17 @@ class Policy(nn.Module):
             noise: The standard normal noise itself, of width `noise_size`: one row, or one for each observation.
             explore: Sample as for collecting data, where the test action is deterministic.
             mask: Which discrete actions are legal, of width `action_size`. A row with none counts as one with all.
+            candidates: Draw this many actions, and keep the critic's best. `noise` is then `noise_size_for` it.
+            guidance: First move each this far up the critic's slope, where an action's range counts as 2.
         """
+        inputs.require_guidance(candidates, guidance)
+        width = self.noise_size_for(candidates)
         observation = self._observations(observations)
         if noise is None:
-            noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], self.noise_size))
+            noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], width))
         elif seed is not None:
             raise UserError("Both seed and noise are given, and each would fix the noise. Pass one of them.")
-        given = [observation, inputs.checked(noise, "noise", (self.noise_size,))]
+        given = [observation, inputs.checked(noise, "noise", (width,))]
         if mask is not None:
             if not self.sizes.discrete:
                 raise UserError("A mask says which choices are legal, but these actions are continuous. Leave it out.")
@@ -100,9 +143,10 @@ class Policy(nn.Module):
                 f"This policy remembers observations of shape {(*self._memory.shape[:-1], self.observation_size)}, and "
                 f"these have {tuple(given[0].shape)}. Call reset() whenever new episodes begin."
             )
-        action, self._memory = self.respond(
-            given[0], given[1], None if mask is None else given[2], self._memory, explore
-        )
+        options = {"explore": explore, "candidates": candidates, "guidance": guidance}
+        with torch.inference_mode(False):  # which forbids gradients, even of a function
+            legal = None if mask is None else given[2]
+            action, self._memory = self.respond(given[0].clone(), given[1].clone(), legal, self._memory, **options)
         labels = self.names.action_labels
         return np.asarray(labels)[action.cpu().numpy()] if labels else action.cpu().numpy()
 
@@ -125,7 +169,7 @@ class Policy(nn.Module):
 
         Args:
             observations: As for `act`.
-            actions: As `act` returns them.
+            actions: As `act` returns them. A policy that plans chunks values whole ones: [batch, steps, size].
             reduce: `"mean"` over the critics gives [batch]; `None` gives each critic's, as [critics, batch].
             state: A team's global state, [size] or [batch, size]. Only a mixer that was trained on one reads it.
         """
@@ -150,7 +194,10 @@ class Policy(nn.Module):
             raise UserError(
                 f"A policy from algo={algorithm.name} has no critic. For values, train with algo=fql or algo=iql."
             )
-        values = algorithm.agent_values(self.networks, self._seen(observation), scaling.action_in(action))
+        action = scaling.action_in(action)
+        values = algorithm.agent_values(
+            self.networks, self._seen(observation), action.flatten(-2) if self.chunk > 1 else action
+        )
         if self.sizes.team:
             state = scaling.observation_in(observation).flatten(-2) if state is None else scaling.state_in(state)
             values = self.networks["mixer"](values, state).mean(-1)
@@ -190,13 +237,17 @@ class Policy(nn.Module):
         if sizes.discrete:
             given.append(inputs.choices(actions, sizes.team, sizes.action_size, self.names.action_labels))
         else:
-            given.append(inputs.checked(actions, "actions", (*sizes.team, sizes.action_size)))
-        if not (sizes.state_size and self.networks["mixer"].reads_state):
-            return self._on_device(*given)
-        if state is None:
-            raise UserError(f"This team's mixer reads the global state. Pass state=, of size {sizes.state_size}.")
-        *given, each = self._on_device(*given, inputs.checked(state, "states", (sizes.state_size,))[..., None, :])
-        return [*given, each[..., 0, :]]
+            chunk = (self.chunk,) if self.chunk > 1 else ()
+            given.append(
+                inputs.checked(actions, "actions", (*sizes.team, *chunk, sizes.action_size)).flatten(-1 - len(chunk))
+            )
+        if sizes.state_size and self.networks["mixer"].reads_state:
+            if state is None:
+                raise UserError(f"This team's mixer reads the global state. Pass state=, of size {sizes.state_size}.")
+            given.append(inputs.checked(state, "states", (sizes.state_size,))[..., None, :])
+        observation, action, *states = self._on_device(*given)
+        action = action.unflatten(-1, (self.chunk, -1)) if self.chunk > 1 else action
+        return [observation, action, *(each[..., 0, :] for each in states)]
 
     def _on_device(self, *vectors: Tensor) -> list[Tensor]:
         return inputs.same_rows(*(vector.to(self.scaling.action_low.device) for vector in vectors))

@@ -36,6 +36,8 @@ class Origin(Settings):
     plugins: list[str]
     #: Whether its data said which actions were legal.
     masked: bool = False
+    candidates: int | None = None
+    guidance: float = 0.0
 
 
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:

@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from fql_trainer.report.results import Setting, Study
-from fql_trainer.training.curves import RETURN, drawn, tidy
+from fql_trainer.training.curves import RETURN, drawn, mark_online, tidy
 
 
 def colours(count: int) -> list[str]:
@@ -47,6 +47,9 @@ def _chart(settings: Sequence[Setting], metric: str, data_return: float | None) 
     if metric == RETURN and data_return is not None:
         line = axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return")
         axes.legend(handles=[line], fontsize="small", frameon=False)
+    trainers = [setting.runs[0].config["trainer"] for setting in settings]
+    for step in {trainer["steps"] for trainer in trainers if trainer.get("online_steps")}:
+        mark_online(axes, step)
     tidy(axes, metric)
     with rc_context({"svg.hashsalt": metric}):  # the same runs give the same page
         figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})

@@ -14,7 +14,6 @@ from typing import Any
 from fql_trainer.config.repeat import what_differs
 from fql_trainer.config.stored import stored_job
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.data.task import load_task
 from fql_trainer.device import pick_device
 from fql_trainer.errors import UserError
 from fql_trainer.evaluation.estimates import COVERAGE, Estimate, default_steps, estimate_values
@@ -100,9 +99,12 @@ def rank(
     configs = [RunFolder(run).read_config() for run in runs]
     other_data = any(word.startswith(("dataset.path=", "dataset.id=")) for word in overrides)
     unset = ["dataset.path=null", "dataset.id=null"] * other_data
-    settings = stored_job(runs[0], configs[0], ["device=auto", *unset, *overrides]).settings
+    job = stored_job(runs[0], configs[0], ["device=auto", *unset, *overrides])
+    settings = job.settings
     policies, origins = zip(*map(read_policy, runs), strict=True)
-    dataset = load_task(settings.dataset, settings.env).dataset
+    if job.from_nothing:
+        raise UserError(f"{runs[0]} learnt online, with no dataset. Use `evaluate`, or add dataset.path=FILE.")
+    dataset = job.load_task().dataset
     for run, policy, origin in zip(runs, policies, origins, strict=True):
         _require_fit(run, policy, origin, dataset, any(word.startswith("dataset.") for word in overrides))
 
@@ -141,4 +143,6 @@ def _require_fit(run: Path, policy: Policy, origin: Origin, dataset: Dataset, ch
             f"it on, {dataset.name}, has {dataset.fingerprint}. Rank the runs of each dataset apart, or add "
             "dataset.path=FILE to judge all of them on that file."
         )
+    if policy.chunk > dataset.longest_stretch:
+        raise UserError(f"{run} plans {policy.chunk} steps ahead, and no episode is as long. Judge it on other data.")
     policy.require_same_inputs(str(run), dataset.sizes, dataset.names)

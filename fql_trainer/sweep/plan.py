@@ -12,7 +12,7 @@ import torch
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.replay import SHARE_FOR_DATA
 from fql_trainer.data.scaling import reward_scale
-from fql_trainer.data.task import Task, load_task
+from fql_trainer.data.task import Task
 from fql_trainer.device import pick_device
 from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import bytes_a_run
@@ -56,11 +56,10 @@ def split(group: list[Job], fitting: int) -> list[list[Job]]:
 
 def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
     """Each distinct dataset, by `task_key`. Loading all of them first finds a bad one before anything trains."""
-    distinct = {task_key(job): job.settings for job in jobs}
-    tasks = {key: load_task(settings.dataset, settings.env) for key, settings in distinct.items()}
+    tasks = {key: job.load_task() for key, job in {task_key(job): job for job in jobs}.items()}
     for job in jobs:
         task = tasks[task_key(job)]
-        job.agent.require_fit(task.dataset.name, task.dataset.sizes)
+        job.require_fit(task)
         reward_scale(task.training, job.settings.dataset)  # it refuses some data
         require_same_data(job, task.dataset)
     return tasks
@@ -68,7 +67,8 @@ def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
 
 def task_key(job: Job) -> str:
     scaling = {"normalize", "reward_scale", "reward_shift"}  # applied later, for each stack
-    return job.settings.dataset.model_dump_json(exclude=scaling) + job.settings.env.model_dump_json()
+    dataset = job.settings.dataset.model_dump_json(exclude=scaling)
+    return f"{dataset} {job.settings.env.model_dump_json()} {job.from_nothing}"
 
 
 def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
@@ -77,7 +77,7 @@ def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
     stacks: list[Planned] = []
 
     def load(device: torch.device) -> int:
-        return sum(len(s.jobs) * s.jobs[0].settings.trainer.steps for s in stacks if s.device == device)
+        return sum(len(s.jobs) * s.jobs[0].settings.trainer.last_step for s in stacks if s.device == device)
 
     for group in groups(jobs):
         task, choices = tasks[task_key(group[0])], candidates[group[0].settings.device]
@@ -100,7 +100,7 @@ def free_memory(device: torch.device) -> int:
 
 
 def runs_that_fit(job: Job, dataset: Dataset, memory: int) -> int:
-    run = bytes_a_run(job.agent, dataset.sizes, job.settings.trainer.batch_size)
+    run = bytes_a_run(job.agent, dataset.sizes, job.settings.trainer.batch_size, job.settings.trainer.online_steps)
     data = dataset.nbytes if dataset.nbytes <= SHARE_FOR_DATA * memory else 0  # else it stays on the host
     return int((USABLE_MEMORY * memory - data) // run)
 

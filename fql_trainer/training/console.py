@@ -87,7 +87,7 @@ class Progress:
 
     def show(self, step: int, rate: float) -> None:
         now = time.monotonic()
-        left = (now - self._began) / (step - self._first) * (self._total - step)
+        left = (now - self._began) / max(1, step - self._first) * (self._total - step)
         stacked = f" × {self._runs} runs" if self._runs > 1 else ""
         text = f"{rate:,.1f} updates/s{stacked}, {duration(left)} left"
         if self.last_return is not None:

@@ -22,10 +22,10 @@ def drawn(lines: Lines) -> list[str]:
     """The metrics that get a panel: the return, every loss and Q."""
     logged = list(dict.fromkeys(name for line in lines for name in line))
     losses = [name for name in logged if name.startswith("train/loss_")]
-    return [name for name in (RETURN, "eval/success_rate", *losses, Q) if name in logged]
+    return [name for name in (RETURN, "eval/success_rate", "online/return_mean", *losses, Q) if name in logged]
 
 
-def draw_curves(path: Path, lines: Lines, title: str, data_return: float) -> None:
+def draw_curves(path: Path, lines: Lines, title: str, data_return: float, online_from: int | None = None) -> None:
     if not (names := drawn(lines)):
         return
     columns = len(names) if len(names) <= 3 else 2 if len(names) == 4 else 3
@@ -36,7 +36,9 @@ def draw_curves(path: Path, lines: Lines, title: str, data_return: float) -> Non
     figure.subplots_adjust(0.7 / width, 0.55 / height, 1 - 0.2 / width, 1 - 0.75 / height, wspace=0.25, hspace=0.42)
     figure.suptitle(title, parse_math=False, wrap=True)
     for index, name in enumerate(names, 1):
-        _panel(figure.add_subplot(rows, columns, index), lines, name, data_return)
+        _panel(axes := figure.add_subplot(rows, columns, index), lines, name, data_return)
+        if online_from is not None:
+            mark_online(axes, online_from)
     figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
     write_atomically(path, picture.getvalue())
 
@@ -59,6 +61,11 @@ def _panel(axes: Axes, lines: Lines, name: str, data_return: float) -> None:
     if name in (RETURN, Q) or validated:
         axes.legend(fontsize="small", frameon=False)
     tidy(axes, name)
+
+
+def mark_online(axes: Axes, step: int) -> None:
+    axes.axvline(step, color="black", linewidth=0.8)
+    axes.annotate("online →", (step, 1), (3, -10), axes.get_xaxis_transform(), "offset points", fontsize="small")
 
 
 def tidy(axes: Axes, title: str) -> None:

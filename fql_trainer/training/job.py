@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fql_trainer.algorithms.agent import Agent
+from fql_trainer.data.task import Task, load_task, random_start
+from fql_trainer.errors import UserError
 from fql_trainer.plugins import import_plugins
 from fql_trainer.training.settings import RunSettings
 
@@ -30,6 +32,30 @@ class Job:
         """A job that is sent to a worker process needs its plugins there too."""
         self.__dict__.update(state)
         import_plugins(self.settings.plugins, Path.cwd())
+
+    @property
+    def from_nothing(self) -> bool:
+        """With no offline phase, a preset's data is not used unless it is asked for."""
+        dataset = self.settings.dataset
+        return not (self.settings.trainer.steps or dataset.path or dataset.id or dataset.recorded) and self.data is None
+
+    def load_task(self) -> Task:
+        if self.from_nothing:
+            return random_start(self.settings.dataset, self.settings.env)
+        return load_task(self.settings.dataset, self.settings.env, self.data)
+
+    def require_fit(self, task: Task) -> None:
+        data, settings, chunk = task.training, self.settings, self.agent.algorithm.action_steps
+        self.agent.require_fit(data.name, data.sizes)
+        if chunk > data.longest_stretch:
+            raise UserError(
+                f"algo.chunk={chunk} is longer than every episode of {data.name}, so the critic would learn nothing. "
+                f"Set it to {data.longest_stretch} or less."
+            )
+        if settings.eval.candidates or settings.eval.guidance:
+            self.agent.critic_to_guide("eval.candidates and eval.guidance")
+        if settings.trainer.online_steps:
+            task.first_view()
 
     @property
     def name_without_seed(self) -> str:

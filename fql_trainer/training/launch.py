@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from fql_trainer.data.task import Task, load_task
+from fql_trainer.data.task import Task
 from fql_trainer.device import pick_device
 from fql_trainer.errors import UnfinishedError, first_line
 from fql_trainer.learner.acceleration import threads_for
@@ -45,8 +45,8 @@ def train_stack(
             torch.cuda.set_device(device)  # a CUDA graph replays on the current device
         for warning in task.dataset.warnings if task else ():
             log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
-        task = task or load_task(settings.dataset, settings.env, jobs[0].data)
-        jobs[0].agent.require_fit(task.dataset.name, task.dataset.sizes)
+        task = task or jobs[0].load_task()
+        jobs[0].require_fit(task)
         for job in jobs:
             resume.require_same_data(job, task.dataset)
         _describe(task, jobs[0])
@@ -66,6 +66,7 @@ def _train(stack: Stack, task: Task, signals: Signals, bar: bool) -> None:
         "stack_id": resume.stack_id(stack.jobs),
         "acceleration": dataclasses.asdict(learner.acceleration),
         "dataset": task.summary(),
+        "masked": stack.masked,
         "simulator": task.simulator and task.simulator.model_dump(),
     }
     records: dict[int, RunRecord] = {}
@@ -77,7 +78,7 @@ def _train(stack: Stack, task: Task, signals: Signals, bar: bool) -> None:
             stack.warm_up()
             for record in records.values():
                 record.note(acceleration=dataclasses.asdict(learner.acceleration))
-            Trainer(learner, records, task.simulator, stack.validation, bar).run(signals)
+            Trainer(stack, records, bar).run(signals)
     except Exception as error:
         log.exception("Training failed.", extra={"quiet": True})  # the caller shows it on the console
         for record in records.values():

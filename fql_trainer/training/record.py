@@ -101,8 +101,10 @@ class RunRecord:
         self.summary["status"] = status
         try:
             dataset = self.summary["dataset"]
+            trainer = self.job.settings.trainer
+            online = trainer.steps if trainer.online_steps else None
             title = f"{self.job.name} on {dataset['name']}"
-            draw_curves(self.folder.curves, self.folder.read_metrics(), title, dataset["mean_return"])
+            draw_curves(self.folder.curves, self.folder.read_metrics(), title, dataset["mean_return"], online)
         finally:
             self._tracker.finish(strict_json(self.summary))
             self.folder.write_summary(self.summary)  # last, because a run that is marked finished is never reopened
@@ -114,6 +116,8 @@ class RunRecord:
             self._evaluations.append(Evaluation.from_metrics(line))
             last = self._evaluations[-self.job.settings.eval.average_last :]
             self.summary["eval"] = dataclasses.asdict(average(last))
+            if line["step"] == self.job.settings.trainer.steps < self.job.settings.trainer.last_step:
+                self.summary["offline_eval"] = self.summary["eval"]
 
     def _origin(self) -> Origin:
         settings, dataset = self.job.settings, self.summary["dataset"]
@@ -125,5 +129,7 @@ class RunRecord:
             simulator=self.summary["simulator"],
             episodes=settings.eval.episodes,
             plugins=settings.plugins,
-            masked=dataset["masked"],
+            masked=self.summary["masked"],
+            candidates=settings.eval.candidates,
+            guidance=settings.eval.guidance,
         )

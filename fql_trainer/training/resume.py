@@ -13,7 +13,7 @@ from fql_trainer.schema import flatten
 from fql_trainer.training.checkpoints import Checkpoints
 from fql_trainer.training.folder import RunFolder
 from fql_trainer.training.job import Job
-from fql_trainer.training.settings import FREE_KEYS, RunSettings, is_free
+from fql_trainer.training.settings import FREE_KEYS, RunSettings, TrainerSettings, is_free
 
 ELSEWHERE = "choose another hydra.run.dir (hydra.sweep.dir for a sweep)"
 
@@ -95,9 +95,16 @@ def step_to_resume(jobs: Sequence[Job], checkpoints: Sequence[Checkpoints]) -> i
 
 
 def _require_steps_left(job: Job, step: int) -> None:
-    steps = job.settings.trainer.steps
-    if steps < step or steps == step != RunFolder(job.folder).read_config()["trainer"]["steps"]:
+    now, before = job.settings.trainer, TrainerSettings.parse(RunFolder(job.folder).read_config()["trainer"])
+    if now.steps != before.steps and step > before.steps:
         raise UserError(
-            f"The run in {job.folder} is already at step {step:,}, so trainer.steps={steps} would not extend it. "
-            f"Give a higher number, or {ELSEWHERE}."
+            f"The run in {job.folder} went online at step {before.steps:,}, so trainer.steps cannot change any more. "
+            "A higher trainer.online_steps extends it."
         )
+    # It evaluates at the end of each phase, which a run that has passed that step cannot make up for.
+    for key, end, earlier in (("steps", now.steps, before.steps), ("online_steps", now.last_step, before.last_step)):
+        if end != earlier and end <= step:
+            raise UserError(
+                f"The run in {job.folder} is already at step {step:,}, so trainer.{key}={getattr(now, key)} would "
+                f"not extend it. Give a higher number, or {ELSEWHERE}."
+            )

@@ -2,18 +2,18 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.settings import EnvSettings
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.schema import Count, Settings, word_or_number
+from fql_trainer.schema import Count, NonNegative, Settings, word_or_number
 
 #: What may change when a run is resumed. None of these changes what it has learnt so far.
 FREE_KEYS = (
-    *("trainer.steps", "trainer.compile", "trainer.cuda_graph", "trainer.streams"),
+    *("trainer.steps", "trainer.online_steps", "trainer.compile", "trainer.cuda_graph", "trainer.streams"),
     *("device", "dataset.path", "plugins", "sweep.stack", "checkpoint.*", "logger.*"),
 )
 
@@ -26,11 +26,19 @@ class TrainerSettings(LearnerSettings):
     log_every: Count
     init_from: str | None = None
 
+    @model_validator(mode="after")
+    def _some_steps(self) -> Self:
+        if not self.last_step:
+            raise ValueError("trainer.steps cannot be 0 unless trainer.online_steps is set: there would be no update.")
+        return self
+
 
 class EvalSettings(Settings):
     every: Count
     episodes: Count
     average_last: Count
+    candidates: Count | None = None
+    guidance: NonNegative = 0.0
 
 
 class CheckpointSettings(Settings):

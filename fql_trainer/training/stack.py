@@ -7,6 +7,7 @@ from typing import Self
 
 import torch
 
+from fql_trainer.data.experience import Experience
 from fql_trainer.data.replay import Replay
 from fql_trainer.data.scaling import Scaling
 from fql_trainer.data.task import Task
@@ -37,7 +38,7 @@ class Stack:
     def __init__(
         self, jobs: Sequence[Job], checkpoints: dict[int, Checkpoints], step: int, task: Task, device: torch.device
     ) -> None:
-        self.jobs, self.checkpoints = jobs, checkpoints
+        self.jobs, self.checkpoints, self.simulator = jobs, checkpoints, task.simulator
         first = min(checkpoints)
         job, settings = jobs[first], jobs[first].settings
         weights: Tensors = {}
@@ -50,17 +51,27 @@ class Stack:
         replay = Replay(task.training, scaling, device)
         self.validation = replay.part(task.validation) if task.validation else None
         self._scaling = replay.scaling
+        online_steps = settings.trainer.online_steps
+        self.masked = task.dataset.masked or bool(
+            online_steps and task.dataset.sizes.discrete and task.first_view().action_mask.size
+        )
+        self.experiences = [Experience(replay, online_steps, self.masked) for _ in jobs if online_steps]
 
         switches = _earlier_switches(job, device) if step else settings.trainer
-        self.learner = Learner([job.agent for job in jobs], [job.settings.seed for job in jobs], replay, switches)
+        self.learner = Learner(
+            [job.agent for job in jobs], [job.settings.seed for job in jobs], [*self.experiences] or replay, switches
+        )
         self.learner.step = step
         for run, own in checkpoints.items():
-            self.learner.load(run, read_archive(own.path(step))[0] if step else weights)
+            tensors = read_archive(own.path(step))[0] if step else weights
+            self.learner.load(run, tensors)
+            if self.experiences:
+                self.experiences[run].load(tensors)
 
     @classmethod
     def open(cls, jobs: Sequence[Job], task: Task, device: torch.device) -> Self | None:
         """None if there is nothing left to do."""
-        last = jobs[0].settings.trainer.steps
+        last = jobs[0].settings.trainer.last_step
         summaries = [RunFolder(job.folder).read_summary() for job in jobs]
         checkpoints = {}
         for run, (job, summary) in enumerate(zip(jobs, summaries, strict=True)):
@@ -90,9 +101,13 @@ class Stack:
     def policy(self, run: int) -> Policy:
         return with_weights(self.jobs[run].agent, self._scaling, self.learner.of_run(run))
 
+    def state(self, run: int) -> Tensors:
+        """All that its checkpoint holds."""
+        return self.learner.of_run(run) | (self.experiences[run].state() if self.experiences else {})
+
     def warm_up(self) -> None:
         learner = self.learner
-        if not (steps := self.jobs[0].settings.trainer.steps - learner.step):
+        if not (steps := self.jobs[0].settings.trainer.last_step - learner.step):
             return
         if learner.device.type == "cpu" and (seconds := steps * self._seconds_an_update()) > LONG_RUN_SECONDS:
             log.warning(

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from fql_trainer.algorithms.outputs import is_loss
-from fql_trainer.data.replay import Replay
-from fql_trainer.envs.settings import Simulator
 from fql_trainer.evaluation.rollouts import Evaluation, evaluate
-from fql_trainer.learner.learner import Learner
 from fql_trainer.training.console import Progress
+from fql_trainer.training.online import Collector
 from fql_trainer.training.record import RATE, RunRecord
 from fql_trainer.training.signals import Signals
+from fql_trainer.training.stack import Stack
 
 log = logging.getLogger(__name__)
 
@@ -30,47 +29,52 @@ class Trainer:
     `records` are keyed by their run's place in the learner.
     """
 
-    def __init__(
-        self,
-        learner: Learner,
-        records: Mapping[int, RunRecord],
-        simulator: Simulator | None,
-        validation: Replay | None,
-        bar: bool,
-    ) -> None:
-        self.learner, self.records, self.simulator, self.validation = learner, records, simulator, validation
-        self.settings = next(iter(records.values())).job.settings
-        self.progress = Progress(learner.step, self.settings.trainer.steps, len(records), bar)
+    def __init__(self, stack: Stack, records: Mapping[int, RunRecord], bar: bool) -> None:
+        self.stack, self.learner, self.records = stack, stack.learner, records
+        self.settings = stack.jobs[0].settings
+        self.progress = Progress(self.learner.step, self.settings.trainer.last_step, len(records), bar)
+        self._collector: Collector | None = None
         self._rate = 0.0
 
     def run(self, signals: Signals) -> None:
-        settings, learner = self.settings, self.learner
-        last = settings.trainer.steps
-        intervals = settings.trainer.log_every, settings.eval.every, settings.checkpoint.every
+        stack, learner, trainer = self.stack, self.learner, self.settings.trainer
         with signals.deferred(), contextlib.closing(self.progress):
-            while learner.step < last and self._live():
-                self._log(self._update(min(last, *((learner.step // n + 1) * n for n in intervals)), signals))
-                stopping = bool(signals.received)
-                if stopping or self._due(settings.checkpoint.every):
-                    self._save()
-                if stopping and learner.step < last:
-                    log.warning(f"Stopped by a signal at step {learner.step:,}, after writing a checkpoint.")
-                    return
-            for run in self._live():
-                self.records[run].end("finished")
+            self._train(trainer.steps, signals)
+            if stack.simulator and learner.step < trainer.last_step and self._live() and not signals.received:
+                log.info(f"Going online at step {learner.step:,}: one step in {stack.simulator.id} for each update.")
+                self._collector = Collector(learner, stack.jobs, stack.policy(0), stack.simulator, stack.experiences)
+                with contextlib.closing(self._collector):
+                    self._train(trainer.last_step, signals)
+            if learner.step == trainer.last_step:
+                for run in self._live():
+                    self.records[run].end("finished")
+            elif signals.received:
+                log.warning(f"Stopped by a signal at step {learner.step:,}, after writing a checkpoint.")
+
+    def _train(self, last: int, signals: Signals) -> None:
+        settings, learner = self.settings, self.learner
+        intervals = settings.trainer.log_every, settings.eval.every, settings.checkpoint.every
+        stopping = False
+        while learner.step < last and self._live() and not stopping:
+            self._log(self._update(min(last, *((learner.step // n + 1) * n for n in intervals)), signals))
+            stopping = bool(signals.received)
+            if stopping or self._due(settings.checkpoint.every):
+                self._save()
 
     def _live(self) -> list[int]:
         return [run for run, record in self.records.items() if record.running]
 
     def _due(self, interval: int) -> bool:
-        return self.learner.step % interval == 0 or self.learner.step == self.settings.trainer.steps
+        """Everything is due at the end of a phase."""
+        trainer = self.settings.trainer
+        return self.learner.step % interval == 0 or self.learner.step in (trainer.steps, trainer.last_step)
 
     def _update(self, until: int, signals: Signals) -> list[dict[str, float]]:
         """Make at least one update, and go on to step `until` or a signal. Returns their metrics."""
         learner = self.learner
         first, began = learner.step, time.perf_counter()
         while learner.step == first or (learner.step < until and not signals.received):
-            learner.advance(min(until - learner.step, math.ceil(self._rate * TICK_SECONDS) or 1))
+            (self._collector or learner).advance(min(until - learner.step, math.ceil(self._rate * TICK_SECONDS) or 1))
             self._rate = (learner.step - first) / (time.perf_counter() - began)
             self.progress.show(learner.step, self._rate)
         metrics = learner.metrics()
@@ -81,10 +85,13 @@ class Trainer:
         broken = self._broken(metrics)
         evaluating = self._due(self.settings.eval.every)
         evaluations = self._evaluate([run for run in self._live() if run not in broken]) if evaluating else {}
-        held_out = self.learner.losses_on(self.validation) if self.validation else [{}] * len(metrics)
+        groups = {"train": metrics}
+        if self.stack.validation:
+            groups["validation"] = self.learner.losses_on(self.stack.validation)
+        if self._collector:
+            groups["online"] = self._collector.metrics()
         for run in self._live():
-            line = {f"train/{name}": value for name, value in metrics[run].items()}
-            line |= {f"validation/{name}": value for name, value in held_out[run].items()}
+            line = {f"{group}/{name}": value for group, runs in groups.items() for name, value in runs[run].items()}
             self.records[run].log(self.learner.step, line | {RATE: self._rate}, evaluations.get(run))
             if run in broken:
                 self.records[run].diverge(broken[run])
@@ -92,7 +99,7 @@ class Trainer:
     def _save(self) -> None:
         """Older checkpoints go only once every run has the new one, so that the stack always has a step in common."""
         with ThreadPoolExecutor(WRITERS) as writers:
-            list(writers.map(lambda run: self.records[run].save(self.learner.of_run(run)), self._live()))
+            list(writers.map(lambda run: self.records[run].save(self.stack.state(run)), self._live()))
         for run in self._live():
             self.records[run].checkpoints.keep_newest(self.settings.checkpoint.keep)
 
@@ -105,11 +112,12 @@ class Trainer:
         return {run: losses[run] or ["the weights"] for run in self._live() if losses[run] or not finite[run]}
 
     def _evaluate(self, runs: list[int]) -> dict[int, Evaluation]:
-        if self.simulator is None or not runs:
+        simulator, how = self.stack.simulator, self.settings.eval
+        if simulator is None or not runs:
             return {}
         records = [self.records[run] for run in runs]
         policies, seeds = [record.policy for record in records], [record.job.settings.seed for record in records]
-        results = evaluate(policies, seeds, self.simulator, self.settings.eval.episodes)
+        results = evaluate(policies, seeds, simulator, how.episodes, candidates=how.candidates, guidance=how.guidance)
         returns = [result.return_mean for result in results]
         self.progress.last_return = sum(returns) / len(returns)
         if len(self.records) > 1:

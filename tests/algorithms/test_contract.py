@@ -31,10 +31,12 @@ TEAMS = [f"algo={name} mixer={mixer}" for name in ("dqn", "fql") for mixer in op
 RECURRENT = "algo=dqn mixer=qmix model/critic=recurrent algo.sequence_length=3"
 VARIANTS = ["experiment=td3_bc"]
 VARIANTS += [f"algo={name} model/critic=shared_trunk algo.td_steps=3" for name in ("fql", "iql", "ifql", "rebrac")]
-VARIANTS += ["algo=dqn mixer=vdn algo.td_steps=3", RECURRENT]
+CHUNKS = "algo=fql mixer=vdn algo.chunk=2"
+VARIANTS += ["algo=dqn mixer=vdn algo.td_steps=3", RECURRENT, CHUNKS]
 CONFIGS = [*ALGORITHMS, *TEAMS, *VARIANTS]
 every_config = pytest.mark.parametrize("config", CONFIGS)
-every_kind = pytest.mark.parametrize("config", [*ALGORITHMS, "algo=fql mixer=vdn", RECURRENT])
+KINDS = [*ALGORITHMS, CHUNKS, RECURRENT]
+every_kind = pytest.mark.parametrize("config", KINDS)
 
 TRAINS = {"loss_actor": {"actor"}, "loss_flow": {"flow"}, "loss_value": {"value"}}
 TRAINS |= dict.fromkeys(["loss_qvalue", "loss_cql"], frozenset({"critic", "mixer"}))
@@ -49,7 +51,9 @@ def loss_and_batch(config, rows):
     agent = agent_of(config)
     loss = agent.algorithm.loss(agent.networks(sizes_for(agent), seed=0))
     shape = (rows, *agent.algorithm.steps_in_a_row(loss.networks))
-    batch = replay(sizes_for(agent)).read(torch.randint(400, shape), agent.algorithm.window, next_action=True)
+    batch = replay(sizes_for(agent)).read(
+        torch.randint(400, shape), agent.algorithm.window, True, agent.algorithm.action_steps
+    )
     for name, noise in loss.noise.items():
         batch["noise", name] = noise.draw(batch[loss.tensor_keys.action])
     return loss, batch.clone()
@@ -151,7 +155,7 @@ def test_stacked_equals_alone_and_everything_learns(config):
 
 
 #: Compiling takes half a minute, so each algorithm is compiled once, in the config that has the most parts.
-FULLEST = {"algo=ifql": VARIANTS[3], "algo=fql": "algo=fql mixer=qmix", "algo=dqn": "algo=dqn mixer=qmix"}
+FULLEST = {"algo=ifql": VARIANTS[3], "algo=fql": "algo=fql mixer=qmix algo.chunk=2", "algo=dqn": "algo=dqn mixer=qmix"}
 
 
 @pytest.mark.parametrize("config", [FULLEST.get(name, name) for name in ALGORITHMS])
@@ -193,7 +197,7 @@ def test_the_update_needs_no_value_from_the_host(config):
         assert not graph.graph.find_nodes(op="get_attr")  # a constant would be copied from the host at each step
 
 
-def test_a_saved_policy_acts_the_same_in_a_new_process():
+def test_it_goes_online_and_its_saved_policy_acts_the_same_in_a_new_process():
     """One test for all configs, since starting a process takes longer than training these."""
     runs = {}
     for number, config in enumerate(CONFIGS):
@@ -203,7 +207,14 @@ def test_a_saved_policy_acts_the_same_in_a_new_process():
         env = [f"env.id={simulator.id}", f"env.max_episode_steps={simulator.max_episode_steps}"]
         env += [f"+env.kwargs.{name}={value}" for name, value in simulator.kwargs.items()]
         runs[config] = fql_trainer.train(
-            [*TINY, *env, f"dataset.path={number}.npz", "trainer.steps=3", *config.split()]
+            [
+                *TINY,
+                *env,
+                f"dataset.path={number}.npz",
+                "trainer.steps=3",
+                "trainer.online_steps=103" if config in KINDS else "seed=0",
+                *config.split(),
+            ]
         )
     code = (
         "import json, sys, numpy, fql_trainer, fql_trainer.cli.main as cli\n"
@@ -217,6 +228,7 @@ def test_a_saved_policy_acts_the_same_in_a_new_process():
         assert evaluation == runs[config].summary["eval"], config  # which the weights in memory gave
         assert policy.act(observations, seed=0).tolist() == actions, config
         if isinstance(policy.agent.algorithm, ValueAlgorithm):
+            actions = np.stack([actions] * policy.chunk, -2) if policy.chunk > 1 else actions
             assert policy.q(observations, actions).shape == (60,), config
         else:
             for call in (policy.q, policy.action_gradient):
@@ -242,12 +254,15 @@ def test_a_killed_run_ends_as_an_unbroken_one_and_its_exports_act_as_it_does(con
     for count in (1, 7):
         policy.reset()
         rows = (count, *policy.sizes.team)
-        given = {"hidden": np.zeros((*rows, policy.memory_size), np.float32)}
+        given = {"hidden": np.zeros((*rows, policy.hidden_size), np.float32)}
         for part in (slice(count), slice(-count, None)):
             given["observation"] = content["observations"][part].astype(np.float32)
             given["noise"] = torch.randn(*rows, policy.noise_size).numpy()
             given["mask"] = content["action_masks"][part] if policy.sizes.discrete else None
-            expected = policy.act(given["observation"], noise=given["noise"], mask=given["mask"])
+            steps = [
+                policy.act(given["observation"], noise=given["noise"], mask=given["mask"]) for _ in range(policy.chunk)
+            ]
+            expected = np.stack(steps, -2) if policy.chunk > 1 else steps[0]
             in_torch = program(*(torch.from_numpy(given[name]) for name in names))
             action, *hidden = session.run(None, {name: given[name] for name in names})
             np.testing.assert_allclose(action, expected, rtol=0, atol=1e-5)

@@ -1,0 +1,129 @@
+"""The online phase: each run plays in its own simulator, and makes one update for each step there."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from fql_trainer.data.experience import Experience
+from fql_trainer.envs.rollout import Envs, Outcome
+from fql_trainer.envs.settings import Simulator
+from fql_trainer.errors import first_line
+from fql_trainer.learner import acceleration
+from fql_trainer.learner.feed import BLOCK
+from fql_trainer.learner.learner import Learner
+from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.together import together
+from fql_trainer.training.job import Job
+
+log = logging.getLogger(__name__)
+
+
+class Collector:
+    """Takes the place of `learner.advance`. It begins with fresh episodes, also after a resume.
+
+    A run's episodes and exploration follow from its seed and the step at which this began.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        jobs: Sequence[Job],
+        policy: Policy,
+        simulator: Simulator,
+        experiences: Sequence[Experience],
+    ) -> None:
+        self._learner, self._experiences, self._policy = learner, experiences, policy
+        self._settings = jobs[0].settings.trainer
+        self._generators = [np.random.default_rng([job.settings.seed, learner.step]) for job in jobs]
+        self._envs = Envs(simulator, len(jobs), states=policy.sizes.state_size > 0)
+        self._now = self._envs.reset([int(rng.integers(2**32)) for rng in self._generators])
+        self._returns = np.zeros(len(jobs))
+        self._ended: list[list[float]] = [[] for _ in jobs]
+
+        rows, sizes = (len(jobs), *policy.sizes.team), policy.sizes
+        widths = {"observation": sizes.observation_size, "noise": policy.noise_size}
+        widths |= {"memory": policy.memory_size} if policy.memory_size else {}
+        self._given = {name: torch.zeros(*rows, width, device=learner.device) for name, width in widths.items()}
+        if sizes.discrete:
+            self._given["mask"] = torch.ones(*rows, sizes.action_size, dtype=torch.bool, device=learner.device)
+        self._action, self._respond = self._responder()
+
+    def advance(self, steps: int) -> None:
+        learner = self._learner
+        for _ in range(steps):
+            action = self._act()
+            if learner.step % BLOCK == 0:  # the learner is about to draw its next batches
+                for experience in self._experiences:
+                    experience.reveal()
+            learner.advance(1)  # a GPU works on this while the simulators step
+            self._play(action)
+
+    def metrics(self) -> list[dict[str, float]]:
+        """For each run, the episodes that have ended since the last call."""
+        ended, self._ended = self._ended, [[] for _ in self._ended]
+        return [{"return_mean": float(np.mean(own)), "episodes": len(own)} if own else {} for own in ended]
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _responder(self) -> tuple[Tensor, Callable[[], None]]:
+        """Acting is traced and captured as the update is. It reads the learner's weights where they lie."""
+        learner, given = self._learner, self._given
+        weights = {f"networks.{name}": learner.state[name] for name in self._policy.networks.state_dict()}
+        respond = together(self._policy, weights, explore=True)
+        action = torch.zeros_like(respond(given)["action"])
+
+        def in_place() -> None:
+            result = respond(given)
+            action.copy_(result["action"])
+            if "memory" in given:
+                given["memory"].copy_(result["memory"])
+
+        run = acceleration.eager(make_fx(in_place)())
+        if learner.acceleration.cuda_graph:
+            try:
+                run = acceleration.captured(run, learner.device)
+            except Exception as error:  # as for the update
+                log.warning("Capturing the policy failed, so it acts without a CUDA graph: %s.", first_line(error))
+        if "memory" in given:
+            given["memory"].zero_()
+        return action, run
+
+    def _act(self) -> np.ndarray:
+        given, legal = self._given, self._legal(self._now)
+        noise = np.stack([rng.standard_normal(given["noise"].shape[1:], np.float32) for rng in self._generators])
+        fresh = {"observation": self._now.observation, "noise": noise, "mask": legal}
+        for name in given.keys() & fresh.keys():
+            given[name].copy_(torch.from_numpy(fresh[name]))
+        self._respond()
+        action = np.nan_to_num(self._action.cpu().numpy())  # a run that has diverged must not break its simulator
+        done, total = self._learner.step - self._settings.steps, self._settings.online_steps
+        if share := self._policy.agent.algorithm.random_share(done, total):
+            lots = np.stack([rng.random((*legal.shape[1:-1], 1 + legal.shape[-1])) for rng in self._generators])
+            action = np.where(lots[..., 0] < share, (lots[..., 1:] + legal).argmax(-1), action)
+        return action
+
+    def _play(self, action: np.ndarray) -> None:
+        before, after = self._now, self._envs.step(action, np.ones(len(action), bool))
+        step = {"action": action, "reward": after.reward, "terminated": after.terminated, "last": after.ended}
+        for side, outcome in {"seen": before, "seen_next": after}.items():
+            step[f"{side}.observation"], step[f"{side}.state"] = outcome.observation, outcome.state
+            step[f"{side}.action_mask"] = self._legal(outcome)
+        for run, experience in enumerate(self._experiences):
+            experience.add({name: values[run] for name, values in step.items()})
+        self._now = after
+        self._returns += after.reward.reshape(len(action), -1).mean(1)
+        for run in np.flatnonzero(after.ended):
+            self._ended[run].append(self._returns[run])
+            self._returns[run] = 0
+            self._now = self._envs.restart(run, int(self._generators[run].integers(2**32)))
+            if "memory" in self._given:
+                self._given["memory"][run] = 0
+
+    def _legal(self, outcome: Outcome) -> np.ndarray:
+        shape = (*outcome.observation.shape[:-1], self._policy.action_size)
+        return outcome.action_mask if outcome.action_mask.size else np.ones(shape, bool)
