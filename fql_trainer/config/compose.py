@@ -38,11 +38,24 @@ OmegaConf.register_new_resolver("by_prefix", _by_prefix, replace=True)
 
 def compose(overrides: Sequence[str]) -> tuple[dict[str, Any], str]:
     """The resolved config, and the run's folder."""
+    return _resolved(overrides, "run")
+
+
+def compose_sweep(overrides: Sequence[str], swept: str) -> tuple[list[dict[str, Any]], str]:
+    """A resolved config for each value of the override `swept`, and the sweep's folder."""
+    with explained([swept]):
+        (word,) = OverridesParser.create().parse_overrides([swept])
+        values = list(word.sweep_string_iterator()) if word.is_sweep_override() else [word.get_value_string()]
+    composed = [_resolved([*overrides, f"{word.key_or_group}={value}"], "sweep") for value in values]
+    return [config for config, _ in composed], composed[0][1]
+
+
+def _resolved(overrides: Sequence[str], mode: str) -> tuple[dict[str, Any], str]:
     overrides = [quote_path(override) for override in overrides]
     with explained(overrides), own_hydra():
         config = _compose(overrides)
         HydraConfig.instance().set_config(config)
-        return resolve(config), config.hydra.run.dir
+        return resolve(config), config.hydra[mode].dir
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:

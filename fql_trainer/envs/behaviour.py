@@ -25,7 +25,7 @@ def behaviour_policy(behaviour: Behaviour, spaces: Spaces, seed: int) -> Actor:
     if behaviour.policy == "spread" or (behaviour.policy == "random" and spaces.sizes.discrete):
         return lambda: _choosing(behaviour, spaces, rng)
     low, high = spaces.action_low, spaces.action_high
-    layers = [] if behaviour.policy == "random" else _layers(behaviour.policy)
+    layers = [] if behaviour.policy == "random" else _layers(behaviour.policy.removesuffix("_mixed"))
     if layers:
         spaces.check_fit(f"The {behaviour.policy} policy", Sizes(layers[0][0].shape[1], len(layers[-1][1])))
     if low is None or high is None or not np.isfinite([low, high]).all():
@@ -34,6 +34,9 @@ def behaviour_policy(behaviour: Behaviour, spaces: Spaces, seed: int) -> Actor:
     def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         shape = (*observation.shape[:-1], spaces.sizes.action_size)
         action = _forward(layers, observation) if layers else rng.uniform(-1, 1, shape)
+        if behaviour.policy.endswith("_mixed"):  # every third episode is the policy's, at half strength, or random
+            kind = np.arange(len(action))[:, None] % 3
+            action = np.choose(kind, [action, action / 2, rng.uniform(-1, 1, shape)])
         action = np.clip(action + rng.normal(0, behaviour.noise, shape), -1, 1)
         return (low + (action + 1) / 2 * (high - low)).astype(low.dtype)
 

@@ -13,7 +13,7 @@ from fql_trainer.config.repeat import spelled
 from fql_trainer.files import write_output
 from fql_trainer.report.charts import charts, colours
 from fql_trainer.report.results import Setting, Study, across_datasets, read_studies
-from fql_trainer.report.statistics import RESAMPLES, Interval, iqm
+from fql_trainer.report.statistics import RESAMPLES, iqm
 from fql_trainer.schema import flatten
 from fql_trainer.sweep.table import FIGURES, table_row
 from fql_trainer.training.job import Run
@@ -39,7 +39,7 @@ def _page(studies: Sequence[Study], folder: Path) -> str:
     return templates.get_template("page.html").render(
         title=folder.name,
         sections=[_section(study) for study in studies],
-        overall={method: _interval(interval, ".1f") for method, interval in across_datasets(studies).items()},
+        overall={method: interval.text(".1f") for method, interval in across_datasets(studies).items()},
         resamples=f"{RESAMPLES:,}",
         relative=lambda path: os.path.relpath(path, folder.parent),
     )
@@ -62,13 +62,8 @@ def _row(setting: Setting) -> dict[str, str]:
     row = table_row([Run(run.path, run.summary) for run in setting.runs])
     for name, (heading, style) in FIGURES.items():
         if values := setting.values(name):
-            row[f"{heading}: IQM"] = _interval(iqm([values]), style)
+            row[f"{heading}: IQM"] = iqm([values]).text(style)
     return row
-
-
-def _interval(interval: Interval, style: str) -> str:
-    value, low, high = interval
-    return f"{value:{style}}" + ("" if low is None else f" ({low:{style}} to {high:{style}})")
 
 
 def _table(studies: Sequence[Study]) -> str:

@@ -15,6 +15,9 @@ class Interval(NamedTuple):
     low: float | None
     high: float | None
 
+    def text(self, style: str) -> str:
+        return f"{self.value:{style}}" + ("" if self.low is None else f" ({self.low:{style}} to {self.high:{style}})")
+
 
 def iqm(tasks: Sequence[Sequence[float]]) -> Interval:
     """Of all runs' scores. The 95% interval resamples the runs within each task, and keeps the tasks fixed.

@@ -1,23 +1,20 @@
 """The online phase: each run plays in its own simulator, and makes one update for each step there."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from fql_trainer.data.experience import Experience
 from fql_trainer.envs.rollout import Envs, Outcome
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import first_line
 from fql_trainer.learner import acceleration
 from fql_trainer.learner.feed import BLOCK
-from fql_trainer.learner.learner import Learner
-from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.together import together
-from fql_trainer.training.job import Job
+from fql_trainer.training.stack import Stack
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +25,9 @@ class Collector:
     A run's episodes and exploration follow from its seed and the step at which this began.
     """
 
-    def __init__(
-        self,
-        learner: Learner,
-        jobs: Sequence[Job],
-        policy: Policy,
-        simulator: Simulator,
-        experiences: Sequence[Experience],
-    ) -> None:
-        self._learner, self._experiences, self._policy = learner, experiences, policy
+    def __init__(self, stack: Stack, simulator: Simulator) -> None:
+        learner, jobs, policy = stack.learner, stack.jobs, stack.policy(0)
+        self._learner, self._experiences, self._policy = learner, stack.experiences, policy
         self._settings = jobs[0].settings.trainer
         self._generators = [np.random.default_rng([job.settings.seed, learner.step]) for job in jobs]
         self._envs = Envs(simulator, len(jobs), states=policy.sizes.state_size > 0)

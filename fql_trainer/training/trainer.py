@@ -42,7 +42,7 @@ class Trainer:
             self._train(trainer.steps, signals)
             if stack.simulator and learner.step < trainer.last_step and self._live() and not signals.received:
                 log.info(f"Going online at step {learner.step:,}: one step in {stack.simulator.id} for each update.")
-                self._collector = Collector(learner, stack.jobs, stack.policy(0), stack.simulator, stack.experiences)
+                self._collector = Collector(stack, stack.simulator)
                 with contextlib.closing(self._collector):
                     self._train(trainer.last_step, signals)
             if learner.step == trainer.last_step:

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import checkpoints, loading, memory, speed, startup
+from scripts.benchmarks import checkpoints, loading, memory, online, speed, startup
 from scripts.benchmarks.workload import job_for, write_data
 
 
@@ -14,7 +14,9 @@ def main() -> None:
         "overrides", nargs="*", metavar="KEY=VALUE", help="as for training; speed does FQL and IQL if no algo is named"
     )
     parser.add_argument(
-        "--measure", choices=["speed", "memory", "startup", "loading", "checkpoints", "acting"], default="speed"
+        "--measure",
+        choices=["speed", "memory", "startup", "loading", "checkpoints", "acting", "online"],
+        default="speed",
     )
     parser.add_argument("--runs", type=int, action="append", help="a stack's size; repeat it for several")
     parser.add_argument("--rounds", type=int, default=7, help="speed: turns for each contender")
@@ -34,6 +36,8 @@ def main() -> None:
                 speed.run(job_for([*algorithm, *overrides]), options.runs, options.rounds, options.seconds)
         elif options.measure == "memory":
             memory.run(job_for(overrides), options.runs)
+        elif options.measure == "online":
+            online.run(overrides, options.runs, options.rounds, options.seconds)
         elif options.measure == "checkpoints":
             checkpoints.run(overrides, Path(scratch), options.runs)
         else:

@@ -112,6 +112,10 @@ def run(job: Job, stacks: Sequence[int] | None, rounds: int, seconds: float) -> 
     stacks = stacks or ([1, 4, 16, 64] if device.type == "cuda" else [1])
     contenders = peers(job, replay)
     contenders += [ours(job, replay, runs) for runs in stacks]
+    compare(contenders, f"algo={job.agent.algorithm.name} on {hardware(device)}", rounds, seconds)
+
+
+def compare(contenders: Sequence[Contender], title: str, rounds: int, seconds: float) -> None:
     for contender in contenders:
         contender.advance(5)
     steps = [max(2, round(contender.time(5) * seconds)) for contender in contenders]
@@ -119,7 +123,7 @@ def run(job: Job, stacks: Sequence[int] | None, rounds: int, seconds: float) -> 
         for contender, count in zip(contenders, steps, strict=True):
             contender.rates.append(contender.runs * contender.time(count))
 
-    print(f"\nalgo={job.agent.algorithm.name} on {hardware(device)}; the median of {rounds} turns of {seconds:g} s\n")
+    print(f"\n{title}; the median of {rounds} turns of {seconds:g} s\n")
     print("| | Runs | Run-updates/s | Slowest to fastest turn | Times the first row |\n|---|---|---|---|---|")
     for contender in contenders:
         rates = contender.rates

@@ -1,0 +1,60 @@
+"""The runs that `tune` trains: FQL at each α, and cloning."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fql_trainer.config.compose import compose, compose_sweep
+from fql_trainer.config.jobs import SHARED_MODEL_KEYS, make_job
+from fql_trainer.config.repeat import spelled
+from fql_trainer.errors import UserError
+from fql_trainer.training.job import Job
+
+#: With the Q term normalised, the FQL authors advise 0.03 to 10. Data from a poor behaviour needs far less.
+ALPHAS = "0.001,0.003,0.01,0.03,0.1,0.3,1,3,10"
+#: Regression averages the behaviour's noise away, and a flow keeps its modes apart. Either may be the better.
+CLONING = ("bc", "flow_bc")
+#: Those train one agent. For a team, an α at which the Q term no longer counts does the cloning.
+CLONING_ALPHA = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    folder: Path
+    #: From the lowest α to the highest.
+    tuned: list[Job]
+    cloning: list[Job]
+
+
+def make_grid(overrides: Sequence[str]) -> Grid:
+    """`overrides` are a training run's. Only `algo.alpha` may have several values, which replace the usual ones."""
+    for word in (word for word in overrides if word.startswith("algo=") and word != "algo=fql"):
+        raise UserError(f"tune chooses FQL's α, and cannot take {word}. Sweep that with -m, and compare with `rank`.")
+    keys = [
+        word.replace("hydra.run.dir=", "hydra.sweep.dir=") for word in overrides if not word.startswith("algo.alpha=")
+    ]
+    alphas = next((word.partition("=")[2] for word in overrides[::-1] if word.startswith("algo.alpha=")), ALPHAS)
+    configs, place = compose_sweep(["algo.normalize_q_loss=true", *keys], f"algo.alpha={alphas}")
+    folder = Path(place).resolve()
+
+    def job(config: dict[str, Any], name: str, setting: str) -> Job:
+        return dataclasses.replace(make_job(config, folder / name, Path.cwd()), sweep=folder.name, setting=setting)
+
+    def at_alpha(config: dict[str, Any]) -> Job:
+        alpha = spelled(config["algo"]["alpha"])
+        return job(config, f"alpha_{alpha}", f"algo.alpha={alpha}")
+
+    tuned = sorted(map(at_alpha, configs), key=lambda job: job.config["algo"]["alpha"])
+    first = tuned[0].config
+    if first["mixer"]:
+        return Grid(folder, tuned, [at_alpha(first | {"algo": first["algo"] | {"alpha": CLONING_ALPHA}})])
+    return Grid(folder, tuned, [job(_cloning(first, name), name, f"algo={name}") for name in CLONING])
+
+
+def _cloning(config: dict[str, Any], name: str) -> dict[str, Any]:
+    """The same data, schedule and sizes, with another algorithm."""
+    own = compose([f"algo={name}", *(f"model.{key}={spelled(config['model'][key])}" for key in SHARED_MODEL_KEYS)])[0]
+    algo = {key: config["algo"].get(key, value) for key, value in own["algo"].items()} | {"name": name}
+    unguided = config["eval"] | {"candidates": None, "guidance": 0.0}
+    return config | {"algo": algo, "model": own["model"], "eval": unguided}
