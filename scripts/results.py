@@ -47,20 +47,33 @@ def halfcheetah(name: str, preset: str, alpha: float) -> Table:
         "algo=bc,flow_bc",
     ]
     every = ["algo=fql,iql,ifql,rebrac,bc,flow_bc"]
-    return Table(name, f"env={preset} dataset.recorded=true", every, "experiment=quickstart eval.every=8000", small)
+    return Table(
+        name,
+        f"env={preset} dataset.recorded=true",
+        every,
+        "experiment=quickstart trainer.steps=4000 eval.every=4000",
+        small,
+    )
 
 
 def pendulum(name: str, file: str) -> Table:
-    return Table(name, f"env=pendulum dataset.path=$PENDULUM/{file}", ["algo=fql,iql,ifql,rebrac,bc,flow_bc"])
+    return Table(
+        name,
+        f"env=pendulum dataset.path=$PENDULUM/{file}",
+        ["algo=fql,iql,ifql,rebrac,bc,flow_bc"],
+        "trainer.steps=4000 trainer.batch_size=128",
+    )
 
 
 TABLES = {
-    "halfcheetah": halfcheetah("HalfCheetah, noisy", "halfcheetah", 0.1),
-    "halfcheetah_mixed": halfcheetah("HalfCheetah, mixed", "halfcheetah_mixed", 0.1),
+    "halfcheetah": halfcheetah("HalfCheetah, noisy", "halfcheetah", 0.03),
+    "halfcheetah_mixed": halfcheetah("HalfCheetah, mixed", "halfcheetah_mixed", 1),
     "pendulum_random": pendulum("Pendulum, random", "pendulum_random_v1.1.0.h5"),
     "pendulum_replay": pendulum("Pendulum, replay", "pendulum_v1.1.0.h5"),
     "spread_discrete": Table("Teams, discrete", "env=simple_spread", ["algo=dqn mixer=qmix,vdn,iql"]),
-    "spread_continuous": Table("Teams, continuous", "env=simple_spread", ["algo=fql mixer=qmix,vdn,iql"]),
+    "spread_continuous": Table(
+        "Teams, continuous", "env=simple_spread", ["algo=fql mixer=vdn", "algo=fql mixer=qmix,iql"]
+    ),
 }
 
 

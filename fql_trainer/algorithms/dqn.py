@@ -175,8 +175,8 @@ class DQN(ValueAlgorithm):
     target_every: Count
     sequence_length: Count
     epsilon: Fraction
-    epsilon_start: Fraction
-    epsilon_steps: Count | None
+    epsilon_start: Fraction = 1.0
+    epsilon_steps: Count | None = None
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
         loss = DQNLoss(networks["critic"], getattr(networks, "mixer", None), agent_ids=True, cql_weight=self.cql_weight)

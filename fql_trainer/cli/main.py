@@ -10,7 +10,7 @@ from fql_trainer.config.location import options
 from fql_trainer.errors import Interrupted, UnfinishedError, UserError, did_you_mean
 
 #: Each is a module of this package with `run(arguments)`.
-COMMANDS = ("train", "resume", "inspect", "evaluate", "rank", "report", "export", "record")
+COMMANDS = ("train", "resume", "inspect", "evaluate", "rank", "tune", "report", "export", "record")
 
 HELP = """\
 Offline reinforcement learning: a better policy from logged behaviour.
@@ -21,6 +21,7 @@ usage: fql-trainer [KEY=VALUE ...]             train
        fql-trainer inspect dataset.path=FILE   check a dataset, and show how it is read
        fql-trainer evaluate RUN                roll a trained policy out
        fql-trainer rank RUN_OR_SWEEP ...       order policies without a simulator
+       fql-trainer tune [KEY=VALUE ...]        sweep α, and choose
        fql-trainer report RUN_OR_SWEEP ...     write report.html and results.csv
        fql-trainer export RUN --out FILE       write the policy as .onnx or .pt2
        fql-trainer record env=NAME ...         record a Minari dataset

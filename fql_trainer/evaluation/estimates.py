@@ -45,6 +45,17 @@ class Estimate:
     high: float
     stray: float
     settled: bool
+    fits: tuple[float, ...]
+
+    def surely_above(self, other: "Estimate") -> bool:
+        """Fit i had the same resample for both, so most of their chance cancels."""
+        differences = np.subtract(self.fits, other.fits)
+        return bool(differences.mean() > _reach(differences))
+
+
+def _reach(fits: np.ndarray) -> float:
+    """Half an interval's width. The fits are bootstrap replicates, so their deviation is the standard error itself."""
+    return float(scipy.stats.t.ppf((1 + COVERAGE) / 2, len(fits) - 1) * fits.std(ddof=1))
 
 
 def default_steps(discount: float) -> int:
@@ -116,13 +127,10 @@ def _fit(
 
 
 def _summarised(earlier: np.ndarray, final: np.ndarray, stray: float, algorithm: FQE) -> Estimate:
-    """The fits are bootstrap replicates, so their deviation is the standard error itself."""
-    reach = scipy.stats.t.ppf((1 + COVERAGE) / 2, len(final) - 1) * final.std(ddof=1)
-    low, high = np.clip(final.mean() + np.array([-reach, reach]), algorithm.lowest, algorithm.highest)
-    moved = abs(final.mean() - earlier.mean())
-    return Estimate(
-        float(final.mean()), float(low), float(high), stray, bool(moved <= max(reach, SETTLED * algorithm.spread))
-    )
+    mean, reach = float(final.mean()), _reach(final)
+    settled = bool(abs(mean - earlier.mean()) <= max(reach, SETTLED * algorithm.spread))
+    low, high = min(mean, max(mean - reach, algorithm.lowest)), max(mean, min(mean + reach, algorithm.highest))
+    return Estimate(mean, low, high, stray, settled, tuple(final.tolist()))
 
 
 def _algorithm(dataset: Dataset, discount: float) -> FQE:

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fql_trainer
+from fql_trainer.cli.main import main
+from fql_trainer.evaluation.estimates import Estimate
+from fql_trainer.sweep.plan import groups
+from fql_trainer.training.folder import runs_under
+from fql_trainer.tuning.choice import by_estimate
+from fql_trainer.tuning.grid import make_grid
+from tests.helpers import PENDULUM, TINY, save, summary
+
+QUICK = [*TINY, "algo.flow_steps=2", "hydra.sweep.dir=grid"]
+
+
+def test_with_a_simulator_the_highest_return_is_left_at_best(capsys):
+    assert main(["tune", *QUICK, *PENDULUM, save(), "algo.alpha=1,0.01", "algo.lr=0.03"]) == 0
+    returns = {run.name: summary(run)["eval"]["return_mean"] for run in runs_under(Path("grid"))}
+    assert list(returns) == ["alpha_0.01", "alpha_1", "bc", "flow_bc"]
+    assert Path("grid/best").resolve().name == max(returns, key=returns.get)
+    assert summary("grid/alpha_1")["stacked_runs"] == 2
+    assert Path("grid/choice.txt").read_text() in capsys.readouterr().out
+
+
+def test_without_one_it_finds_the_alpha_that_improves_on_the_data(capsys):
+    actions = np.random.default_rng(0).uniform(-1, 1, (1_000, 1))
+    data = save(rows=1_000, actions=actions, rewards=actions[:, 0])
+    keys = ["algo.alpha=0.01,100", "algo.discount=0.5", "algo.lr=0.01", "trainer.steps=100", "--steps", "200"]
+    assert main(["tune", *QUICK, data, *keys]) == 0
+    assert "Chose algo.alpha=0.01. It is estimated to beat cloning" in capsys.readouterr().out
+    assert fql_trainer.load_policy("grid/best").act(np.zeros((50, 3)), seed=0).mean() > 0.8
+
+
+def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
+    grid = make_grid(["env=pendulum", "model.hidden=[8]"])
+    assert (len(grid.tuned), len(groups(grid.tuned))) == (9, 1)
+    assert all(job.agent.algorithm.normalize_q_loss for job in grid.tuned)
+    for job in grid.cloning:
+        assert (job.settings, job.agent.algorithm.lr) == (grid.tuned[0].settings, 1e-3)
+        assert [network.hidden for network in job.agent.models.values()] == [[8]]
+    team = make_grid(["env=simple_spread", "mixer=vdn"])
+    assert len(groups([*team.tuned, *team.cloning])) == 1
+    with pytest.raises(fql_trainer.UserError, match="cannot take algo=iql"):
+        make_grid(["algo=iql"])
+
+
+@pytest.mark.parametrize(
+    ("values", "noise", "chosen"),
+    [((19, 17, 12), 0, "mid"), ((19, 12, 11), 0, "low"), ((9, 9, 9), 0, "bc"), ((12, 12, 12), 3, "bc")],
+)
+def test_the_choice_is_the_highest_alpha_with_most_of_a_sure_gain(values, noise, chosen):
+    def estimate(value, noise=0):
+        shared = np.array([50, -50, 20, -20])  # chance that all policies have in common does not count
+        return Estimate(value, 0, 0, 0, True, tuple(value + shared + noise * np.array([1, 1, -1, -1])))
+
+    tuned = {name: estimate(value, noise) for name, value in zip(("low", "mid", "high"), values, strict=True)}
+    assert by_estimate(tuned | {"flow_bc": estimate(5), "bc": estimate(10)}, list(tuned)).setting == chosen
