@@ -21,8 +21,12 @@ def run_commands(block, keys):
             keys[:] = shlex.split(line[6:-1])
         else:
             words = shlex.split(line.replace('"${keys[@]}"', shlex.join(keys)), comments=True)[1:]
-            training = "=" in words[0] or words[0] == "-m"
-            assert main(words + (SMALL if training else ["--steps", "5"] * (words[0] == "rank"))) == 0, line
+            training = "=" in words[0] or words[0] in ("-m", "tune")
+            small = [key for key in SMALL if key != "trainer.steps=20" or "trainer.steps=0" not in words]
+            words += small * training + ["--steps", "5"] * (words[0] in ("rank", "tune"))
+            words = [re.sub(r"online_steps=\d+", "online_steps=5", word) for word in words]
+            words += ["env.behaviour.episodes=2", "eval.episodes=1"] * ("env=pendulum" in words)
+            assert main(words) == 0, line
 
 
 @pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
@@ -30,14 +34,14 @@ def test_the_examples_run(monkeypatch, tmp_path, capsys):
     """Every Python block, and every shell block that calls the program `fql-trainer`, in the order of the pages."""
     monkeypatch.setenv("WANDB_MODE", "disabled")
     keys = []
-    for page in ("data.md", "python.md", "teams.md", "resuming.md", "deployment.md"):
+    for page in ("data.md", "python.md", "teams.md", "resuming.md", "deployment.md", "online.md"):
         for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
             if language == "python":
                 exec(block, {})
             elif "fql-trainer " in block:
                 run_commands(block, keys)
     assert "60 episodes of 120 steps" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 2
+    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 6
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
