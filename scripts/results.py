@@ -42,16 +42,17 @@ class Table:
 def halfcheetah(name: str, preset: str, alpha: float) -> Table:
     small = [
         f"algo=fql algo.normalize_q_loss=true algo.alpha={alpha}",
-        "algo=iql,rebrac algo.tau=0.02",
+        "algo=iql algo.tau=0.02 dataset.normalize=true",
+        f"algo=rebrac algo.tau=0.02 algo.alpha={alpha / 6:.2g}",  # its penalty sums the six actions, and FQL's averages
         "algo=ifql algo.tau=0.02 algo.flow_steps=5",
-        "algo=bc,flow_bc",
     ]
+    small = [*(f"{keys} trainer.compile=true" for keys in small), "algo=bc,flow_bc"]
     every = ["algo=fql,iql,ifql,rebrac,bc,flow_bc"]
     return Table(
         name,
         f"env={preset} dataset.recorded=true",
         every,
-        "experiment=quickstart trainer.steps=4000 eval.every=4000",
+        "experiment=quickstart eval.every=8000",
         small,
     )
 

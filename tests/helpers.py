@@ -80,6 +80,10 @@ def noisy(loss, *rows):
     return batch
 
 
+def run_state(trained, run):
+    return {name: value.to("cpu", copy=True) for name, value in trained.of_run(run).items()}
+
+
 def last_batch(trained):
     return TensorDict({key: value[0].clone() for key, value in trained.feed.batch.items()}, [32])
 

@@ -15,6 +15,7 @@ from fql_trainer.policy.archive import read_archive
 from fql_trainer.policy.storage import read_policy
 from scripts import fork_task
 from scripts.check_fork import MAX_ACTION_MSE, MAX_CRITIC_MAE, errors
+from tests.helpers import run_state
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_one_update_from_a_reloaded_checkpoint(trained):
         value.copy_(before[name])
     learner.step = origin.step
     learner.advance(1)
-    after = learner.run_state(0)
+    after = run_state(learner, 0)
     batch = TensorDict({key: value[0] for key, value in learner.feed.batch.items()}, [settings.trainer.batch_size])
 
     # The Bellman target.

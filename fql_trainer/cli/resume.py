@@ -22,9 +22,14 @@ def run(arguments: list[str]) -> None:
     from fql_trainer.config.api import train_job
     from fql_trainer.config.stored import jobs_to_resume
     from fql_trainer.sweep.sweep import run_sweep, shortfall
+    from fql_trainer.tuning.grid import CLONING
 
     jobs = jobs_to_resume(options.folder, keys)
     if jobs[0].sweep is None:
         print(f"Finished. The policy is in {train_job(jobs[0]).path}")
-    elif error := shortfall(run_sweep(jobs, Path(options.folder).expanduser().resolve())):
+        return
+    runs = run_sweep(jobs, Path(options.folder).expanduser().resolve())
+    if all(job.folder.name.startswith(("alpha_", *CLONING)) for job in jobs):
+        print(f"To choose among these, repeat the `tune` command with hydra.sweep.dir={options.folder}.")
+    if error := shortfall(runs):
         raise error

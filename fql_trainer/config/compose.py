@@ -50,6 +50,11 @@ def compose_sweep(overrides: Sequence[str], swept: str) -> tuple[list[dict[str, 
     return [config for config, _ in composed], composed[0][1]
 
 
+def is_swept(word: str) -> bool:
+    with explained([word]):
+        return OverridesParser.create().parse_overrides([quote_path(word)])[0].is_sweep_override()
+
+
 def _resolved(overrides: Sequence[str], mode: str) -> tuple[dict[str, Any], str]:
     overrides = [quote_path(override) for override in overrides]
     with explained(overrides), own_hydra():

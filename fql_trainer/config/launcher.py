@@ -16,6 +16,20 @@ from fql_trainer.config.jobs import make_job, setting_of
 from fql_trainer.errors import UserError
 
 
+class _Result(JobReturn):
+    """Hydra's own prints a failed job's overrides when it is read, after our table has said it all."""
+
+    @property
+    def return_value(self) -> Any:
+        if self.status == JobStatus.FAILED:
+            raise self._return_value
+        return self._return_value
+
+    @return_value.setter
+    def return_value(self, value: Any) -> None:
+        self._return_value = value
+
+
 def launch(
     job_overrides: Sequence[Sequence[str]],
     first_number: int,
@@ -55,7 +69,7 @@ def launch(
 
     results = []
     for own, overrides, run in zip(configs, job_overrides, runs, strict=True):
-        result = JobReturn(overrides=overrides, cfg=own, working_dir=str(run.path), status=JobStatus.COMPLETED)
+        result = _Result(overrides=overrides, cfg=own, working_dir=str(run.path), status=JobStatus.COMPLETED)
         result.return_value = run.objective
         if run.summary["status"] != "finished":
             result.status, result.return_value = JobStatus.FAILED, shortfall(runs)

@@ -29,6 +29,8 @@ def filming(path: Path) -> Iterator[Camera]:
         raise UserError(f"The format of {path} is not known. End it in .mp4 or .gif.")
     if not gif and not find_spec("imageio_ffmpeg"):
         raise missing_extra("An .mp4 file, unlike a .gif,", "video")
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give --video the name of a file.")
     partial = path.with_name(f".partial.{path.name}")
     writers: list[Any] = []
     try:
@@ -48,6 +50,7 @@ def filming(path: Path) -> Iterator[Camera]:
 
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):  # MuJoCo's own default would want a window
         os.environ.setdefault("MUJOCO_GL", "osmesa" if find_library("OSMesa") else "egl")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     logging.getLogger("imageio_ffmpeg").setLevel(logging.ERROR)
     try:
         with contextlib.ExitStack() as stack:

@@ -29,7 +29,8 @@ class Counterfactual:
             range, or the share of choices that differ.
     """
 
-    def __init__(self, dataset: Dataset, replay: Replay, policy: Policy | None, chunk: int = 1) -> None:
+    def __init__(self, dataset: Dataset, replay: Replay, policy: Policy | None) -> None:
+        chunk = policy.chunk if policy else 1
         self._replay, self.device, sizes = replay, replay.device, replay.sizes
         self.sizes = Sizes(
             sizes.agents * sizes.observation_size + sizes.state_size, sizes.agents * chunk * sizes.action_size

@@ -76,23 +76,16 @@ def estimate_values(
     """The logged behaviour's estimate, and then each policy's. Fit i has the same seed for all of them."""
     plain = settings.model_copy(update={"normalize": True, "reward_scale": 1.0, "reward_shift": 0.0})
     replay = Replay(dataset, Scaling.fit(dataset, plain), device)
-    algorithm, everyone, found = _algorithm(dataset, discount), [None, *policies], {}
-    chunks = [policy.chunk if policy else 1 for policy in everyone]
-    for done, chunk in enumerate(lengths := sorted(set(chunks))):  # only critics of one shape can be stacked
-        subjects = {
-            number: Counterfactual(dataset, replay, policy and policy.to(device), chunk)
-            for number, policy in enumerate(everyone)
-            if chunks[number] == chunk
-        }
+    subjects = [Counterfactual(dataset, replay, policy and policy.to(device)) for policy in (None, *policies)]
+    algorithm, shapes = _algorithm(dataset, discount), list(dict.fromkeys(subject.sizes for subject in subjects))
+    found: dict[Counterfactual, Estimate] = {}
+    for done, sizes in enumerate(shapes):  # chunks of another length need a critic of another shape
+        stack = [subject for subject in subjects if subject.sizes == sizes]
         fitted = _fit(
-            algorithm,
-            [*subjects.values()],
-            steps,
-            fits,
-            lambda step, done=done: on_progress((done * steps + step) // len(lengths)),
+            algorithm, stack, steps, fits, lambda step, n=done: on_progress((n * steps + step) // len(shapes))
         )
-        found |= dict(zip(subjects, fitted, strict=True))
-    return [found[number] for number in range(len(everyone))]
+        found |= zip(stack, fitted, strict=True)
+    return [found[subject] for subject in subjects]
 
 
 def _fit(
@@ -121,14 +114,15 @@ def _fit(
                 on_progress(learner.step)
             values.append(np.reshape([start_value(run) for run in range(len(sources))], (-1, fits)))
     return [
-        _summarised(earlier, final, subject.stray, algorithm)
+        _summarised(earlier, final, subject.stray, algorithm, steps)
         for earlier, final, subject in zip(*values, subjects, strict=True)
     ]
 
 
-def _summarised(earlier: np.ndarray, final: np.ndarray, stray: float, algorithm: FQE) -> Estimate:
+def _summarised(earlier: np.ndarray, final: np.ndarray, stray: float, algorithm: FQE, steps: int) -> Estimate:
     mean, reach = float(final.mean()), _reach(final)
-    settled = bool(abs(mean - earlier.mean()) <= max(reach, SETTLED * algorithm.spread))
+    long_enough = steps >= default_steps(algorithm.discount) / 2  # one that has barely begun hardly moves either
+    settled = bool(long_enough and abs(mean - earlier.mean()) <= max(reach, SETTLED * algorithm.spread))
     low, high = min(mean, max(mean - reach, algorithm.lowest)), max(mean, min(mean + reach, algorithm.highest))
     return Estimate(mean, low, high, stray, settled, tuple(final.tolist()))
 

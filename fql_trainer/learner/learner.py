@@ -123,10 +123,6 @@ class Learner:
         for name in self.state.keys() & tensors.keys():
             self.state[name][run].copy_(tensors[name])
 
-    def run_state(self, run: int) -> Tensors:
-        """A copy of one run's state, on the CPU."""
-        return {name: value.to("cpu", copy=True) for name, value in self.of_run(run).items()}
-
     def finite(self) -> list[bool]:
         """For each run, whether its whole state is finite."""
         extremes = [value.reshape(len(value), -1).float().aminmax(dim=1) for value in self.state.values()]

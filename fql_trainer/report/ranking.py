@@ -76,7 +76,7 @@ class Ranking:
             f"{stray}), the less its estimate is worth."
         ]
         if not all(estimate.settled for estimate in (self.data, *self.runs.values())):
-            notes.append("* This estimate was still moving when its fit ended. Raise --steps.")
+            notes.append("* This fit was too short, or still moving when it ended. Raise --steps.")
         return notes
 
 

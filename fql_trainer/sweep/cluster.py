@@ -7,7 +7,7 @@ from typing import Any
 
 from fql_trainer.errors import UserError, first_line, missing_extra
 from fql_trainer.sweep.local import run_here
-from fql_trainer.sweep.plan import MOST_RUNS, describe, groups, load_tasks, split
+from fql_trainer.sweep.plan import MOST_RUNS, describe, groups, load_tasks, plan, split
 from fql_trainer.training.console import speaking
 from fql_trainer.training.job import Job
 
@@ -56,7 +56,7 @@ class OnNode:
         """Returns what the user got wrong, if anything."""
         try:
             with speaking():
-                run_here(jobs, load_tasks(jobs))
+                run_here(plan(jobs, load_tasks(jobs)))
         except UserError as error:
             return str(error)
         return None

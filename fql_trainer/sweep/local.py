@@ -6,21 +6,18 @@ import logging
 import multiprocessing
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from fql_trainer.data.task import Task
 from fql_trainer.errors import Interrupted, UnfinishedError, UserError
-from fql_trainer.sweep.plan import Planned, describe, plan
+from fql_trainer.sweep.plan import Planned, describe
 from fql_trainer.training.console import speaking
-from fql_trainer.training.job import Job
 from fql_trainer.training.launch import train_stack
 from fql_trainer.training.signals import Signals
 
 log = logging.getLogger(__name__)
 
 
-def run_here(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> None:
-    stacks = plan(jobs, tasks)
+def run_here(stacks: Sequence[Planned]) -> None:
     log.info(describe([stack.jobs for stack in stacks], [stack.device for stack in stacks]))
     queues = defaultdict(list)
     for number, stack in enumerate(stacks, 1):

@@ -10,12 +10,12 @@ from fql_trainer.errors import UnfinishedError, UserError
 from fql_trainer.sweep.cluster import run_on_cluster
 from fql_trainer.sweep.listing import write_listing
 from fql_trainer.sweep.local import run_here
-from fql_trainer.sweep.plan import load_tasks
+from fql_trainer.sweep.plan import load_tasks, plan
 from fql_trainer.sweep.table import results_table
 from fql_trainer.training.console import speaking
 from fql_trainer.training.folder import RunFolder
 from fql_trainer.training.job import Job, Run
-from fql_trainer.training.resume import require_same_settings
+from fql_trainer.training.resume import require_same_settings, require_steps_left
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +30,17 @@ def run_sweep(
     for job in jobs:
         with RunFolder(job.folder).locked():
             require_same_settings(job)
+            require_steps_left(job)
     with speaking():
         log.info("Sweep folder: %s", folder)
         # Also for a cluster: its nodes often have no network, and a queue is a slow way to find a typo.
         tasks = load_tasks(jobs)
+        stacks = plan(jobs, tasks) if cluster is None else []
     write_listing(folder, jobs)
     try:
         with speaking():
             if cluster is None:
-                run_here(jobs, tasks)
+                run_here(stacks)
             else:
                 tasks.clear()
                 run_on_cluster(jobs, folder / "submitit", cluster, parameters or {})

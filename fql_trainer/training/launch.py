@@ -40,6 +40,7 @@ def train_stack(
         for folder, job in zip(folders, jobs, strict=True):
             held.enter_context(folder.locked())
             resume.require_same_settings(job)
+            resume.require_steps_left(job)
         device = device or pick_device(settings.device)
         if device.type == "cuda":
             torch.cuda.set_device(device)  # a CUDA graph replays on the current device

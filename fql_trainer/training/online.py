@@ -108,7 +108,7 @@ class Collector:
             experience.add({name: values[run] for name, values in step.items()})
         self._now = after
         self._returns += after.reward.reshape(len(action), -1).mean(1)
-        for run in np.flatnonzero(after.ended):
+        for run in np.flatnonzero(after.ended).tolist():
             self._ended[run].append(self._returns[run])
             self._returns[run] = 0
             self._now = self._envs.restart(run, int(self._generators[run].integers(2**32)))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from fql_trainer.algorithms.algorithm import ALGORITHMS
@@ -68,25 +69,22 @@ def stack_id(jobs: Sequence[Job]) -> str:
 
 def earlier_stack(job: Job) -> str | None:
     """Runs can go on together only if they have this in common."""
-    summary = RunFolder(job.folder).read_summary()
-    if "stack_id" in summary and (summary["step"] or Checkpoints(job.folder).steps()):
-        return str(summary["stack_id"])
-    return str(steps[-1]) if (steps := Checkpoints(job.folder).steps()) else summary.get("stack_id")
+    steps = Checkpoints(job.folder).steps()  # a run of the first release has no id
+    return RunFolder(job.folder).read_summary().get("stack_id", str(steps[-1]) if steps else None)
 
 
 def step_to_resume(jobs: Sequence[Job], checkpoints: Sequence[Checkpoints]) -> int:
     """The newest step of which every run has a whole checkpoint. A crash may come between two runs' files."""
     for step in sorted(set.intersection(*(set(own.steps()) for own in checkpoints)), reverse=True):
         if all([own.whole(step) for own in checkpoints]):  # noqa: C419  (each one names its own damage)
-            _require_steps_left(jobs[0], step)
             return step
-    if any(not own.steps() and not own.policy.exists() for own in checkpoints):
+    if any(not own.steps() and not own.policy.exists() and not _has_saved(own.run) for own in checkpoints):
         return 0  # the first round of checkpoints was never finished
     for own in checkpoints:
         if not any(map(own.whole, own.steps())):
             raise UserError(
-                f"{own.run} has no whole checkpoint to go on from. Copy one back into its checkpoints folder, or start "
-                f"a new run from its policy with trainer.init_from={own.run}."
+                f"{own.run} has no whole checkpoint to go on from. Copy one back into its checkpoints folder, or "
+                "remove the run's folder to train it anew. trainer.init_from=RUN starts a new run from its policy."
             )
     raise UserError(
         f"The runs stacked with {jobs[0].folder} have no whole checkpoint of the same step. "
@@ -94,7 +92,18 @@ def step_to_resume(jobs: Sequence[Job], checkpoints: Sequence[Checkpoints]) -> i
     )
 
 
-def _require_steps_left(job: Job, step: int) -> None:
+def _has_saved(run: Path) -> bool:
+    """A summary's step moves on only with a checkpoint, or when the run is stopped."""
+    folder = RunFolder(run)
+    summary = folder.read_summary()
+    if not summary.get("step"):
+        return False
+    return bool(summary["status"] != "interrupted" or summary["step"] > folder.read_config()["checkpoint"]["every"])
+
+
+def require_steps_left(job: Job) -> None:
+    if not (step := max(Checkpoints(job.folder).steps(), default=0)):
+        return
     now, before = job.settings.trainer, TrainerSettings.parse(RunFolder(job.folder).read_config()["trainer"])
     if now.steps != before.steps and step > before.steps:
         raise UserError(

@@ -78,19 +78,20 @@ class Stack:
             if summary["status"] == "diverged":
                 log.warning(
                     f"{job.folder} diverged by step {summary['step']:,}, and would again. Start another run with a "
-                    "lower algo.lr; trainer.init_from=RUN keeps what it had learnt."
+                    "lower algo.lr or dataset.reward_scale."
                 )
             else:
                 checkpoints[run] = Checkpoints(job.folder)
         if not checkpoints:
             return None
+        going = list(checkpoints.values())
         finished = all(
             (summaries[run]["status"], summaries[run].get("step")) == ("finished", last) for run in checkpoints
         )
-        if finished and not all(own.steps() for own in checkpoints.values()):
+        if finished and all(own.policy.exists() for own in going) and not all(own.steps() for own in going):
             step = last  # they were cleared away, and are not needed
         else:
-            step = step_to_resume([jobs[run] for run in checkpoints], list(checkpoints.values()))
+            step = step_to_resume([jobs[run] for run in checkpoints], going)
         if finished and step == last:
             log.info(f"Already finished, at step {last:,}. A higher trainer.steps extends it.")
             return None

@@ -48,10 +48,15 @@ def _shared_networks(source: Agent, agent: Agent, what: str) -> list[str]:
         networks = owner.models | ({"mixer": owner.mixer} if owner.mixer else {})
         return {role: settings.model_dump(exclude={"init"}) for role, settings in networks.items()}
 
+    if (chunk := source.algorithm.action_steps) != agent.algorithm.action_steps:
+        raise UserError(
+            f"{what} plans {chunk} action(s) at a time, and so must this run. Use algo=fql algo.chunk={chunk}."
+        )
     before, now = by_role(source), by_role(agent)
     shared = [role for role in now if role in before and before[role]["name"] == now[role]["name"]]
     if not shared:
-        raise UserError(f"{what} has no network that this run could use. Set algo={source.algorithm.name}, as it had.")
+        kinds = " ".join(f"model/{role}={network.name}" for role, network in source.models.items())
+        raise UserError(f"{what} has no network that this run could use. It had algo={source.algorithm.name} {kinds}.")
     for role in shared:
         for key, value in flatten(before[role]):
             if value != dict(flatten(now[role])).get(key):

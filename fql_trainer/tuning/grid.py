@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.config.compose import compose, compose_sweep
+from fql_trainer.config.compose import compose, compose_sweep, is_swept
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS, make_job
 from fql_trainer.config.repeat import spelled
 from fql_trainer.errors import UserError
@@ -30,11 +30,16 @@ class Grid:
 def make_grid(overrides: Sequence[str]) -> Grid:
     """`overrides` are a training run's. Only `algo.alpha` may have several values, which replace the usual ones."""
     for word in (word for word in overrides if word.startswith("algo=") and word != "algo=fql"):
-        raise UserError(f"tune chooses FQL's α, and cannot take {word}. Sweep that with -m, and compare with `rank`.")
+        raise UserError(
+            f"tune chooses FQL's α, and cannot take {word}. Sweep that algorithm's own key with -m (for DQN, "
+            "algo.cql_weight), and compare the runs with `rank`."
+        )
     keys = [
         word.replace("hydra.run.dir=", "hydra.sweep.dir=") for word in overrides if not word.startswith("algo.alpha=")
     ]
     alphas = next((word.partition("=")[2] for word in overrides[::-1] if word.startswith("algo.alpha=")), ALPHAS)
+    for word in filter(is_swept, keys):
+        raise UserError(f"In tune, only algo.alpha may have several values, and not {word}. Tune once for each.")
     configs, place = compose_sweep(["algo.normalize_q_loss=true", *keys], f"algo.alpha={alphas}")
     folder = Path(place).resolve()
 
@@ -57,4 +62,9 @@ def _cloning(config: dict[str, Any], name: str) -> dict[str, Any]:
     own = compose([f"algo={name}", *(f"model.{key}={spelled(config['model'][key])}" for key in SHARED_MODEL_KEYS)])[0]
     algo = {key: config["algo"].get(key, value) for key, value in own["algo"].items()} | {"name": name}
     unguided = config["eval"] | {"candidates": None, "guidance": 0.0}
-    return config | {"algo": algo, "model": own["model"], "eval": unguided}
+    return config | {
+        "algo": algo,
+        "model": own["model"],
+        "eval": unguided,
+        "trainer": config["trainer"] | {"init_from": None},
+    }

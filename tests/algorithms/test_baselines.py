@@ -8,7 +8,7 @@ from fql_trainer.algorithms import BCLoss, FlowBCLoss, IFQLLoss, ReBRACLoss
 from fql_trainer.models import CriticEnsemble, DeterministicActor, FlowPolicy, ValueNetwork
 from fql_trainer.sizes import Sizes
 from tests.algorithms.oracle import linear, rows
-from tests.helpers import job, learner, transitions
+from tests.helpers import job, learner, run_state, transitions
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 
@@ -93,8 +93,8 @@ def test_rebrac_sums_its_penalty_and_td3_bc_is_the_published_loss_over_2_5():
 def test_rebracs_actor_and_both_targets_move_on_every_second_update():
     trained = learner(job("algo=rebrac"))
     for step in range(1, 5):
-        before = trained.run_state(0)
+        before = run_state(trained, 0)
         trained.advance(1)
-        moved = {name.split(".")[0] for name, value in trained.run_state(0).items() if not value.equal(before[name])}
+        moved = {name.split(".")[0] for name, value in run_state(trained, 0).items() if not value.equal(before[name])}
         expected = {"critic"} if step % 2 else {"critic", "actor", "target_critic", "target_actor"}
         assert moved - {"adam_mean", "adam_square"} == expected

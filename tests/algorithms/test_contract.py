@@ -22,7 +22,7 @@ from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.learner.objective import loss_tensors, network_of
 from fql_trainer.policy.storage import with_weights
 from scripts.check_kills import broken, in_folder, outcome
-from tests.helpers import TINY, assert_same_state, job, learner, python, random_arrays, replay, sizes_for
+from tests.helpers import TINY, assert_same_state, job, learner, python, random_arrays, replay, run_state, sizes_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 
@@ -140,15 +140,15 @@ def test_actions_stay_in_bounds_and_are_legal(config):
 def test_stacked_equals_alone_and_everything_learns(config):
     jobs = sweep(config)
     stack = learner(*jobs)
-    start = stack.run_state(0)
+    start = run_state(stack, 0)
     stack.advance(12)
     for run, (spec, metrics) in enumerate(zip(jobs, stack.metrics(), strict=True)):
         alone = learner(spec)
         alone.advance(12)
-        assert_same_state(stack.run_state(run), alone.run_state(0))
+        assert_same_state(run_state(stack, run), run_state(alone, 0))
         assert metrics == pytest.approx(alone.metrics()[0], abs=1e-4)
     trained = set().union(*TRAINS.values())
-    networks = {name: value for name, value in stack.run_state(0).items() if network_of(name) in trained}
+    networks = {name: value for name, value in run_state(stack, 0).items() if network_of(name) in trained}
     assert [name for name, value in networks.items() if torch.equal(value, start[name])] == []
     if "count" in jobs[0].config["model"].get("critic", {}):  # every critic, also where they share a trunk
         assert (networks["critic.mlp.head.weight"] != start["critic.mlp.head.weight"]).flatten(1).any(1).all()

@@ -21,7 +21,7 @@ from fql_trainer.models import IndependentMixer, QMixer, QNetwork, RecurrentQNet
 from fql_trainer.sizes import Sizes
 from scripts.torchrl_peer import plain_mlp
 from tests.algorithms.oracle import shaken
-from tests.helpers import job, learner, replay
+from tests.helpers import job, learner, replay, run_state
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 
@@ -195,10 +195,10 @@ def test_a_recurrent_loss_equals_a_plain_loop_whose_memory_starts_anew_in_each_e
 def test_targets_are_copied_every_so_many_updates_and_rest_between():
     trained = learner(job("algo=dqn", "mixer=qmix", "algo.target_every=3"))
     names = [name for name in trained.state if name.startswith(("critic.", "mixer."))]
-    held = trained.run_state(0)
+    held = run_state(trained, 0)
     for step in range(1, 8):
         trained.advance(1)
-        state = trained.run_state(0)
+        state = run_state(trained, 0)
         held = state if step % 3 == 0 else held
         assert all(torch.equal(state[f"target_{name}"], held[name]) for name in names)
     assert len(trained.graphs) == 1

@@ -10,7 +10,7 @@ from fql_trainer.learner import acceleration, tracing
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.learner.objective import loss_tensors
 from fql_trainer.sizes import Sizes
-from tests.helpers import ACTION, OBSERVATION, assert_same_state, job, last_batch, learner
+from tests.helpers import ACTION, OBSERVATION, assert_same_state, job, last_batch, learner, run_state
 
 SWEEP = [
     ("seed=3", "algo.alpha=0.5", "algo.lr=1e-3", "algo.max_grad_norm=0.5"),
@@ -77,7 +77,7 @@ def test_stacked_equals_alone():
     for run, (spec, metrics) in enumerate(zip(jobs, stack.metrics(), strict=True)):
         alone = learner(spec)
         alone.advance(BLOCK + 5)
-        assert_same_state(stack.run_state(run), alone.run_state(0))
+        assert_same_state(run_state(stack, run), run_state(alone, 0))
         assert metrics == pytest.approx(alone.metrics()[0], abs=1e-4)
 
 
@@ -86,7 +86,7 @@ def test_a_diverged_run_harms_no_neighbour():
     stack.advance(5)
     alone.advance(5)
     assert stack.finite() == [False, True]
-    assert_same_state(stack.run_state(1), alone.run_state(0))
+    assert_same_state(run_state(stack, 1), run_state(alone, 0))
 
 
 def test_only_the_seed_and_the_step_decide_the_random_numbers():

@@ -61,7 +61,10 @@ def test_the_table_says_what_it_is_and_no_estimate_leaves_what_the_rewards_allow
     assert main(["rank", "sweep", "--steps", "30", "--discount", "0.5"]) == 0
     out, err = capsys.readouterr()
     assert "sweep/1 has saved no policy" in err
-    assert all(words in " ".join(out.split()) for words in ("logged behaviour", "not measurements", "does not cover"))
+    assert all(
+        words in " ".join(out.split())
+        for words in ("logged behaviour", "not measurements", "does not cover", "too short")
+    )
     (row,) = (line.replace("*", "").split() for line in out.splitlines() if line.startswith("sweep/0"))
     assert -4 <= float(row[2]) <= float(row[1]) <= float(row[4]) <= -2
 

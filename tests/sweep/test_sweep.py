@@ -62,6 +62,7 @@ def test_a_diverged_run_is_marked_and_the_others_finish(capsys):
     ]
     assert re.search(r"loss_qvalue.*\n.*\nalgo.lr=1e\+30 +1 diverged\nalgo.lr=0.001 +1 finished +\d", out)
     assert "Error: 1 of 2 runs did not finish" in err
+    assert "Error executing job" not in err
     assert "Training diverged" not in Path("sweep/1/train.log").read_text()
 
 

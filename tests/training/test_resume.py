@@ -142,6 +142,22 @@ def test_a_refusal_names_its_cause_and_changes_nothing(change, settings, message
     assert files("run") == before
 
 
+def test_a_refused_sweep_is_unchanged_and_one_runs_loss_costs_the_others_nothing(capsys):
+    assert run("-m", "seed=0,1", folder="sweep") == 0
+    before = files("sweep")
+    for keys in (["trainer.steps=15"], ["trainer.steps=30", "device=cuda:99"]):
+        assert main(["resume", "sweep", *keys]) == 2
+    assert files("sweep") == before
+    shutil.rmtree("sweep/0/checkpoints")
+    Path("sweep/0/policy.safetensors").unlink()
+    sibling = files("sweep/1")
+    assert main(["resume", "sweep"]) == main(["resume", "sweep", "trainer.steps=30"]) == 2
+    assert "sweep/0 has no whole checkpoint" in capsys.readouterr().err
+    shutil.rmtree("sweep/0")
+    assert files("sweep/1") == sibling
+    assert main(["resume", "sweep", "trainer.steps=20"]) == 0
+
+
 def test_resume_refuses_other_keys_and_never_imports_what_a_file_names(capsys):
     assert run() == 0
     assert main(["resume", "run", "algo.lr=1"]) == main(["resume", "nowhere"]) == 2
@@ -243,6 +259,7 @@ def test_init_from_takes_weights_and_scaling_to_new_data(capsys):
     torch.testing.assert_close(cloning["flow.mlp.head.weight"], source["flow.mlp.head.weight"])
     for settings, message in {
         ("algo=fql", "model.hidden=[8]"): "model.flow.hidden=[16]. Set the same",
+        ("algo=fql", "algo.chunk=2"): "algo.chunk=1",
         ("algo=bc",): "no network that this run could use",
         ("algo=fql", save("wide.npz", observation=4)): "Name a run of the same task",
     }.items():

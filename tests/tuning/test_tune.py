@@ -44,6 +44,9 @@ def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
     assert len(groups([*team.tuned, *team.cloning])) == 1
     with pytest.raises(fql_trainer.UserError, match="cannot take algo=iql"):
         make_grid(["algo=iql"])
+    with pytest.raises(fql_trainer.UserError, match="may have several values, and not seed=0,1"):
+        make_grid(["seed=0,1"])
+    assert {job.settings.trainer.init_from for job in make_grid(["trainer.init_from=run"]).cloning} == {None}
 
 
 @pytest.mark.parametrize(
