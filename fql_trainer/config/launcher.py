@@ -67,7 +67,7 @@ def launch(
             _remove_if_unused(folder)
         raise
 
-    results = []
+    results: list[JobReturn] = []
     for own, overrides, run in zip(configs, job_overrides, runs, strict=True):
         result = _Result(overrides=overrides, cfg=own, working_dir=str(run.path), status=JobStatus.COMPLETED)
         result.return_value = run.objective

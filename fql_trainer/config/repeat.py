@@ -44,7 +44,20 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     def value(config: dict[str, Any], key: str) -> Any:
         return config.get(f"{key}.name", config.get(key))
 
-    differing = [key for key in keys if any(value(own, key) != value(flat[0], key) for own in flat)]
+    def differs(key: str) -> bool:
+        """That another algorithm lacks a key is no difference of its own."""
+        return (
+            len(
+                {
+                    spelled(value(own, key)).removesuffix(".0")
+                    for own in flat
+                    if key in own or not key.startswith(("algo.", "model."))
+                }
+            )
+            > 1
+        )
+
+    differing = list(filter(differs, keys))
     differing += [key for key in flat[0] if re.fullmatch(r"model\.\w+\.name", key) and _varies_within_algo(flat, key)]
     shown = [key for key in differing if not key.startswith(INCIDENTAL)]
     return [

@@ -77,7 +77,7 @@ def test_a_label_names_what_differs_and_nothing_else():
         "algo.alpha=3 model.hidden=[512,512,512,512]",
         "algo.alpha=10.0 model.hidden=[8]",
     ]
-    assert what_differs(configs[1:])[1] == "algo=bc model.hidden=[512,512,512,512]"
+    assert what_differs(configs[::2]) == ["algo=fql", "algo=bc"]
 
 
 def test_the_interval_resamples_within_tasks():
