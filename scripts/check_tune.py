@@ -10,6 +10,7 @@ from fql_trainer.envs.settings import Simulator
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.policy.storage import load_policy
 from fql_trainer.training.folder import runs_under
+from fql_trainer.tuning.grid import make_grid
 from fql_trainer.tuning.tune import tune
 from scripts.benchmarks.workload import job_for
 
@@ -21,13 +22,13 @@ TRUTH = {"halfcheetah": ("HalfCheetah-v5", 10, -280), "pendulum": ("Pendulum-v1"
 DATASETS = ["halfcheetah", "halfcheetah_mixed", "pendulum_random", "pendulum"]
 
 
-def check(name: str, pendulum_files: Path, folder: Path) -> str:
+def check(name: str, pendulum_files: Path, folder: Path, seed: int) -> str:
     if name.startswith("pendulum"):
         keys = [*PENDULUM.split(), f"dataset.path={pendulum_files / name}_v1.1.0.h5"]
     else:
         recorded = job_for([f"env={name}", "experiment=quickstart"]).load_task().dataset.name
         keys = ["experiment=quickstart", f"dataset.id={recorded}"]
-    print(tune([*keys, "env=none", "logger=none", f"hydra.sweep.dir={folder}"]))
+    print(tune(make_grid([*keys, "env=none", "logger=none", f"seed={seed}", f"hydra.sweep.dir={folder}"])))
     simulator, episodes, random = TRUTH[name.split("_")[0]]
     true = {
         run.name: evaluate([load_policy(run)], [0], Simulator(id=simulator), episodes)[0] for run in runs_under(folder)
@@ -46,8 +47,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pendulum", type=Path, metavar="PENDULUM_FOLDER", help="holds d3rlpy's two Pendulum files")
     parser.add_argument("--runs", type=Path, default=Path("outputs/check_tune"), help="where the runs go")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of every training run")
     options = parser.parse_args()
-    rows = [check(name, options.pendulum.resolve(), options.runs / name) for name in DATASETS]
+    folder = options.runs / f"seed_{options.seed}"
+    rows = [check(name, options.pendulum.resolve(), folder / name, options.seed) for name in DATASETS]
     print("| Data | Chosen | The grid's best | The better cloning | Short by |\n|---|---|---|---|---|", *rows, sep="\n")
 
 

@@ -21,15 +21,15 @@ def run(arguments: list[str]) -> None:
 
     from fql_trainer.config.api import train_job
     from fql_trainer.config.stored import jobs_to_resume
+    from fql_trainer.sweep.listing import launched_by
     from fql_trainer.sweep.sweep import run_sweep, shortfall
-    from fql_trainer.tuning.grid import CLONING
+    from fql_trainer.tuning.grid import Grid
+    from fql_trainer.tuning.tune import tune
 
-    jobs = jobs_to_resume(options.folder, keys)
+    jobs, folder = jobs_to_resume(options.folder, keys), Path(options.folder).expanduser().resolve()
     if jobs[0].sweep is None:
         print(f"Finished. The policy is in {train_job(jobs[0]).path}")
-        return
-    runs = run_sweep(jobs, Path(options.folder).expanduser().resolve())
-    if all(job.folder.name.startswith(("alpha_", *CLONING)) for job in jobs):
-        print(f"To choose among these, repeat the `tune` command with hydra.sweep.dir={options.folder}.")
-    if error := shortfall(runs):
+    elif launched_by(folder) == "tune":
+        print(f"\n{tune(Grid.of(folder, jobs))}")
+    elif error := shortfall(run_sweep(jobs, folder)):
         raise error

@@ -46,16 +46,8 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
 
     def differs(key: str) -> bool:
         """That another algorithm lacks a key is no difference of its own."""
-        return (
-            len(
-                {
-                    spelled(value(own, key)).removesuffix(".0")
-                    for own in flat
-                    if key in own or not key.startswith(("algo.", "model."))
-                }
-            )
-            > 1
-        )
+        having = [own for own in flat if key in own or not key.startswith(("algo.", "model."))]
+        return len({spelled(value(own, key)).removesuffix(".0") for own in having}) > 1
 
     differing = list(filter(differs, keys))
     differing += [key for key in flat[0] if re.fullmatch(r"model\.\w+\.name", key) and _varies_within_algo(flat, key)]

@@ -21,7 +21,11 @@ log = logging.getLogger(__name__)
 
 
 def run_sweep(
-    jobs: Sequence[Job], folder: Path, cluster: str | None = None, parameters: Mapping[str, Any] | None = None
+    jobs: Sequence[Job],
+    folder: Path,
+    cluster: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    command: str = "train",
 ) -> list[Run]:
     """Train every job, or go on with it. The results are read from the runs' folders, wherever they were trained."""
     for path, count in Counter(job.folder for job in jobs).items():
@@ -36,7 +40,7 @@ def run_sweep(
         # Also for a cluster: its nodes often have no network, and a queue is a slow way to find a typo.
         tasks = load_tasks(jobs)
         stacks = plan(jobs, tasks) if cluster is None else []
-    write_listing(folder, jobs)
+    write_listing(folder, jobs, command)
     try:
         with speaking():
             if cluster is None:

@@ -7,7 +7,7 @@ from fql_trainer.evaluation.estimates import Estimate
 
 #: The lower α, the further a policy leaves the data, and the more its estimate flatters it. So the choice is the
 #: highest α that has this share of the largest estimated gain, and not the largest gain itself.
-SHARE_OF_THE_GAIN = 2 / 3
+SHARE_OF_THE_GAIN = 1 / 2
 
 
 class Choice(NamedTuple):

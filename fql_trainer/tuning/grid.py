@@ -1,9 +1,10 @@
 """The runs that `tune` trains: FQL at each α, and cloning."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fql_trainer.config.compose import compose, compose_sweep, is_swept
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS, make_job
@@ -25,6 +26,17 @@ class Grid:
     #: From the lowest α to the highest.
     tuned: list[Job]
     cloning: list[Job]
+
+    @classmethod
+    def of(cls, folder: Path, jobs: Sequence[Job]) -> Self:
+        def alpha(job: Job) -> float:
+            return float(job.config["algo"].get("alpha", math.inf))
+
+        def clones(job: Job) -> bool:
+            return alpha(job) >= (CLONING_ALPHA if job.agent.mixer else math.inf)
+
+        ordered = sorted(jobs, key=alpha)
+        return cls(folder, [job for job in ordered if not clones(job)], list(filter(clones, ordered)))
 
 
 def make_grid(overrides: Sequence[str]) -> Grid:
@@ -50,11 +62,12 @@ def make_grid(overrides: Sequence[str]) -> Grid:
         alpha = spelled(config["algo"]["alpha"])
         return job(config, f"alpha_{alpha}", f"algo.alpha={alpha}")
 
-    tuned = sorted(map(at_alpha, configs), key=lambda job: job.config["algo"]["alpha"])
-    first = tuned[0].config
+    first = configs[0]
     if first["mixer"]:
-        return Grid(folder, tuned, [at_alpha(first | {"algo": first["algo"] | {"alpha": CLONING_ALPHA}})])
-    return Grid(folder, tuned, [job(_cloning(first, name), name, f"algo={name}") for name in CLONING])
+        cloning = [at_alpha(first | {"algo": first["algo"] | {"alpha": CLONING_ALPHA}})]
+    else:
+        cloning = [job(_cloning(first, name), name, f"algo={name}") for name in CLONING]
+    return Grid.of(folder, [*map(at_alpha, configs), *cloning])
 
 
 def _cloning(config: dict[str, Any], name: str) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Train a grid, choose, and leave the choice at `best`."""
 
 import textwrap
-from collections.abc import Sequence
 
 from fql_trainer.errors import UnfinishedError, UserError
 from fql_trainer.files import write_output
@@ -9,16 +8,15 @@ from fql_trainer.report.ranking import rank
 from fql_trainer.sweep.sweep import run_sweep
 from fql_trainer.training.console import speaking
 from fql_trainer.tuning.choice import by_estimate, by_simulator
-from fql_trainer.tuning.grid import make_grid
+from fql_trainer.tuning.grid import Grid
 
 
-def tune(overrides: Sequence[str], fit_steps: int | None = None) -> str:
+def tune(grid: Grid, fit_steps: int | None = None) -> str:
     """Returns what was chosen and why, which `choice.txt` keeps too. A run that diverges is just not chosen."""
-    grid = make_grid(overrides)
     jobs, best = [*grid.tuned, *grid.cloning], grid.folder / "best"
     if best.exists() and not best.is_symlink():
         raise UserError(f"{best} is in the way of the link to the chosen run. Move it, or set hydra.sweep.dir.")
-    runs = {job.setting: run for job, run in zip(jobs, run_sweep(jobs, grid.folder), strict=True)}
+    runs = {job.setting: run for job, run in zip(jobs, run_sweep(jobs, grid.folder, command="tune"), strict=True)}
     finished = {setting: run for setting, run in runs.items() if run.summary["status"] == "finished"}
     tuned = [job.setting for job in grid.tuned if job.setting in finished]
     if len(tuned) == len(finished):
@@ -27,7 +25,7 @@ def tune(overrides: Sequence[str], fit_steps: int | None = None) -> str:
     if returns := {setting: run.objective for setting, run in finished.items() if run.objective is not None}:
         evidence, choice = "", by_simulator(returns, tuned)
     else:
-        needed = [word for word in overrides if word.startswith(("plugins=", "device="))]
+        needed = [f"device={jobs[0].settings.device}"]
         with speaking():
             ranking = rank([run.path for run in finished.values()], needed, steps=fit_steps)
         estimates = {setting: ranking.runs[run.path] for setting, run in finished.items()}

@@ -23,6 +23,10 @@ def test_with_a_simulator_the_highest_return_is_left_at_best(capsys):
     assert summary("grid/alpha_1")["stacked_runs"] == 2
     assert Path("grid/choice.txt").read_text() in capsys.readouterr().out
 
+    Path("grid/best").unlink()
+    assert main(["resume", "grid"]) == 0
+    assert Path("grid/best").resolve().name == max(returns, key=returns.get)
+
 
 def test_without_one_it_finds_the_alpha_that_improves_on_the_data(capsys):
     actions = np.random.default_rng(0).uniform(-1, 1, (1_000, 1))
@@ -41,7 +45,7 @@ def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
         assert (job.settings, job.agent.algorithm.lr) == (grid.tuned[0].settings, 1e-3)
         assert [network.hidden for network in job.agent.models.values()] == [[8]]
     team = make_grid(["env=simple_spread", "mixer=vdn"])
-    assert len(groups([*team.tuned, *team.cloning])) == 1
+    assert (len(team.tuned), len(team.cloning), len(groups([*team.tuned, *team.cloning]))) == (9, 1, 1)
     with pytest.raises(fql_trainer.UserError, match="cannot take algo=iql"):
         make_grid(["algo=iql"])
     with pytest.raises(fql_trainer.UserError, match="may have several values, and not seed=0,1"):
@@ -51,7 +55,7 @@ def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
 
 @pytest.mark.parametrize(
     ("values", "noise", "chosen"),
-    [((19, 17, 12), 0, "mid"), ((19, 12, 11), 0, "low"), ((9, 9, 9), 0, "bc"), ((12, 12, 12), 3, "bc")],
+    [((19, 15, 12), 0, "mid"), ((19, 14, 11), 0, "low"), ((9, 9, 9), 0, "bc"), ((12, 12, 12), 3, "bc")],
 )
 def test_the_choice_is_the_highest_alpha_with_most_of_a_sure_gain(values, noise, chosen):
     def estimate(value, noise=0):
