@@ -5,8 +5,8 @@ gain nothing, and Inductor's CPU back end can fail on them.
 
 The fine cut is for streams. One run's products are too small to fill a GPU, so its speed is set by the
 longest chain of them. Two operations share a piece if they derive from the same networks and feed the
-same networks' steps, which needs no help from the algorithm. For FQL that sets the teacher's Euler
-loop, the flow loss, the critic loss and the actor's Q term side by side.
+same networks' steps, which needs no help from the algorithm. That sets, say, a critic's loss, an
+actor's loss and the sampling of a teacher's actions side by side.
 """
 
 import operator

@@ -49,9 +49,8 @@ def _shared_networks(source: Agent, agent: Agent, what: str) -> list[str]:
         return {role: settings.model_dump(exclude={"init"}) for role, settings in networks.items()}
 
     if (chunk := source.algorithm.action_steps) != agent.algorithm.action_steps:
-        raise UserError(
-            f"{what} plans {chunk} action(s) at a time, and so must this run. Use algo=fql algo.chunk={chunk}."
-        )
+        remedy = f"algo={source.algorithm.name} algo.chunk={chunk}" if chunk > 1 else "algo.chunk=1"
+        raise UserError(f"{what} plans {chunk} action(s) at a time, and so must this run. Use {remedy}.")
     before, now = by_role(source), by_role(agent)
     shared = [role for role in now if role in before and before[role]["name"] == now[role]["name"]]
     if not shared:
