@@ -21,7 +21,7 @@ def run(arguments: list[str]) -> None:
 
     from fql_trainer.config.api import train_job
     from fql_trainer.config.stored import jobs_to_resume
-    from fql_trainer.sweep.listing import launched_by
+    from fql_trainer.sweep.listing import read_notes
     from fql_trainer.sweep.sweep import run_sweep, shortfall
     from fql_trainer.tuning.grid import Grid
     from fql_trainer.tuning.tune import tune
@@ -29,7 +29,7 @@ def run(arguments: list[str]) -> None:
     jobs, folder = jobs_to_resume(options.folder, keys), Path(options.folder).expanduser().resolve()
     if jobs[0].sweep is None:
         print(f"Finished. The policy is in {train_job(jobs[0]).path}")
-    elif launched_by(folder) == "tune":
-        print(f"\n{tune(Grid.of(folder, jobs))}")
+    elif tuning := read_notes(folder).get("tune"):
+        print(f"\n{tune(Grid.of(folder, jobs), tuning['fit_steps'])}")
     elif error := shortfall(run_sweep(jobs, folder)):
         raise error

@@ -30,6 +30,7 @@ def doubts(rows: Rows, episodes: Episodes, actions: Actions) -> Iterator[str]:
     yield from _about_columns("Action", rows.actions, rows.action_columns)
     yield from _about_jumps(rows, episodes)
     yield from _about_copies(rows, episodes)
+    yield from _about_padding(rows)
 
 
 def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
@@ -129,6 +130,18 @@ def _about_copies(rows: Rows, episodes: Episodes) -> Iterator[str]:
         yield (
             f"{copies:,} of {len(starts):,} episodes are duplicates: they have the same observations as another. They "
             "add no knowledge, and flatter validation. Remove them, or record with a different seed for each episode."
+        )
+
+
+def _about_padding(rows: Rows) -> Iterator[str]:
+    def filled(span: slice) -> np.ndarray:
+        parts = (values[span] for values in (rows.observations, rows.actions, rows.rewards))
+        return np.any([part.reshape(len(part), -1).any(1) for part in parts], 0)
+
+    if not filled(slice(-FEWEST_STEPS_OF_A_COPY, None)).any() and (used := filled(slice(None))).any():
+        yield (
+            f"The last {used[::-1].argmax():,} rows hold only zeros, like the unused part of a buffer, and are trained "
+            "on. If they are no steps, cut them off before saving."
         )
 
 

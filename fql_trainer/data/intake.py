@@ -16,8 +16,11 @@ from fql_trainer.errors import UserError
 SEEN = {"observations": "observation", "states": "state", "action_masks": "action_mask"}
 
 
-def from_episodes(episodes: Sequence[Columns], settings: DatasetSettings) -> Rows:
-    """From each episode's own columns. What is seen may have one more row, which is the final observation."""
+def from_episodes(episodes: Sequence[Columns], settings: DatasetSettings, surely_single: bool = True) -> Rows:
+    """From each episode's own columns. What is seen may have one more row, which is the final observation.
+
+    Unless the format makes each `surely_single`, it may be a session that its own flags divide.
+    """
     pieces, lengths, closed = defaultdict(list), [], []
     unread: list[str] = []
     for episode in episodes:
@@ -44,8 +47,17 @@ def from_episodes(episodes: Sequence[Columns], settings: DatasetSettings) -> Row
     ends[np.cumsum(lengths) - 1], final_rows[np.cumsum(lengths) - 1] = True, closed
     columns = {name: joined(f"{sources[0].name}, …", sources) for name, sources in pieces.items()}
     rows = to_rows(columns, ends, final_rows, ordered=bool(settings.columns.observation))
-    rows.ends, rows.ends_decide, rows.unread = ends, True, unread
+    if surely_single or not _flags_divide(rows, ends):
+        rows.ends, rows.ends_decide = ends, True
+    rows.unread = unread
     return rows
+
+
+def _flags_divide(rows: Rows, ends: np.ndarray) -> bool:
+    """A flag that stays set says that a goal or a limit was passed. One that stands alone says that a reset came."""
+    flagged = np.any([of_the_team(flags) for flags in (rows.ends, rows.terminated) if flags is not None], 0)
+    inside = flagged & ~ends & ~np.roll(rows.final, -1)
+    return bool((inside & ~np.roll(flagged, 1) & ~np.roll(flagged, -1)).sum() > inside.sum() / 2)
 
 
 def to_rows(

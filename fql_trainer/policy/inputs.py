@@ -29,18 +29,24 @@ def checked(values: ArrayLike, name: str, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(array)
 
 
-def by_key(values: Any, keys: dict[str, int]) -> ArrayLike:
+def has_names(values: Any) -> bool:
+    """Whether it is a dict, a data frame, or one row of a data frame."""
+    labels = values.keys() if hasattr(values, "keys") else ()
+    return isinstance(values, Mapping) or hasattr(values, "columns") or any(isinstance(key, str) for key in labels)
+
+
+def by_key(values: Any, keys: dict[str, int], name: str) -> ArrayLike:
     """Named parts, joined in the order that training had. Other names are ignored."""
     if not keys:
         if isinstance(values, Mapping):
-            raise UserError("The observations are not an array of numbers, and this policy's data had no keys.")
+            raise UserError(f"The {name} are not an array of numbers, and this policy's data had no keys.")
         return values
     parts = []
     for key, width in keys.items():
         try:
             part = checked(_as_array(look_up(values, key)), f"values of {key}", (width,) * (width > 1))
         except KeyError:
-            raise UserError(f"The observations have no {key}. This policy takes {', '.join(keys)}.") from None
+            raise UserError(f"The {name} have no {key}. This policy takes {', '.join(keys)}.") from None
         parts.append(part)
     # A part of width 1 may come with or without its last axis. The widest part tells how many axes the rows have.
     wide = [part.ndim for part, width in zip(parts, keys.values(), strict=True) if width > 1]

@@ -1,6 +1,5 @@
 """A trained policy, in the user's own units."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -117,7 +116,7 @@ class Policy(nn.Module):
 
         Args:
             observations: [size], or [batch, size]. A team's are [agents, size], or [batch, agents, size]. If
-                the data had named columns or keys, also a dict or a data frame, which is matched by name.
+                the data had named columns or keys, also a dict, a data frame or its row, matched by name.
             seed: Fixes this call's noise.
             noise: The standard normal noise itself, of width `noise_size`: one row, or one for each observation.
             explore: Sample as for collecting data, where the test action is deterministic.
@@ -169,7 +168,7 @@ class Policy(nn.Module):
 
         Args:
             observations: As for `act`.
-            actions: As `act` returns them. A policy that plans chunks values whole ones: [batch, steps, size].
+            actions: As `act` returns them, or by name. A policy that plans chunks takes [batch, steps, size].
             reduce: `"mean"` over the critics gives [batch]; `None` gives each critic's, as [critics, batch].
             state: A team's global state, [size] or [batch, size]. Only a mixer that was trained on one reads it.
         """
@@ -223,8 +222,8 @@ class Policy(nn.Module):
         return with_agent_ids(observation) if self.sizes.team else observation
 
     def _observations(self, observations: ArrayLike) -> Tensor:
-        if isinstance(observations, Mapping) or hasattr(observations, "columns") or self._is_tuple(observations):
-            observations = inputs.by_key(observations, self.names.observation_keys)
+        if inputs.has_names(observations) or self._is_tuple(observations):
+            observations = inputs.by_key(observations, self.names.observation_keys, "observations")
         return inputs.checked(observations, "observations", (*self.sizes.team, self.observation_size))
 
     def _is_tuple(self, observations: ArrayLike) -> bool:
@@ -237,6 +236,8 @@ class Policy(nn.Module):
         if sizes.discrete:
             given.append(inputs.choices(actions, sizes.team, sizes.action_size, self.names.action_labels))
         else:
+            if inputs.has_names(actions):
+                actions = inputs.by_key(actions, self.names.action_keys, "actions")
             chunk = (self.chunk,) if self.chunk > 1 else ()
             given.append(
                 inputs.checked(actions, "actions", (*sizes.team, *chunk, sizes.action_size)).flatten(-1 - len(chunk))

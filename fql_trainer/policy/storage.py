@@ -60,7 +60,7 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
     given = Path(path).expanduser()
     file = given / POLICY_FILE if given.is_dir() else given
     if not file.is_file():
-        inside = min(given.glob(f"*/{POLICY_FILE}"), default=None)
+        inside = min(given.glob(f"*/{POLICY_FILE}"), key=lambda file: (file.parent.name != "best", file), default=None)
         example = f", such as {inside.parent}" if inside else ""
         raise UserError(f"{file} does not exist. Name the folder of a run that has saved a policy{example}.")
     tensors, description = read_archive(file)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,11 @@ from fql_trainer.training.job import Job
 LISTING, FORMAT = "sweep.json", 1
 
 
-def write_listing(folder: Path, jobs: Sequence[Job], command: str) -> None:
+def write_listing(folder: Path, jobs: Sequence[Job], notes: Mapping[str, Any]) -> None:
     """Jobs that are listed already stay: a sweeper may launch its jobs in several batches."""
     entries = read_listing(folder) | {job.folder: {"setting": job.setting, "config": job.config} for job in jobs}
     jobs_by_name = {os.path.relpath(path, folder): entry for path, entry in entries.items()}
-    listing = {"format": FORMAT, "command": command, "jobs": jobs_by_name}
+    listing = {"format": FORMAT, "notes": dict(notes), "jobs": jobs_by_name}
     write_output(folder / LISTING, json.dumps(listing).encode())
 
 
@@ -26,19 +26,19 @@ def read_listing(folder: Path) -> dict[Path, dict[str, Any]]:
     return _read(folder)[1]
 
 
-def launched_by(folder: Path) -> str:
-    """The command that made the sweep."""
+def read_notes(folder: Path) -> dict[str, Any]:
+    """What the command that launched the sweep needs to go on with it."""
     return _read(folder)[0]
 
 
-def _read(folder: Path) -> tuple[str, dict[Path, dict[str, Any]]]:
+def _read(folder: Path) -> tuple[dict[str, Any], dict[Path, dict[str, Any]]]:
     file = folder / LISTING
     if not file.exists():
-        return "train", {}
+        return {}, {}
     try:
         listing = json.loads(file.read_bytes())
         if listing["format"] == FORMAT:
-            return listing["command"], {(folder / name).resolve(): entry for name, entry in listing["jobs"].items()}
+            return listing["notes"], {(folder / name).resolve(): entry for name, entry in listing["jobs"].items()}
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{file} is not a list of a sweep's jobs ({first_line(error)}). Move it away.") from None
     raise UserError(f"{file} has format {listing['format']}, and this release reads {FORMAT}. Upgrade fql_trainer.")

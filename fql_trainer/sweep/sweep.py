@@ -25,7 +25,7 @@ def run_sweep(
     folder: Path,
     cluster: str | None = None,
     parameters: Mapping[str, Any] | None = None,
-    command: str = "train",
+    notes: Mapping[str, Any] | None = None,
 ) -> list[Run]:
     """Train every job, or go on with it. The results are read from the runs' folders, wherever they were trained."""
     for path, count in Counter(job.folder for job in jobs).items():
@@ -40,7 +40,7 @@ def run_sweep(
         # Also for a cluster: its nodes often have no network, and a queue is a slow way to find a typo.
         tasks = load_tasks(jobs)
         stacks = plan(jobs, tasks) if cluster is None else []
-    write_listing(folder, jobs, command)
+    write_listing(folder, jobs, notes or {})
     try:
         with speaking():
             if cluster is None:

@@ -17,6 +17,8 @@ from fql_trainer.keys import natural
 SUMMARY_FORMAT = 1
 #: The simulators' processes of a run that was killed hold its lock for a moment longer.
 SECONDS_TO_WAIT_FOR_LOCK = 1
+#: In a sweep's folder, `tune`'s link to the run that it chose, and its reasons.
+BEST, CHOICE = "best", "choice.txt"
 
 Line = dict[str, Any]
 
@@ -114,6 +116,7 @@ def runs_under(path: Path) -> list[Path]:
     if RunFolder(path).config.is_file():
         return [path.resolve()]
     inner = sorted((folder for folder in path.glob("*/") if folder.is_dir()), key=lambda folder: natural(folder.name))
+    inner = [folder for folder in inner if folder.name != BEST or not (path / CHOICE).exists()]  # a link, or a copy
     searched = [folder for folder in inner if not folder.is_symlink() or RunFolder(folder).config.is_file()]
     return list(dict.fromkeys(run for folder in searched if folder.name[0] != "." for run in runs_under(folder)))
 

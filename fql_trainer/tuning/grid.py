@@ -10,6 +10,7 @@ from fql_trainer.config.compose import compose, compose_sweep, is_swept
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS, make_job
 from fql_trainer.config.repeat import spelled
 from fql_trainer.errors import UserError
+from fql_trainer.sweep.listing import read_listing
 from fql_trainer.training.job import Job
 
 #: With the Q term normalised, the FQL authors advise 0.03 to 10. Data from a poor behaviour needs far less.
@@ -40,34 +41,35 @@ class Grid:
 
 
 def make_grid(overrides: Sequence[str]) -> Grid:
-    """`overrides` are a training run's. Only `algo.alpha` may have several values, which replace the usual ones."""
-    for word in (word for word in overrides if word.startswith("algo=") and word != "algo=fql"):
-        raise UserError(
-            f"tune chooses FQL's α, and cannot take {word}. Sweep that algorithm's own key with -m (for DQN, "
-            "algo.cql_weight), and compare the runs with `rank`."
-        )
+    """`overrides` are a training run's. Only `algo.alpha` may have several values, which replace the usual ones.
+
+    Those that an earlier `tune` left in the folder stay in the grid.
+    """
     keys = [
         word.replace("hydra.run.dir=", "hydra.sweep.dir=") for word in overrides if not word.startswith("algo.alpha=")
     ]
     alphas = next((word.partition("=")[2] for word in overrides[::-1] if word.startswith("algo.alpha=")), ALPHAS)
     for word in filter(is_swept, keys):
         raise UserError(f"In tune, only algo.alpha may have several values, and not {word}. Tune once for each.")
+    if (name := compose(keys)[0]["algo"]["name"]) != "fql":
+        raise UserError(
+            f"tune chooses FQL's α, and cannot take algo={name}. Sweep that algorithm's own key with -m (for DQN, "
+            "algo.cql_weight), and compare the runs with `rank`."
+        )
     configs, place = compose_sweep(["algo.normalize_q_loss=true", *keys], f"algo.alpha={alphas}")
-    folder = Path(place).resolve()
+    first, folder = configs[0], Path(place).resolve()
+    configs += [entry["config"] for path, entry in read_listing(folder).items() if path.name.startswith("alpha_")]
 
     def job(config: dict[str, Any], name: str, setting: str) -> Job:
         return dataclasses.replace(make_job(config, folder / name, Path.cwd()), sweep=folder.name, setting=setting)
 
-    def at_alpha(config: dict[str, Any]) -> Job:
-        alpha = spelled(config["algo"]["alpha"])
-        return job(config, f"alpha_{alpha}", f"algo.alpha={alpha}")
+    def at(alpha: float) -> Job:
+        config = first | {"algo": first["algo"] | {"alpha": alpha}}
+        return job(config, f"alpha_{spelled(alpha)}", f"algo.alpha={spelled(alpha)}")
 
-    first = configs[0]
-    if first["mixer"]:
-        cloning = [at_alpha(first | {"algo": first["algo"] | {"alpha": CLONING_ALPHA}})]
-    else:
-        cloning = [job(_cloning(first, name), name, f"algo={name}") for name in CLONING]
-    return Grid.of(folder, [*map(at_alpha, configs), *cloning])
+    tried = [config["algo"]["alpha"] for config in configs] + [CLONING_ALPHA] * bool(first["mixer"])
+    cloning = [] if first["mixer"] else [job(_cloning(first, name), name, f"algo={name}") for name in CLONING]
+    return Grid.of(folder, [*map(at, dict.fromkeys(tried)), *cloning])
 
 
 def _cloning(config: dict[str, Any], name: str) -> dict[str, Any]:

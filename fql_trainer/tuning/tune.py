@@ -2,21 +2,24 @@
 
 import textwrap
 
+from fql_trainer.config.repeat import spelled
 from fql_trainer.errors import UnfinishedError, UserError
 from fql_trainer.files import write_output
 from fql_trainer.report.ranking import rank
 from fql_trainer.sweep.sweep import run_sweep
 from fql_trainer.training.console import speaking
+from fql_trainer.training.folder import BEST, CHOICE
 from fql_trainer.tuning.choice import by_estimate, by_simulator
 from fql_trainer.tuning.grid import Grid
 
 
 def tune(grid: Grid, fit_steps: int | None = None) -> str:
     """Returns what was chosen and why, which `choice.txt` keeps too. A run that diverges is just not chosen."""
-    jobs, best = [*grid.tuned, *grid.cloning], grid.folder / "best"
+    jobs, best = [*grid.tuned, *grid.cloning], grid.folder / BEST
     if best.exists() and not best.is_symlink():
-        raise UserError(f"{best} is in the way of the link to the chosen run. Move it, or set hydra.sweep.dir.")
-    runs = {job.setting: run for job, run in zip(jobs, run_sweep(jobs, grid.folder, command="tune"), strict=True)}
+        raise UserError(f"{best} is where the link to the chosen run goes. Move it away, or remove it if it is a copy.")
+    trained = run_sweep(jobs, grid.folder, notes={"tune": {"fit_steps": fit_steps}})
+    runs = {job.setting: run for job, run in zip(jobs, trained, strict=True)}
     finished = {setting: run for setting, run in runs.items() if run.summary["status"] == "finished"}
     tuned = [job.setting for job in grid.tuned if job.setting in finished]
     if len(tuned) == len(finished):
@@ -25,7 +28,8 @@ def tune(grid: Grid, fit_steps: int | None = None) -> str:
     if returns := {setting: run.objective for setting, run in finished.items() if run.objective is not None}:
         evidence, choice = "", by_simulator(returns, tuned)
     else:
-        needed = [f"device={jobs[0].settings.device}"]
+        given = {"device": jobs[0].settings.device, "dataset.path": jobs[0].settings.dataset.path}
+        needed = [f"{key}={spelled(value)}" for key, value in given.items() if value is not None]
         with speaking():
             ranking = rank([run.path for run in finished.values()], needed, steps=fit_steps)
         estimates = {setting: ranking.runs[run.path] for setting, run in finished.items()}
@@ -33,5 +37,5 @@ def tune(grid: Grid, fit_steps: int | None = None) -> str:
     best.unlink(missing_ok=True)
     best.symlink_to(finished[choice.setting].path.name, target_is_directory=True)
     text = f"{evidence}{textwrap.fill(f'Chose {choice.setting}. {choice.reason}', 100)}\n\nIt is at {best}"
-    write_output(grid.folder / "choice.txt", f"{text}\n".encode())
+    write_output(grid.folder / CHOICE, f"{text}\n".encode())
     return text

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -31,6 +32,23 @@ def test_resets_that_the_flags_miss_are_noticed():
     found = warnings_of(save(rows=600, length=600, observations=walk()))
     assert "jump inside an episode in 2 places. The first is after step 199 of episode 0" in found
     assert warnings_of(save(rows=600, length=200, observations=walk())) == ""
+
+
+@pytest.mark.parametrize("flag", ["terminals", "timeouts"])
+@pytest.mark.parametrize(("flagged", "lengths"), [([19, 39, 59], [20] * 6), (range(50, 60), [60] * 2)])
+def test_lone_flags_divide_a_group_and_flags_that_stay_set_do_not(flag, flagged, lengths):
+    with h5py.File("log.h5", "w") as file:
+        for name in ("run_0", "run_1"):
+            steps = {"observations": walk(60, 20), "actions": walk(60, 20), "rewards": np.ones(60)}
+            file.create_group(name).update(steps | {flag: np.isin(np.arange(60), flagged)})
+    assert task("dataset.path=log.h5").dataset.returns.tolist() == lengths
+
+
+def test_the_unused_part_of_a_buffer_is_noticed():
+    content = arrays(rows=200)
+    for values in content.values():
+        values[120:] = 0
+    assert "The last 80 rows hold only zeros" in warnings_of(save(rows=200, **content))
 
 
 def test_runs_of_terminals_stop_the_bootstrap_and_not_the_episode():

@@ -49,6 +49,7 @@ SAME = {
     "semicolons and decimal commas": GERMAN,
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
+    "np.savetxt's header": "# " + dated("%s").replace(",", " "),
     "a comma in a name": CLEAN.replace(",", ";").replace("note", "note, or remark"),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -107,6 +108,9 @@ def test_a_table_saved_in_another_way_is_the_same_data(variant):
             "Row 3, column obs",
         ),
         ('{"obs": 1, "action": 1, "reward": 1}\n{"obs": 1, "act', "Row 2 is not JSON.*cut off"),
+        (dated("%H:%M:%S"), "row 2, column time, '10:00:00' cannot be read as a date with its time"),
+        (" obs  action  reward\n 0.5    0.25       1\n", "lined up with runs of spaces"),
+        ("obs_a,obs_b,obs_next_a,action,reward\n1,2,3,4,5\n", "obs_next_a may hold what is seen a step later"),
         (HEADER + "\n", "header but no rows"),
         ("\n", "empty"),
     ],
@@ -140,10 +144,41 @@ def test_a_late_fraction_in_a_column_of_whole_numbers_is_kept():
         read(lines("obs,action,reward", " ", *rows, "x,1,1"))
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M:%S", "%s", "%s000", "%d.%m.%Y,%H:%M:%S"])
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M:%S", "%s", "%s000", "%Y%m%d%H%M%S", "%d.%m.%Y,%H:%M:%S"])
 def test_a_pause_ends_an_episode(spelling):
     text = dated(spelling).replace("time,", "date,time," if "," in spelling else "time,")
     assert_clean(read(text, "dataset.columns.episode=[]", "dataset.max_gap=5"))
+
+
+@pytest.mark.parametrize(("name", "rise"), [("Time [min]", 1), ("time (ms)", 60_000), ("time", 60)])
+def test_times_count_in_the_headers_unit(name, rise):
+    text = lines(f"{name},obs,action,reward", *(f"{t * rise},{t},0.5,{t}" for t in (0, 1, 2, 90, 91)))
+    assert read(text, "dataset.max_gap=600").returns.tolist() == [3, 181]
+    assert "No row is marked as an episode's end" in read(text, "dataset.max_gap=6000").warnings[0]
+
+
+def test_a_given_spelling_holds_for_bare_digits():
+    text = lines("time,obs,action,reward", *(f"{t},1,0.5,1" for t in ("3101241159", "3101241200", "0102241200")))
+    assert read(text, "dataset.max_gap=90", "dataset.time_format=%d%m%y%H%M").returns.tolist() == [2, 1]
+
+
+def test_a_time_that_stands_still_gets_a_warning():
+    text = lines("t,obs,action,reward", *(f"{i // 2},{i},0.5,{i}" for i in range(6)))
+    assert "3 rows have the time of the row before, first row 3" in read(text).warnings[0]
+
+
+@pytest.mark.parametrize("spelling", ["next_obs_{}", "obs_next_{}", "obs_{}_next", "obs_{}'", "obs_tp1_{}"])
+@pytest.mark.parametrize("keys", [[], ["dataset.columns.observation=obs*"]])
+def test_the_next_observation_never_becomes_an_input(spelling, keys):
+    header = ",".join(["obs_0", "obs_1", spelling.format(0), spelling.format(1), "action", "reward"])
+    steps = read(lines(header, "1,2,3,4,0.5,1", "3,4,5,6,0.5,1"), *keys)[:]
+    assert (steps.observations.tolist(), steps.next_observations.tolist()) == ([[1, 2], [3, 4]], [[3, 4], [5, 6]])
+
+
+def test_a_column_that_only_sounds_later_is_an_input():
+    text = lines("obs_goal,obs_next_goal,obs_new_users,action,reward", "1,2,3,0.5,1", "4,5,6,0.5,1")
+    assert read(text, "dataset.columns.observation=[obs_*,obs_next_goal]")[:].observations.tolist() == [[1, 3, 2]]
+    assert read(text, "dataset.columns.next_observation=[]")[:].observations.tolist() == [[1, 3]]
 
 
 def test_a_long_pause_or_missing_steps_get_a_warning_and_no_transition_skips_a_step():
@@ -171,8 +206,17 @@ def test_columns_are_named_by_lists_and_globs_and_the_policy_takes_them_by_name(
         np.testing.assert_array_equal(policy.act(observations, seed=0), expected)
     assert policy.act(pd.DataFrame(named)[:1]).shape == (1, 1)
     assert policy.act({"temp_10_c": 2.0, "temp_2_c": 0.5}, seed=0) == pytest.approx(expected[0], abs=1e-5)
+    assert policy.act(pd.DataFrame(named).iloc[0], seed=0) == pytest.approx(expected[0], abs=1e-5)
     with pytest.raises(UserError, match=r"no Temp 2 \(°C\)"):
         policy.act({"Temp 10 (°C)": 2.0})
+
+
+def test_a_critic_matches_actions_by_name():
+    log = pd.DataFrame(np.random.default_rng(0).random((20, 4)), columns=["obs", "action_u", "action_v", "reward"])
+    policy = fql_trainer.load_policy(fql_trainer.train(TINY, data=log).path)
+    expected = policy.q(log[["obs"]].to_numpy(), log[["action_u", "action_v"]].to_numpy())
+    np.testing.assert_array_equal(policy.q(log, log[["action_v", "action_u"]]), expected)
+    assert policy.q(log.iloc[3], log.iloc[3]) == pytest.approx(expected[3], abs=1e-5)
 
 
 def test_vectors_written_out_in_a_cell():

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,22 @@ def test_without_one_it_finds_the_alpha_that_improves_on_the_data(capsys):
     assert fql_trainer.load_policy("grid/best").act(np.zeros((50, 3)), seed=0).mean() > 0.8
 
 
+def test_a_later_launch_a_resume_and_a_copy_keep_the_whole_choice():
+    keys = ["tune", *QUICK, save("logs.npz"), "--steps", "5"]
+    assert main([*keys, "algo.alpha=1"]) == main([*keys, "algo.alpha=3"]) == 0
+    choice = Path("grid/choice.txt").read_text()
+    assert "grid/alpha_1 " in choice
+    Path("grid/choice.txt").unlink()
+    Path("logs.npz").rename("moved logs.npz")
+    assert main(["resume", "grid", "dataset.path=moved logs.npz"]) == 0
+    assert Path("grid/choice.txt").read_text() == choice
+
+    shutil.copytree("grid", "copy")
+    assert [run.name for run in runs_under(Path("copy"))] == ["alpha_1", "alpha_3", "bc", "flow_bc"]
+    with pytest.raises(fql_trainer.UserError, match="such as copy/best"):
+        fql_trainer.load_policy("copy")
+
+
 def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
     grid = make_grid(["env=pendulum", "model.hidden=[8]"])
     assert (len(grid.tuned), len(groups(grid.tuned))) == (9, 1)
@@ -48,6 +65,8 @@ def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
     assert (len(team.tuned), len(team.cloning), len(groups([*team.tuned, *team.cloning]))) == (9, 1, 1)
     with pytest.raises(fql_trainer.UserError, match="cannot take algo=iql"):
         make_grid(["algo=iql"])
+    with pytest.raises(fql_trainer.UserError, match="cannot take algo=rebrac"):
+        make_grid(["experiment=td3_bc"])
     with pytest.raises(fql_trainer.UserError, match="may have several values, and not seed=0,1"):
         make_grid(["seed=0,1"])
     assert {job.settings.trainer.init_from for job in make_grid(["trainer.init_from=run"]).cloning} == {None}

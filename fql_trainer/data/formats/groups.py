@@ -34,11 +34,12 @@ def read(columns: Columns, settings: DatasetSettings) -> Rows:
         if "/".join(group) in names:
             episodes["/".join(group)][key] = source
     first = min(episodes, key=natural)
-    if first.startswith("data/demo_") and not any(key.startswith("obs") for key in episodes[first]):
+    robomimic = first.startswith("data/demo_")
+    if robomimic and not any(key.startswith("obs") for key in episodes[first]):
         raise UserError(
             "It is a raw robomimic recording, with simulator states and no observations. "
             "Convert it with robomimic's dataset_states_to_obs.py."
         )
     if len(episodes) == 1 and not first[-1].isdigit():  # flat arrays inside one group
         return flat.read(episodes[first], settings)
-    return from_episodes([episodes[name] for name in sorted(episodes, key=natural)], settings)
+    return from_episodes([episodes[name] for name in sorted(episodes, key=natural)], settings, surely_single=robomimic)

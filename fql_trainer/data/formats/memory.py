@@ -30,9 +30,8 @@ def read(data: Any, settings: DatasetSettings) -> Rows:
         if isinstance(data, Sequence) and data and all(isinstance(item, Mapping) for item in data):
             reward = assign(map(str, data[0])).get("rewards")
             if reward is not None and np.ndim(data[0][reward]):
-                return from_episodes(
-                    [dict(_columns(item, label=f"episode {i}: ")) for i, item in enumerate(data)], settings
-                )
+                episodes = [dict(_columns(item, label=f"episode {i}: ")) for i, item in enumerate(data)]
+                return from_episodes(episodes, settings, surely_single=False)
         elif not hasattr(data, "__arrow_c_stream__"):
             raise UserError(
                 f"It is a {type(data).__name__}. Pass a data frame, a dict of arrays, or a list with a dict for each "

@@ -9,6 +9,7 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.tables.cells import LabelReader, NumberReader, Place, holds_labels, is_text, trimmed
 from fql_trainer.data.tables.roles import Roles, choose
 from fql_trainer.data.tables.sheets import Sheet
+from fql_trainer.data.tables.times import look_like_dates
 from fql_trainer.errors import UserError
 from fql_trainer.keys import plain
 
@@ -78,7 +79,7 @@ class Gathered:
 
     def _add(self, role: str, columns: list[pa.Array], row_numbers: np.ndarray) -> None:
         names, first = self.roles[role], role not in self.arrays
-        if role == "times" and (self.dates or (first and (len(columns) > 1 or _holds_dates(columns[0])))):
+        if role == "times" and (self.dates or (first and self._holds_dates(columns))):
             self.dates.append(pc.binary_join_element_wise(*map(trimmed, columns), " "))
             return
         if role == "actions" and first and len(columns) == 1 and holds_labels(columns[0]):
@@ -98,6 +99,9 @@ class Gathered:
         dtype = np.float64 if role in DOUBLE else np.float32
         _append(self.arrays.setdefault(role, np.zeros((0, joined.shape[1]), dtype)), joined)
 
+    def _holds_dates(self, columns: list[pa.Array]) -> bool:
+        return len(columns) > 1 or self.settings.time_format is not None or look_like_dates(columns[0])
+
 
 def _refuse_totals(cells: dict[str, pa.Array], row_numbers: np.ndarray) -> None:
     """A last row that calls itself a total would pass for a step, or an episode of one."""
@@ -113,14 +117,6 @@ def _place(row_numbers: np.ndarray, name: str) -> Place:
 
 def _plain(roles: Roles) -> set[tuple[str, str]]:
     return {(role, plain(name)) for role, names in roles.items() for name in names}
-
-
-def _holds_dates(cells: pa.Array) -> bool:
-    if not is_text(cells):
-        return bool(pa.types.is_temporal(cells.type) and not pa.types.is_duration(cells.type))
-    return bool(
-        (pc.mean(pc.match_substring_regex(cells.cast(pa.string()), r"\d[-/:]|\d\.\d+\.|\pL{3}")).as_py() or 0) > 0.5
-    )
 
 
 def _append(array: np.ndarray, rows: np.ndarray) -> None:

@@ -55,6 +55,12 @@ def arrange(
     gaps, warnings = np.zeros(len(ends), bool), []
     if time is not None:
         pause = np.where(ends, np.nan, np.diff(ordered(time), append=np.nan))
+        if step is None and (still := pause == 0).any():
+            warnings.append(
+                f"{still.sum():,} rows have the time of the row before, first {row(still.argmax() + 1)}. They are read "
+                "as further steps, which suits a coarse clock. If they are copies, remove them. If several units' "
+                "logs are mixed, give each unit its own ids in dataset.columns.episode."
+            )
         if max_gap is not None:
             _require_seconds(time, pause, max_gap)
             ends |= pause > max_gap
@@ -99,5 +105,5 @@ def _require_seconds(time: np.ndarray, pause: np.ndarray, max_gap: float) -> Non
     if _usual(pause) > max_gap:
         raise UserError(
             f"dataset.max_gap is {max_gap:g} seconds, but rows usually lie {_usual(pause):g} apart, so nearly every "
-            "row would end an episode. Raise it. Plain numbers in the time column count as seconds."
+            "row would end an episode. Raise it. Plain numbers count as seconds, unless the header says otherwise."
         )

@@ -25,6 +25,8 @@ PATTERNS = {
         for role in ("rewards", "terminals", "timeouts", "dones", "episode_terminals", "episode_starts", "episodes")
     },
 }
+#: Anywhere in a name, this makes it the next value of the column that is named without it.
+LATER = re.compile(r"(^|_)(next|new|prime|tp1)(?![a-z])")
 ONE_COLUMN = PATTERNS.keys() - {"observations", "actions", "action_masks", "times"}
 
 
@@ -44,8 +46,7 @@ def choose(names: Sequence[str], settings: ColumnSettings) -> Roles:
                 f"No column is named as the {key}. The columns are {', '.join(names[:40])}. "
                 f"Say which with dataset.columns.{key}={example}.{none}"
             )
-    if settings.next_observation is None and (after := _next_of(roles["observations"], names)):
-        roles["next_observations"] = after
+    _part_next_observations(roles, names, settings)
     _require_distinct(roles)
     return roles
 
@@ -58,8 +59,8 @@ def likeness_to_a_header(cells: Sequence[str], settings: ColumnSettings) -> tupl
 
 
 def _word(name: str) -> str:
-    """Without its unit, as in `Reward (EUR)`."""
-    return plain(re.sub(r"[(\[][^\d)\]][^)\]]*[)\]]\s*$", "", name))
+    """Without its unit, as in `Reward (EUR)`, and with a prime spelled out."""
+    return plain(re.sub(r"['\u2032]\s*$", "_next", re.sub(r"[(\[][^\d)\]][^)\]]*[)\]]\s*$", "", name)))
 
 
 def _guess(names: Sequence[str]) -> Roles:
@@ -72,11 +73,22 @@ def _guess(names: Sequence[str]) -> Roles:
     return roles
 
 
-def _next_of(observations: Sequence[str], names: Sequence[str]) -> list[str]:
-    by_word = {_word(name): name for name in names}
-    spellings = [(f"next_{word}", f"{word}_next", f"new_{word}") for word in map(_word, observations)]
-    found = [next((by_word[word] for word in words if word in by_word), None) for words in spellings]
-    return [name for name in found if name] if all(found) else []
+def _part_next_observations(roles: Roles, names: Sequence[str], settings: ColumnSettings) -> None:
+    """A pattern such as `obs_*` also catches `obs_next_0`. Only a user who names it in full gets it as an input."""
+    later = {LATER.sub("", _word(name)).strip("_"): name for name in names if LATER.search(_word(name))}
+    twins = {name: later[_word(name)] for name in roles["observations"] if _word(name) in later}
+    twins = {name: twin for name, twin in twins.items() if twin not in (settings.observation or ())}
+    caught = [name for name in roles["observations"] if name in twins.values()]
+    roles["observations"] = [name for name in roles["observations"] if name not in caught]
+    if settings.next_observation is not None:
+        return
+    if len(twins) == len(roles["observations"]):
+        roles["next_observations"] = list(twins.values())
+    elif caught:
+        raise UserError(
+            f"The column {caught[0]} may hold what is seen a step later, but not every observation has such a column. "
+            "If it does, set dataset.columns.next_observation=[]. If not, name it in dataset.columns.observation."
+        )
 
 
 def _require_distinct(roles: Roles) -> None:

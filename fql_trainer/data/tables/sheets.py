@@ -149,6 +149,7 @@ def _split(line: str) -> tuple[list[str], str]:
     sniffer.preferred = list(SEPARATORS)
     try:
         separator = sniffer.sniff(line[:2_000], SEPARATORS).delimiter
+        line = line.removeprefix("# ") if separator == " " else line  # as np.savetxt marks its header
         return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " ")), separator
     except csv.Error:
         return [line], ","
@@ -194,6 +195,8 @@ def _csv_batches(file: BinaryIO, names: list[str], separator: str, skip: int, en
                 numbers[filled],
             )
     except pa.ArrowInvalid as error:
+        if ragged and separator == " " and "  " in ragged[0].text:
+            raise UserError("Its columns are lined up with runs of spaces. Save it with commas or tabs.") from None
         if ragged:
             raise UserError(
                 f"Row {ragged[0].number:,} has {ragged[0].actual_columns} cells, but the header has {len(names)}: "

@@ -30,7 +30,7 @@ def rows_of(table: Gathered) -> Rows:
     _refuse_empty(table, "episodes", np.zeros(len(table), bool))
     for role in ("steps", "times"):
         _refuse_empty(table, role, no_step)
-    marked = "episodes" in arrays or len(table.files) > 1 or table.settings.max_gap is not None
+    marked = "episodes" in arrays or len(table.files) > 1
     order, ends, gaps, warnings = _arrangement(table)
 
     # A row that ends an episode and has no reward holds only the final observation.
@@ -74,7 +74,7 @@ def _arrangement(table: Gathered) -> Arrangement:
     """This takes the ids, steps and times out of the table's arrays."""
     settings = table.settings
     ids, step, time = (table.arrays.pop(role, np.zeros((0, 1)))[:, 0] for role in ("episodes", "steps", "times"))
-    readings: list[np.ndarray | None] = [times.from_numbers(time) if len(time) else None]
+    readings: list[np.ndarray | None] = [times.from_numbers(time, table.roles["times"][0]) if len(time) else None]
     if table.dates:
         name = " and ".join(table.roles["times"])
         cells = pa.chunked_array(table.dates)
