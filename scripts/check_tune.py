@@ -1,6 +1,6 @@
 """Let `tune` choose with no simulator on four datasets, and then measure every candidate in one.
 
-python -m scripts.check_tune PENDULUM_FOLDER
+python -m scripts.check_tune PENDULUM_FOLDER [KEY=VALUE ...]
 """
 
 import argparse
@@ -22,13 +22,13 @@ TRUTH = {"halfcheetah": ("HalfCheetah-v5", 10, -280), "pendulum": ("Pendulum-v1"
 DATASETS = ["halfcheetah", "halfcheetah_mixed", "pendulum_random", "pendulum"]
 
 
-def check(name: str, pendulum_files: Path, folder: Path, seed: int) -> str:
+def check(name: str, pendulum_files: Path, folder: Path, more: list[str]) -> str:
     if name.startswith("pendulum"):
         keys = [*PENDULUM.split(), f"dataset.path={pendulum_files / name}_v1.1.0.h5"]
     else:
         recorded = job_for([f"env={name}", "experiment=quickstart"]).load_task().dataset.name
         keys = ["experiment=quickstart", f"dataset.id={recorded}"]
-    print(tune(make_grid([*keys, "env=none", "logger=none", f"seed={seed}", f"hydra.sweep.dir={folder}"])))
+    print(tune(make_grid([*keys, "env=none", "logger=none", *more, f"hydra.sweep.dir={folder}"])))
     simulator, episodes, random = TRUTH[name.split("_")[0]]
     true = {
         run.name: evaluate([load_policy(run)], [0], Simulator(id=simulator), episodes)[0] for run in runs_under(folder)
@@ -47,10 +47,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pendulum", type=Path, metavar="PENDULUM_FOLDER", help="holds d3rlpy's two Pendulum files")
     parser.add_argument("--runs", type=Path, default=Path("outputs/check_tune"), help="where the runs go")
-    parser.add_argument("--seed", type=int, default=0, help="the seed of every training run")
-    options = parser.parse_args()
-    folder = options.runs / f"seed_{options.seed}"
-    rows = [check(name, options.pendulum.resolve(), folder / name, options.seed) for name in DATASETS]
+    parser.add_argument("keys", nargs="*", metavar="KEY=VALUE", help="further settings, such as seed=1")
+    parser.add_argument("--only", choices=DATASETS, nargs="+", default=DATASETS, help="just these datasets")
+    options = parser.parse_intermixed_args()
+    folder = options.runs / "_".join(["grid", *options.keys]).replace("=", "_")
+    rows = [check(name, options.pendulum.resolve(), folder / name, options.keys) for name in options.only]
     print("| Data | Chosen | The grid's best | The better cloning | Short by |\n|---|---|---|---|---|", *rows, sep="\n")
 
 
