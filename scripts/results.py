@@ -21,6 +21,7 @@ from scripts.benchmarks.workload import hardware
 
 ROOT = Path(__file__).parents[1]
 SEEDS = "seed=0,1,2"
+EVERY_ALGORITHM = "algo=fql,iql,ifql,rebrac,bc,flow_bc"
 
 
 @dataclass(frozen=True)
@@ -47,23 +48,17 @@ def halfcheetah(name: str, preset: str, alpha: float) -> Table:
         "algo=ifql algo.tau=0.02 algo.flow_steps=5",
     ]
     small = [*(f"{keys} trainer.compile=true" for keys in small), "algo=bc,flow_bc"]
-    every = ["algo=fql,iql,ifql,rebrac,bc,flow_bc"]
     return Table(
         name,
         f"env={preset} dataset.recorded=true",
-        every,
+        [EVERY_ALGORITHM],
         "experiment=quickstart eval.every=8000",
         small,
     )
 
 
 def pendulum(name: str, file: str) -> Table:
-    return Table(
-        name,
-        f"env=pendulum dataset.path=$PENDULUM/{file}",
-        ["algo=fql,iql,ifql,rebrac,bc,flow_bc"],
-        "trainer.steps=4000 trainer.batch_size=128",
-    )
+    return Table(name, f"env=pendulum dataset.path=$PENDULUM/{file}", [EVERY_ALGORITHM])
 
 
 TABLES = {
