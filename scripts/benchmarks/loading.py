@@ -1,6 +1,7 @@
 """How long data takes from its file to the replay buffer, and how much memory that needs."""
 
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -69,12 +70,18 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def run(folder: Path) -> None:
-    print(f"The median of {REPEATS} loads, each in a new process. Memory is the peak above that after the imports.\n")
-    print("| File | Rows | Seconds | Size as float32, MB | Peak memory, MB | Ratio |\n|---|---|---|---|---|---|")
+    print(f"The sizes take {REPEATS} turns, each in a new process. Memory is the peak above that after the imports.\n")
+    print("| File | Rows | Median, s | Times the smaller | As float32, MB | Peak memory, MB | Times the size |")
+    print("|---|---|---|---|---|---|---|")
+    files = {rows: folder / f"data{rows}" for rows in (ROWS, 10 * ROWS)}
     for name, write in {"HDF5, float32": _hdf5, "npz, float64": _npz, "CSV": _csv}.items():
-        for rows in (ROWS, 10 * ROWS):
-            _apart(write, folder / "data", rows)
-            seconds, peaks = zip(*(_apart(_load, folder / "data") for _ in range(REPEATS)), strict=True)
-            size, peak = 4 * rows * (OBSERVATION + ACTION + 1), max(peaks)
-            figures = f"{statistics.median(seconds):.1f} | {size / MB:,.0f} | {peak / MB:,.0f} | {peak / size:.2f}"
-            print(f"| {name} | {rows:,} | {figures} |", flush=True)
+        for rows, path in files.items():
+            _apart(write, path, rows)
+        os.sync()  # or the first loads would share the machine with the writing
+        turns = [{rows: _apart(_load, path) for rows, path in files.items()} for _ in range(REPEATS)]
+        seconds = {rows: statistics.median(turn[rows][0] for turn in turns) for rows in files}
+        for rows in files:
+            size, peak = 4 * rows * (OBSERVATION + ACTION + 1), max(turn[rows][1] for turn in turns)
+            speed = f"{seconds[rows]:.1f} | {seconds[rows] / seconds[ROWS]:.1f}"
+            memory = f"{size / MB:,.0f} | {peak / MB:,.0f} | {peak / size:.2f}"
+            print(f"| {name} | {rows:,} | {speed} | {memory} |", flush=True)
