@@ -16,6 +16,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import fql_trainer.config.app
 import fql_trainer.config.stored
 import fql_trainer.sweep.sweep  # noqa: F401  (imported once here, and not by each launch)
@@ -93,6 +95,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     total, rng, rows = parser.parse_args().kills, random.Random(0), []
+    torch.set_num_threads(1)  # launches are forked, and would wait forever for threads that only this process has
     with tempfile.TemporaryDirectory() as scratch:
         for name, command in CASES.items():
             fql_trainer_main(in_folder(command, Path(scratch, name.replace(" ", "_"))))

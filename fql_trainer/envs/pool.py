@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
+import torch
 
 from fql_trainer.envs.rollout import Envs, Outcome
 from fql_trainer.envs.settings import Simulator
@@ -78,6 +79,7 @@ def _cores() -> int:
 def _serve(pipe: Connection, parents_ends: list[Connection], simulator: Simulator, count: int) -> None:
     """Runs until the parent closes its end, or dies."""
     gc.freeze()  # a forked process must not free its parent's CUDA tensors
+    torch.set_num_threads(1)  # a simulator that uses torch would wait forever for threads that only the parent has
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # the parent finishes its evaluation before it stops
     for end in parents_ends:
