@@ -1,10 +1,13 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Writing files so that a crash never leaves half of one, and the file names that several layers share."""
 
 import contextlib
 import os
 from pathlib import Path
 
 from fql_trainer.errors import UserError
+
+#: In a sweep's folder, `tune`'s link to the run that it chose, and its reasons.
+BEST, CHOICE = "best", "choice.txt"
 
 
 def write_atomically(path: Path, content: bytes) -> None:

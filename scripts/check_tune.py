@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.evaluation.rollouts import evaluate
+from fql_trainer.files import BEST
 from fql_trainer.policy.storage import load_policy
 from fql_trainer.training.folder import runs_under
 from fql_trainer.tuning.grid import make_grid
@@ -39,7 +40,7 @@ def check(name: str, pendulum_files: Path, folder: Path, more: list[str]) -> str
         mean, error = true[top].return_mean, true[top].return_std / episodes**0.5
         return f"`{top}`: {mean:,.0f} ± {error:,.0f}", mean
 
-    (chosen, got), (best, most) = cell([(folder / "best").resolve().name]), cell(list(true))
+    (chosen, got), (best, most) = cell([(folder / BEST).resolve().name]), cell(list(true))
     return f"| {name} | {chosen} | {best} | {cell(['bc', 'flow_bc'])[0]} | {(most - got) / (most - random):.0%} |"
 
 

@@ -12,8 +12,8 @@ from fql_trainer.data.rows import Rows, of_the_team
 #: A jump is large for its column, and this many times what nine steps in ten stay under: the first figure if several
 #: columns jump at once, and the second for one alone.
 JUMP = 5, 25
-#: Shorter episodes repeat by chance.
-FEWEST_STEPS_OF_A_COPY = 8
+#: Over fewer steps, equal episodes, equal lengths and rows of zeros come about by chance.
+FEWEST_STEPS_OF_A_PATTERN = 8
 
 
 def doubts(rows: Rows, episodes: Episodes, actions: Actions) -> Iterator[str]:
@@ -42,7 +42,7 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
             "If episodes ended at a time limit, set dataset.max_episode_steps."
         )
     longest = int((steps[terminated] == steps.max()).sum())
-    all_at_one_length = longest == len(steps) and steps.max() >= FEWEST_STEPS_OF_A_COPY
+    all_at_one_length = longest == len(steps) and steps.max() >= FEWEST_STEPS_OF_A_PATTERN
     if longest > 2 and (all_at_one_length if rows.causes_known else longest >= 0.01 * len(steps)):
         share = "All" if longest == terminated.sum() else f"{longest:,} of the"
         remedy = "save those flags as timeouts" if rows.causes_known else f"set dataset.max_episode_steps={steps.max()}"
@@ -125,7 +125,7 @@ def _about_copies(rows: Rows, episodes: Episodes) -> Iterator[str]:
     digests = np.concatenate([bits[span] @ weights for span in spans(len(rows), bits.shape[1])])
     digests ^= digests >> 29  # or sums of different rows could cancel
     starts = np.flatnonzero(np.roll(episodes.ends, 1))
-    long = np.add.reduceat(digests, starts)[np.diff(starts, append=len(rows)) >= FEWEST_STEPS_OF_A_COPY]
+    long = np.add.reduceat(digests, starts)[np.diff(starts, append=len(rows)) >= FEWEST_STEPS_OF_A_PATTERN]
     if copies := len(long) - len(np.unique(long)):
         yield (
             f"{copies:,} of {len(starts):,} episodes are duplicates: they have the same observations as another. They "
@@ -138,7 +138,7 @@ def _about_padding(rows: Rows) -> Iterator[str]:
         parts = (values[span] for values in (rows.observations, rows.actions, rows.rewards))
         return np.any([part.reshape(len(part), -1).any(1) for part in parts], 0)
 
-    if not filled(slice(-FEWEST_STEPS_OF_A_COPY, None)).any() and (used := filled(slice(None))).any():
+    if not filled(slice(-FEWEST_STEPS_OF_A_PATTERN, None)).any() and (used := filled(slice(None))).any():
         yield (
             f"The last {used[::-1].argmax():,} rows hold only zeros, like the unused part of a buffer, and are trained "
             "on. If they are no steps, cut them off before saving."

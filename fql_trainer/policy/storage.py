@@ -14,6 +14,7 @@ from fql_trainer.data.scaling import Scaling
 from fql_trainer.device import pick_device
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UnregisteredError, UserError
+from fql_trainer.files import BEST
 from fql_trainer.keys import Names
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.policy.policy import Policy
@@ -60,7 +61,7 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
     given = Path(path).expanduser()
     file = given / POLICY_FILE if given.is_dir() else given
     if not file.is_file():
-        inside = min(given.glob(f"*/{POLICY_FILE}"), key=lambda file: (file.parent.name != "best", file), default=None)
+        inside = min(given.glob(f"*/{POLICY_FILE}"), key=lambda file: (file.parent.name != BEST, file), default=None)
         example = f", such as {inside.parent}" if inside else ""
         raise UserError(f"{file} does not exist. Name the folder of a run that has saved a policy{example}.")
     tensors, description = read_archive(file)

@@ -11,14 +11,12 @@ import filelock
 import yaml
 
 from fql_trainer.errors import UserError, first_line
-from fql_trainer.files import write_atomically
+from fql_trainer.files import BEST, CHOICE, write_atomically
 from fql_trainer.keys import natural
 
 SUMMARY_FORMAT = 1
 #: The simulators' processes of a run that was killed hold its lock for a moment longer.
 SECONDS_TO_WAIT_FOR_LOCK = 1
-#: In a sweep's folder, `tune`'s link to the run that it chose, and its reasons.
-BEST, CHOICE = "best", "choice.txt"
 
 Line = dict[str, Any]
 

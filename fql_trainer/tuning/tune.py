@@ -4,11 +4,10 @@ import textwrap
 
 from fql_trainer.config.repeat import spelled
 from fql_trainer.errors import UnfinishedError, UserError
-from fql_trainer.files import write_output
+from fql_trainer.files import BEST, CHOICE, write_output
 from fql_trainer.report.ranking import rank
 from fql_trainer.sweep.sweep import run_sweep
 from fql_trainer.training.console import speaking
-from fql_trainer.training.folder import BEST, CHOICE
 from fql_trainer.tuning.choice import by_estimate, by_simulator
 from fql_trainer.tuning.grid import Grid
 
