@@ -46,7 +46,10 @@ def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Space
     words = [own.labels for own in rows.action_levels.values() if not switches_off_or_on(own.labels)]
     if settings.actions == "continuous" and (rows.action_labels or words):
         label = (rows.action_labels or words[0])[0]
-        raise UserError(f"{name}: the actions are text, such as {label!r}. Set dataset.actions=mixed, or leave it out.")
+        raise UserError(
+            f"{name}: the actions are text, such as {label!r}, so they cannot be continuous. Set "
+            "dataset.actions=mixed, or leave dataset.actions out."
+        )
     if settings.actions != "auto":
         discrete = settings.actions == "discrete"
     elif settings.num_actions is not None or rows.action_labels:
@@ -97,7 +100,7 @@ def _choices(name: str, rows: Rows, settings: DatasetSettings, simulators: Actio
         if not looks_one_hot(values):
             raise UserError(
                 f"{name}: a discrete action is one number or a one-hot vector, but these have {values.shape[-1]} "
-                "columns. For a choice in each column, set dataset.actions=mixed and use algo=fql."
+                "columns. If each column is a discrete action of its own, set dataset.actions=mixed and use algo=fql."
             )
         known, stated = values.shape[-1] if mask is None else known, None
         values = values.argmax(-1, keepdims=True).astype(np.float32)
@@ -112,8 +115,8 @@ def _choices(name: str, rows: Rows, settings: DatasetSettings, simulators: Actio
     count = known or min(int(values.max()) - start + 1, MOST_CHOICES)
     if (wrong := (values != values.round()) | (values < start) | (values >= start + count)).any():
         raise UserError(
-            f"{name}: the action in row {np.argwhere(wrong)[0, 0]} is {values[wrong][0]:g}, but a choice is a whole "
-            f"number from {start} to {start + max(count, 1) - 1}. Correct it or dataset.num_actions, or set "
+            f"{name}: the action in row {np.argwhere(wrong)[0, 0]} is {values[wrong][0]:g}, but a discrete action is a "
+            f"whole number from {start} to {start + max(count, 1) - 1}. Correct it or dataset.num_actions, or set "
             "dataset.actions=continuous."
         )
     if mask is not None and mask.shape[-1] != count:
@@ -148,9 +151,9 @@ def _bounds(
         column = int(far_outside.argmax())
         raise UserError(
             f"{name}: action column {column} runs from {actions[:, column].min():g} to {actions[:, column].max():g}, "
-            f"mostly far outside its bounds of {low[column]:g} to {high[column]:g}. Convert the actions to the "
-            "right units. If they were only logged before clipping, give the bounds yourself in dataset.action_low "
-            "and dataset.action_high, and they are clipped to those."
+            f"mostly far outside its bounds of {low[column]:g} to {high[column]:g}. Convert the actions to the right "
+            "units. If they were logged before clipping, set dataset.action_low and dataset.action_high, and the "
+            "actions will be clipped to those bounds."
         )
     return low, high
 
@@ -158,6 +161,7 @@ def _bounds(
 def _given(values: list[float] | None, default: np.ndarray, key: str) -> np.ndarray:
     if values is not None and len(values) not in (1, len(default)):
         raise UserError(
-            f"{key} has {len(values)} numbers, but an action has {len(default)}. Give one, or one for each."
+            f"{key} has {len(values)} numbers, but an action has {len(default)}. Give one number for all action "
+            "columns, or one for each."
         )
     return np.broadcast_to(default if values is None else values, default.shape).astype(np.float32)

@@ -51,8 +51,8 @@ def _shift(rows: Rows) -> None:
             rows.extras[name] = values._replace(numbers=values.numbers[following])
     rows.ends, rows.final, rows.shifted = ends, ends.copy(), True
     rows.notes.append(
-        "Each row is taken to hold the action and the reward that led to its observation, as Dreamer logs them, and "
-        "they are moved up by one row. dataset.shift_actions=false reads them as they stand."
+        "Each row is taken to hold the action and the reward that led to its observation, as Dreamer logs them, so "
+        "actions and rewards are moved up by one row. To read them unshifted, set dataset.shift_actions=false."
     )
 
 
@@ -82,6 +82,6 @@ def _mark_reset_rows(rows: Rows) -> None:
     rows.ends = rows.final.copy() if rows.ends is None else rows.ends | rows.final
     rows.actions = rows.actions[np.arange(len(rows)) - rows.final]
     rows.notes.append(
-        f"{len(resets):,} rows that follow an end only reset the environment, as in Gymnasium's vector environments. "
-        "They are read as final observations."
+        f"{len(resets):,} rows that follow an episode's end only reset the environment, as in Gymnasium's vector "
+        "environments. They are read as final observations."
     )

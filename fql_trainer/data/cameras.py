@@ -54,13 +54,13 @@ def take_images(found: dict[str, Group], may_be_a_team: bool) -> list[Group]:
 
 
 def _holds_frames(source: Column, actions: Column, may_be_a_team: bool) -> bool:
-    """[rows, agents, size] is a team's if the actions have the same second axis."""
+    """An array of [rows, agents, size] is multi-agent data, not frames, if the actions have the same second axis."""
     by_agent = may_be_a_team and len(source.shape) > 2 and source.shape[1:2] == actions.shape[1:2]
     if len(source.shape) > 4 or (by_agent and len(source.shape) == 4 and len(actions.shape) > 2):
         raise UserError(
             f"{source.name} has shape {source.shape}, which is several images in each row. Save each camera as an "
-            "array of its own, with one frame for each step: model.history stacks them. A team cannot have cameras. "
-            "For parallel environments, set dataset.second_axis=environments."
+            "array of its own, with one frame for each step. To stack frames, use model.history. A team cannot have "
+            "cameras. For parallel environments, set dataset.second_axis=environments."
         )
     if len(source.shape) == 2 and source.dtype == np.uint8 and next(source.parts()).values[0, :3].tobytes() == JPEG:
         raise UserError(
@@ -139,7 +139,7 @@ def _size(height: int, width: int, setting: Sequence[int] | None) -> tuple[int, 
 
 
 def _frames(source: Column) -> Iterator[np.ndarray]:
-    advice = " Flatten anything that is no image, or leave it out with dataset.columns.observation."
+    advice = " If it is not an image, flatten it, or leave it out with dataset.columns.observation."
     return (as_bytes(part.values, len(source.shape) - 1, part.name, advice) for part in source.parts())
 
 

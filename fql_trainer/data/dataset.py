@@ -111,7 +111,7 @@ class Dataset:
         if (count := max(1, round(share * len(usable)))) >= len(usable):
             raise UserError(
                 f"dataset.validation={share:g} holds out whole episodes, and would leave none of {len(usable):,} to "
-                "train on. Lower it, or cut long episodes with dataset.max_episode_steps."
+                "train on. Lower it, or split long episodes with dataset.max_episode_steps."
             )
         held = np.zeros(len(self.returns), bool)
         held[np.random.default_rng(0).choice(usable, count, replace=False)] = True
@@ -137,8 +137,8 @@ def assemble(name: str, rows: Rows, episodes: Episodes, actions: Actions) -> Dat
     usable = (has_next_row | of_the_team(episodes.terminated) | stored) & ~rows.final
     if not usable.any():
         raise UserError(
-            f"{name} has no transitions: every row ends an episode without terminating it, so none has a successor. "
-            "Check its timeouts, or add next_observations."
+            f"{name} has no transitions: every row ends an episode without terminating it, so no row has a next "
+            "observation. Check its timeouts, or add next_observations."
         )
     return Dataset(
         name=name,

@@ -17,12 +17,12 @@ WIDTH, BARS, LONGEST_BAR, MOST_COLUMNS = 100, 10, 40, 40
 
 FIELDS = {
     "terminals": "terminated",
-    "timeouts": "cut off",
+    "timeouts": "truncated",
     "dones": "done",
     "episode_terminals": "last row",
     "episode_starts": "first row",
     "episodes": "episode id",
-    "masks": "bootstrap",
+    "masks": "bootstrap mask",
     "success": "success",
 }
 
@@ -72,11 +72,11 @@ def _episodes(task: Task) -> Iterator[str]:
     last, steps = last_steps(episodes.ends, rows.final)
     terminated = int(of_the_team(episodes.terminated)[last].sum())
     lengths = f"{steps.min():,} to {steps.max():,}" if np.ptp(steps) else f"{steps[0]:,}"
-    ends = f"{terminated:,} terminated, {len(steps) - terminated:,} cut off"
+    ends = f"{terminated:,} terminated, {len(steps) - terminated:,} truncated"
     yield f"{len(steps):,} episode{'s' * (len(steps) > 1)} of {lengths} step{'s' * int(steps.max() > 1)}: {ends}"
     yield f"{len(dataset):,} transitions, with {dataset.spec}"
     if dropped := steps.sum() - len(dataset):
-        yield f"Steps that have no next observation, and serve only as that of the step before: {dropped:,}"
+        yield f"Steps that have no next observation, and so start no transition: {dropped:,}"
     if task.validation:
         yield f"{len(task.validation.returns):,} episodes are held out for validation"
     yield f"Simulator: {task.simulator.id if task.simulator else 'none, so training will not evaluate'}"
@@ -133,7 +133,7 @@ def _shares(name: str, values: np.ndarray, possible: Sequence[float], labels: Se
 
 def _exploration(unexplained: Mapping[str, float]) -> Iterator[str]:
     if not unexplained:
-        yield "There are too few transitions to measure it."
+        yield "There are too few transitions to measure exploration."
         return
     yield "The share of each action's variance that the observation and its history leave unexplained:"
     shares = [f"{name}: {share:.1%}" for name, share in itertools.islice(unexplained.items(), MOST_COLUMNS)]

@@ -48,10 +48,10 @@ def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int |
     if settings.terminals == "auto" and not goes_on and _in_runs(inside) and not _resets_after(rows, inside):
         goes_on = bool(ends.any())
         warnings.append(
-            f"{rows.sources.get('terminals') or rows.sources['dones']} is set on runs of rows, as AntMaze does "
-            "near its goal. Nothing is bootstrapped from them, "
+            f"{rows.sources.get('terminals') or rows.sources['dones']} is set on runs of rows, as in AntMaze, where it "
+            "stays set near the goal. Nothing is bootstrapped from these rows, "
             + (
-                "but the episode goes on. If each is an episode of its own, set dataset.terminals=end."
+                "but the episode goes on. If each such row ends an episode, set dataset.terminals=end."
                 if goes_on
                 else "and each ends an episode. If the episode goes on, set dataset.terminals=continue."
             )
@@ -76,7 +76,7 @@ def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int |
             notes += [f"Episodes that end before {limit:,} steps count as terminated."] * bool(whole.any())
         elif terminated[last[steps == limit]].any():
             terminated[last[steps == limit]] = False
-            notes.append(f"Episodes that end after exactly {limit:,} steps count as cut off, whatever their flag.")
+            notes.append(f"Episodes that end after exactly {limit:,} steps count as truncated, whatever their flag.")
     if cut := limit or (simulators_limit if rows.ends is None else None):
         last, steps = last_steps(ends, rows.final)
         for stop, length in zip(last[steps > cut], steps[steps > cut], strict=True):

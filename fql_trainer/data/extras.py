@@ -32,7 +32,7 @@ def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
         if len(likely) != 1:
             raise UserError(
                 "dataset.keep=successful needs to know which episodes succeeded. Name the column or the attribute that "
-                f"says so with dataset.success=NAME. It has {', '.join((likely or names)[:40])}."
+                f"says so with dataset.success=NAME. The data has {', '.join((likely or names)[:40])}."
             )
         found[SUCCESS] = likely[0]
     return found

@@ -44,7 +44,10 @@ def _renamed(columns: Columns, settings: DatasetSettings) -> Columns:
     if not (given := settings.columns.given()):
         return columns
     if given.keys() & {"step", "time"}:
-        raise UserError("dataset.columns.step and time are for tables. Arrays are read in the order they are saved in.")
+        raise UserError(
+            "dataset.columns.step and time are for tables, but this data is arrays, which are read in the order they "
+            "were saved in. Leave both settings out."
+        )
     usual, result = assign(tops(columns)), dict(columns)
     for key, patterns in given.items():
         field = KEYS[key]

@@ -35,5 +35,9 @@ def about_limits(rows: Rows, has_next_row: np.ndarray, index: np.ndarray, settin
     for text in settings.limits:
         holds = Expression("dataset.limits", text).evaluate(lambda *asked: logged_column(rows, has_next_row, *asked))
         broken = int((np.broadcast_to(holds, len(rows))[index] == 0).sum())
-        notes.append(f"The log breaks {text} in {broken:,} steps." if broken else f"The log always keeps {text}.")
+        notes.append(
+            f"The log breaks the limit {text} in {broken:,} steps."
+            if broken
+            else f"The log never breaks the limit {text}."
+        )
     return notes

@@ -13,8 +13,8 @@ def as_bytes(frames: np.ndarray, axes: int, name: str, advice: str = "") -> np.n
     if frames.dtype != np.uint8:
         if frames.dtype.kind not in "biuf" or not ((frames >= 0) & (frames <= 255) & (frames == frames // 1)).all():
             raise UserError(
-                f"{name} is taken for an image, but holds other values than whole numbers from 0 to 255. Give frames "
-                f"as uint8; if they run from 0 to 1, multiply them by 255.{advice}"
+                f"{name} is taken for an image, but its values are not all whole numbers from 0 to 255. Give frames as "
+                f"uint8; if they run from 0 to 1, multiply them by 255.{advice}"
             )
         frames = frames.astype(np.uint8)
     return channels_last(frames, axes)

@@ -48,12 +48,14 @@ def add_rewards(
         ):
             rows.rewards, rows.reward_origin = (REWARD_OF_SUCCESS * paid).astype(np.float32), "success"
             episodes = replace(episodes, terminated=(episodes.terminated.T | paid).T)
-            rows.notes.append(f"A success earns {REWARD_OF_SUCCESS:g} and terminates. Every other step earns 0.")
+            rows.notes.append(
+                f"A success earns {REWARD_OF_SUCCESS:g} and terminates its episode. Every other step earns 0."
+            )
         elif settings.keep != "successful":
             remedy = "leave dataset.reward out" if settings.reward else "set dataset.columns.reward=[]"
             rows.warnings.append(
-                f"dataset.success gives no rewards here, because there are others. To reward success alone, {remedy}. "
-                "To leave out the failures, set dataset.keep=successful."
+                "dataset.success gives no rewards here, because there are other rewards already. To reward success "
+                f"alone, {remedy}. To leave out the failures, set dataset.keep=successful."
             )
     rows.extras.pop(SUCCESS, None)
     return episodes, succeeded
@@ -78,11 +80,11 @@ def ways_to_a_reward(rows: Rows) -> str:
     examples = [f"dataset.success={_word(name)}" for name in likely(LIKE_A_SUCCESS)[:1]]
     examples += [f"dataset.reward={_word(name)}" for name in likely(LIKE_A_REWARD)[:1]]
     examples += [f"dataset.reward=-{'-'.join(map(_word, costs))}"] if (costs := likely(LIKE_A_COST)) else []
-    unread = f" It also has {', '.join(rows.unread[:20])}." * bool(rows.unread)
+    unread = f" The data also has {', '.join(rows.unread[:20])}." * bool(rows.unread)
     return (
-        "Name a column of them with dataset.columns.reward=NAME, compute them with dataset.reward=EXPRESSION, or name "
-        "a column or an attribute that says which episodes succeeded with dataset.success=NAME. Cloning needs no "
-        f"rewards: algo=bc or algo=flow_bc, perhaps with dataset.keep=successful.{unread}"
+        "Name a column of rewards with dataset.columns.reward=NAME, compute them with dataset.reward=EXPRESSION, or "
+        "name a column or an attribute that says which episodes succeeded with dataset.success=NAME. Behaviour cloning "
+        f"needs no rewards: use algo=bc or algo=flow_bc, perhaps with dataset.keep=successful.{unread}"
         + " For OGBench's files, add env=ogbench env.id=TASK." * ("qpos" in rows.unread)
         + f" Perhaps {' or '.join(examples)} is what you want." * bool(examples)
     )
@@ -110,13 +112,13 @@ def _computed(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str) -> n
         rewards[last & ~trained_on] = 0
         if trained_on.any():
             rows.warnings.append(
-                f"In {trained_on.sum():,} last steps of an episode, no row follows that could give "
-                f"next({min(guessed)}), so the step's own value stands in. Log each episode's final observation too."
+                f"In {trained_on.sum():,} last steps of episodes, next({min(guessed)}) has no following row to read, "
+                "so it takes the step's own value. Log each episode's final observation too."
             )
     if (wrong := ~(np.abs(rewards) <= LARGEST)).any():
         raise UserError(
             f"dataset.reward gives {rewards[wrong][0]:g} in {wrong.sum():,} steps, first in step {wrong.argmax():,} "
-            "(counting from 0). Look for a division by zero or an empty cell there, and guard it with where or max."
+            "(counting from 0). Look for a division by zero or an empty cell there, and guard it with where() or max()."
         )
     return rewards.astype(np.float32)
 
@@ -148,7 +150,7 @@ def rows_to_keep(rows: Rows, episodes: Episodes, succeeded: np.ndarray | None, s
     if settings.keep == "successful":
         assert succeeded is not None
         if not (keep := succeeded).any():
-            raise UserError(f"No episode succeeded, going by {rows.sources['success']}. Leave dataset.keep out.")
+            raise UserError(f"No episode succeeded, according to {rows.sources['success']}. Leave dataset.keep out.")
     elif isinstance(settings.keep, float):
         if rows.reward_origin is None:
             raise UserError(
@@ -158,7 +160,7 @@ def rows_to_keep(rows: Rows, episodes: Episodes, succeeded: np.ndarray | None, s
         returns = episodes.returns(rows.rewards)
         if len(returns) == 1 and settings.keep < 1:
             raise UserError(
-                "dataset.keep chooses among episodes, but there is one. Cut it with dataset.max_episode_steps."
+                "dataset.keep chooses among episodes, but there is only one. Split it with dataset.max_episode_steps."
             )
         keep = np.zeros(len(returns), bool)
         keep[np.argsort(-returns, kind="stable")[: max(1, math.ceil(settings.keep * len(returns) - 1e-9))]] = True

@@ -38,8 +38,9 @@ def count_agents(found: Mapping[str, Group], may_be_a_team: bool) -> int:
     by_agent = [source for field in ("actions", "action_masks") for source in found.get(field, {}).values()]
     for source in members if any(len(own.shape) > 2 and own.shape[1] > 1 for own in by_agent) else ():
         raise UserError(
-            f"{source.name} has shape {source.shape}, and {actions.name} {actions.shape}. For a team, save both as "
-            "[rows, agents, size]. If an action is one agent's matrix, set dataset.second_axis=features."
+            f"{source.name} has shape {source.shape}, and {actions.name} {actions.shape}. For multi-agent data, save "
+            "both as [rows, agents, size]. If there is one agent whose action is a matrix, set "
+            "dataset.second_axis=features."
         )
     return 1
 

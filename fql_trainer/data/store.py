@@ -127,6 +127,4 @@ def _cache_faults(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno is None:  # the data's own fault, and not the disk's
             raise
-        raise UserError(
-            f"The cache {folder} cannot be written ({error.strerror}). Mend that, or {ELSEWHERE}."
-        ) from None
+        raise UserError(f"The cache {folder} cannot be written ({error.strerror}). Fix that, or {ELSEWHERE}.") from None

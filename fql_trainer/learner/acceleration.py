@@ -105,7 +105,7 @@ def choose(
 
 
 def _lanes_pay(graph: GraphModule) -> bool:
-    """Only where they have been measured to. An update must be large for the many subgraphs to repay their cost."""
+    """Whether parallel CPU threads are faster, as measured. Only a large update repays the cost of many subgraphs."""
     return count_flops(graph) >= FLOPS_FOR_LANES and torch.get_num_threads() == CPU_LANES
 
 

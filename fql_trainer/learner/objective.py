@@ -42,8 +42,9 @@ def require_per_run_scalars(algorithms: Sequence[Algorithm], networks: nn.Module
         others = [other for other in algorithms if getattr(other, name) != getattr(first, name)]
         if others and scalars(first) == scalars(first.model_copy(update={name: getattr(others[0], name)})):
             raise UserError(
-                f"algo.{name} is marked PerRun, but changes no scalar of {first.name}'s loss, so a stack would train "
-                "every run with the first value. Pass it to add_scalar (discount: make_value_estimator), or unmark it."
+                f"algo.{name} is marked PerRun, but changes no scalar of {first.name}'s loss, so runs that are trained "
+                "together would all use the first run's value. Pass it to add_scalar (or, for the discount, to "
+                "make_value_estimator), or remove the PerRun mark."
             )
 
 

@@ -138,7 +138,8 @@ def what_works(wanted: Acceleration, check: Callable[[Acceleration], str | None]
             sound = more
         if not sound.traced:
             log.warning(
-                "The plain update is much slower. Does the loss keep a Python value that changes between calls?"
+                "Training falls back to the plain update, which runs eagerly and is much slower. Check whether the "
+                "loss keeps a Python value that changes between calls."
             )
             break
     return sound

@@ -26,7 +26,10 @@ def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...]) -> Ten
     if keys and (numbered or has_names(rows)):
         rows = _by_key(rows, spec, "observations")
     elif isinstance(rows, Mapping):
-        raise UserError("The observations are not an array of numbers, and this policy's data had no keys.")
+        raise UserError(
+            "The observations are not an array of numbers, and this policy's data had no keys. Pass an array, not a "
+            "dict."
+        )
     elif len(spec.parts) == 1 and spec.special:
         rows = np.asarray(cells.numbers(rows, spec.parts[0], "The observation"))
         if isinstance(spec.parts[0], Category) and rows.shape[len(rows.shape) - len(team) - 1 :] != (*team, 1):
@@ -37,7 +40,10 @@ def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...]) -> Ten
         if isinstance(part, Category):
             _require_among(column[~column.isnan()], range(part.start, part.start + part.count), name)
         elif ((column < 0) | (column > 1)).any():
-            raise UserError(f"{name} is a share of the {part.period}, from 0 to 1. Or pass the time by its name.")
+            raise UserError(
+                f"{name} is the fraction of the {part.period} that has passed. Pass a number from 0 to 1, or pass a "
+                "dict with the time under its column's name."
+            )
     return values
 
 
@@ -83,7 +89,9 @@ def actions(rows: Any, spec: ActionSpec, team: tuple[int, ...], chunk: int) -> T
     if spec.keys and has_names(rows):
         rows = _by_key(rows, spec, "actions")
     elif isinstance(rows, Mapping):
-        raise UserError("The actions are not an array of numbers, and this policy's data had no keys.")
+        raise UserError(
+            "The actions are not an array of numbers, and this policy's data had no keys. Pass an array, not a dict."
+        )
     steps = (chunk,) if chunk > 1 else ()
     values = checked(rows, "actions", (*team, *steps, spec.size))
     for at, part in spec.levels.items():

@@ -137,7 +137,7 @@ def spoiled(name, value, dtype=np.float32):
         ({"next_observations": np.zeros((60, 4))}, r"next_observations has shape \(60, 4\)"),
         ({"timeouts": np.ones(60)}, "no transitions"),
         ({"rows": 0}, "no rows"),
-        ({"discrete_action": True}, "the action in row 0 is .*, but a choice is a whole number"),
+        ({"discrete_action": True}, "the action in row 0 is .*, but a discrete action is a whole number"),
     ],
 )
 def test_bad_data_is_refused_with_its_place(changes, message):
@@ -162,7 +162,10 @@ def test_a_cut_off_file_is_named(kind, share):
         ({"timeouts": None, "truncs": np.arange(60) % 20 == 19}, "truncs was not read. .* timeouts"),
         ({"timeouts": None, "terminals": np.arange(60) % 20 == 19}, "after exactly 20 steps, which looks like a time"),
         ({"next_observations": np.zeros((60, 3))}, "In 57 of 60 rows, first in row 0, the next observation is not"),
-        ({"observations": 1.7e9 + np.arange(60.0)}, "Observation column 0 stays near 1.7e.09.*steps of 1.3e.02"),
+        (
+            {"observations": 1.7e9 + np.arange(60.0)},
+            "Observation column 0 stays near 1.7e.09.*changes smaller than 1.3e.02",
+        ),
         ({"nxt_obs": np.zeros((60, 3))}, "nxt_obs was not read. .* next_observations"),
     ],
 )

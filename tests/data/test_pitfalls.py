@@ -122,7 +122,7 @@ def test_inspect_shows_what_became_what_and_the_rewards_before_any_training(caps
     for line in (
         r"observation +obs_speed",
         r"not read +\\x1b\[2Jnote",
-        r"3 episodes of 4 steps: 0 terminated, 3 cut off",
+        r"3 episodes of 4 steps: 0 terminated, 3 truncated",
         r"Steps that have no next observation.*: 3",
         r"-4  #{40} 1",
         r"reward +-1 +0 +1",

@@ -110,7 +110,7 @@ def test_a_table_saved_in_another_way_is_the_same_data(variant):
         ('{"obs": 1, "action": 1, "reward": 1}\n{"obs": 1, "act', "Row 2 is not JSON.*cut off"),
         (dated("%H:%M:%S"), "row 2, column time, '10:00:00' cannot be read as a date with its time"),
         (" obs  action  reward\n 0.5    0.25       1\n", "lined up with runs of spaces"),
-        ("obs_a,obs_b,obs_next_a,action,reward\n1,2,3,4,5\n", "obs_next_a may hold what is seen a step later"),
+        ("obs_a,obs_b,obs_next_a,action,reward\n1,2,3,4,5\n", "obs_next_a may hold a next observation"),
         (HEADER + "\n", "header but no rows"),
         ("\n", "empty"),
     ],
@@ -248,5 +248,5 @@ def test_a_folder_names_the_file_at_fault_and_joins_an_episode_that_goes_on_in_t
     with pytest.raises(UserError, match=r"In 11\.csv, row 3, column obs_2"):
         task("dataset.path=logs")
     Path("logs/11.csv").write_text(CLEAN.replace("obs_10", "obs_3"))
-    with pytest.raises(UserError, match=r"11\.csv: Of it and 2\.csv, only one has obs_10"):
+    with pytest.raises(UserError, match=r"11\.csv: This file and 2\.csv differ: only one has obs_10"):
         task("dataset.path=logs")

@@ -119,7 +119,10 @@ def test_a_next_state_that_the_file_lacks_never_comes_from_another_episode():
     [
         ({"actions": np.zeros((40, 3))}, r"shape \(40, 2, 3\), and actions \(40, 3\)"),
         ({"rewards": np.zeros((40, 3))}, "one for each of the 2 agents"),
-        ({"actions": np.full((40, 2), 4)}, "the action in row 0 is 4, but a choice is a whole number from 0 to 3"),
+        (
+            {"actions": np.full((40, 2), 4)},
+            "the action in row 0 is 4, but a discrete action is a whole number from 0 to 3",
+        ),
         (
             {"observations": None, "actions": None, "observations/a": np.zeros((40, 3))}
             | {"observations/b": np.zeros((40, 5)), "actions/a": np.zeros(40), "actions/b": np.zeros(40)},

@@ -119,7 +119,7 @@ def test_an_empty_value_is_held_until_a_reset(run):
         ),
         (lambda rows: rows.assign(Mode=7), "Mode cannot be 7"),
         (lambda rows: rows.drop(columns="Timestamp"), r"no Timestamp\. This policy takes Room \[°C\], Mode, Timestamp"),
-        (lambda rows: rows.assign(Timestamp="soon"), "Timestamp is 'soon', which is no time"),
+        (lambda rows: rows.assign(Timestamp="soon"), "Timestamp is 'soon', which is not a time"),
         (lambda rows: rows.assign(**{"Room [°C]": "warm"}), "holds 'warm', which is not a number"),
     ],
 )

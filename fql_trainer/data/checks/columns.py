@@ -71,7 +71,8 @@ def refuse_pickle(column: Column) -> None:
     if column.dtype.hasobject:
         raise UserError(
             f"{column.name} is a pickled array of objects, which is never loaded because that could run code. Save it "
-            "as a numeric array: np.concatenate joins episodes of different lengths, and np.pad makes agents equal."
+            "as a numeric array: np.concatenate joins episodes of different lengths, and np.pad pads agents to one "
+            "size."
         )
 
 

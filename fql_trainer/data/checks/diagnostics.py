@@ -26,8 +26,9 @@ def data_warnings(rows: Rows, episodes: Episodes, actions: Actions) -> Iterator[
     if "observation" in rows.next and (gaps := episodes.gaps).any():
         yield (
             f"In {gaps.sum():,} of {len(gaps):,} rows, first in row {gaps.argmax()}, the next observation is not the "
-            "following row's, though no episode ends there. Each row still trains, but n-step targets stop at these "
-            "gaps, and the episodes' count and returns may be wrong. Save the rows in order, with their timeouts."
+            "following row's observation, though no episode ends there. These rows are still trained on, but n-step "
+            "targets stop at them, and the number of episodes and their returns may be wrong. Save the rows in order, "
+            "with their timeouts."
         )
     yield from _about_choices(rows, actions) if actions.discrete else _about_bounds(rows, actions)
     yield from _about_rewards(rows, episodes)
@@ -65,7 +66,7 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
         remedy = "save those flags as timeouts" if rows.causes_known else f"set dataset.max_episode_steps={steps.max()}"
         yield (
             f"{share} {terminated.sum():,} terminations come after exactly {steps.max():,} steps, which looks like a "
-            f"time limit. If it is one, {remedy}, or the values will be biased."
+            f"time limit. If it is one, {remedy}, or the value estimates will be biased."
         )
     elif not rows.causes_known and rows.ends is not None and "dones" in rows.sources and terminated.all():
         yield (
@@ -76,8 +77,8 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
         pass  # the lengths of the stretches between holes say nothing, and a limit has settled the rest
     elif rows.terminated is None and not terminated.any() and np.ptp(steps) > 0 and (steps == steps.max()).sum() > 2:
         yield (
-            f"Nothing says why episodes end, so all count as cut off. If those under {steps.max():,} steps ended by "
-            f"themselves, set dataset.max_episode_steps={steps.max()}."
+            f"Nothing says why episodes end, so all count as truncated. If those under {steps.max():,} steps reached a "
+            f"terminal state, set dataset.max_episode_steps={steps.max()}."
         )
 
 
@@ -104,8 +105,8 @@ def _about_columns(kind: str, values: np.ndarray, names: list[str]) -> Iterator[
     spacing = np.spacing(np.maximum(-least, most))
     for column in np.flatnonzero((spacing > 1e-3) & (most - least < 100 * spacing)):
         yield (
-            f"{kind} column {names[column]} stays near {most[column]:.4g}, where float32 can only tell steps of "
-            f"{spacing[column]:.2g} apart. If smaller changes matter, subtract that offset before saving."
+            f"{kind} column {names[column]} stays near {most[column]:.4g}, where float32 cannot resolve changes "
+            f"smaller than {spacing[column]:.2g}. If such changes matter, subtract that offset before saving."
         )
 
 
@@ -172,7 +173,8 @@ def _about_copies(rows: Rows, episodes: Episodes) -> Iterator[str]:
     if copies := len(long) - len(np.unique(long)):
         yield (
             f"{copies:,} of {len(starts):,} episodes are duplicates: they have the same observations as another. They "
-            "add no knowledge, and flatter validation. Remove them, or record with a different seed for each episode."
+            "add no information, and make validation look better than it is. Remove them, or record with a different "
+            "seed for each episode."
         )
 
 
@@ -184,15 +186,16 @@ def _about_padding(rows: Rows) -> Iterator[str]:
     if not filled(slice(-FEWEST_STEPS_OF_A_PATTERN, None)).any() and (used := filled(slice(None))).any():
         yield (
             f"The last {used[::-1].argmax():,} rows hold only zeros, like the unused part of a buffer, and are trained "
-            "on. If they are no steps, cut them off before saving."
+            "on. If they are not real steps, remove them before saving."
         )
 
 
 def _about_bounds(rows: Rows, actions: Actions) -> Iterator[str]:
     if len(actions.spec.levels) == actions.size and rows.declared_actions is None and looks_one_hot(actions.values):
         yield (
-            "Every action has a single 1 among zeros, as a one-hot choice has. It is read as separate switches, so the "
-            "policy may turn on several or none. If it is one choice, set dataset.actions=discrete and use algo=dqn."
+            "Every action has a single 1 among zeros, so the actions look one-hot. They are read as separate on/off "
+            "switches, so the policy may turn on several or none. If they encode one discrete action, set "
+            "dataset.actions=discrete and use algo=dqn."
         )
     slack = 1e-5 * (actions.high - actions.low)
     outside = (actions.values < actions.low - slack) | (actions.values > actions.high + slack)
@@ -209,8 +212,8 @@ def _about_choices(rows: Rows, actions: Actions) -> Iterator[str]:
     if len(unseen):
         yield (
             f"Of {actions.size:,} choices, {len(unseen):,} never occur ({', '.join(map(str, unseen[:8]))}), so their "
-            "values are guesses. Keep algo.cql_weight above 0. If the count is wrong, set dataset.num_actions. "
-            "To keep to the logged values alone, use algo=fql with dataset.actions=mixed."
+            "Q-values are guesses. Keep algo.cql_weight above 0. If the number of actions is wrong, set "
+            "dataset.num_actions. To allow only the actions that were logged, use algo=fql with dataset.actions=mixed."
         )
     if (mask := rows.current.get("action_mask")) is not None:
         illegal = ~np.take_along_axis(mask, chosen, -1)[..., 0] & mask.any(-1)

@@ -22,7 +22,8 @@ def about_order(rows: Rows, episodes: Episodes, shift_is_settled: bool) -> Itera
         yield (
             f"Each row is much closer to the one {count} rows later than to the next, as if the logs of {count} "
             "parallel environments were interleaved. If so, save arrays as [steps, environments, …] and set "
-            "dataset.second_axis=environments, or give a table a column that dataset.columns.episode can name."
+            "dataset.second_axis=environments. In a table, add a column of episode ids and name it in "
+            "dataset.columns.episode."
         )
     elif not shift_is_settled and (begins_with_zeros(rows, episodes.ends) or _lags(observations, rows, sample)):
         yield (
@@ -57,7 +58,7 @@ def _lags(observations: np.ndarray, rows: Rows, sample: np.ndarray) -> bool:
 
 
 def _gain(target: np.ndarray, known: np.ndarray, further: np.ndarray) -> float:
-    """Of what a linear fit to `known` leaves of a `target` column, the largest share that `further` explains."""
+    """The share of the residual of a linear fit to `known` that `further` explains, in the best `target` column."""
 
     def residual(*inputs: np.ndarray) -> np.ndarray:
         x = np.hstack(inputs, dtype=np.float64)

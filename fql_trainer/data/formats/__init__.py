@@ -48,7 +48,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
 
 
 def mapped_if_large(path: Path, settings: DatasetSettings) -> DatasetSettings:
-    """It goes by the size on disk, so that a small file which expands without end is still refused."""
+    """The size on disk decides, so that a small file which expands without end is still refused."""
     files = (file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     if settings.cache or sum(file.stat().st_size for file in files) < free_host_memory() / 2:
         return settings

@@ -18,7 +18,7 @@ def naming(file: object) -> Iterator[None]:
     except UserError as error:
         raise UserError(f"{prefix}{error}") from None
     except PermissionError:
-        raise UserError(f"{prefix}It may not be read by this user. Change its permissions, or copy it.") from None
+        raise UserError(f"{prefix}You have no permission to read it. Change its permissions, or copy it.") from None
     except RecursionError:
         raise UserError(f"{prefix}Its lists or objects are nested hundreds deep. Save flat rows of numbers.") from None
     except MemoryError:

@@ -53,7 +53,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     assert folder is not None
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if not isinstance(metadata, dict):
-        raise UserError("Its metadata.json holds no named values. Copy or download the dataset again.")
+        raise UserError("Its metadata.json is not a JSON object. Copy or download the dataset again.")
     refuse_table_keys(settings)
     observed, acted = (_space(metadata.get(f"{field}_space")) for field in ("observation", "action"))
     infos = bool(settings.reward or settings.success or settings.keep == "successful")
@@ -75,7 +75,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
 def _with_second_axis(
     settings: DatasetSettings, acted: gym.Space | None, episodes: list[dict[str, Column]]
 ) -> DatasetSettings:
-    """One flat Box of actions with one reward is a single agent's, even if its observation is a matrix as long."""
+    """One flat Box of actions with one reward means one agent, even if the observation has a row for each action."""
     single = (
         isinstance(acted, gym.spaces.Box)
         and len(acted.shape) == 1

@@ -73,6 +73,6 @@ def _require_known_codecs(name: str, description: dict) -> None:
         kinds = [codec[key] for key in ("id", "name") if key in codec] if isinstance(codec, dict) else [codec]
         for kind in (kind for kind in kinds if str(kind) not in CODECS):
             raise UserError(
-                f"{name} is stored with the codec {kind}, which is not read; a pickle never is, because that could "
-                "run code. If you trust the file, save it again with Blosc, zstd or no compression."
+                f"{name} is stored with the codec {kind}, which is not supported. Pickles are never loaded, because "
+                "that could run code. If you trust the file, save it again with Blosc, zstd or no compression."
             )

@@ -46,8 +46,8 @@ def choose(names: Sequence[str], dataset: DatasetSettings) -> Fields:
         if field not in fields:
             key = field.removesuffix("s")
             raise UserError(
-                f"No column is named as the {key}. The columns are {', '.join(names[:40])}. "
-                f"Say which with dataset.columns.{key}=[NAME,NAME] or with a pattern such as 'temp_*'."
+                f"No column is named as the {key}. The columns are {', '.join(names[:40])}. Say which hold it with "
+                f"dataset.columns.{key}=[NAME,NAME] or with a pattern such as 'temp_*'."
             )
     _part_next_observations(fields, names, settings)
     _require_distinct(fields, several_ids=compound or settings.episode is not None)
@@ -100,8 +100,9 @@ def _part_next_observations(fields: Fields, names: Sequence[str], settings: Colu
         fields["next_observations"] = list(twins.values())
     elif caught:
         raise UserError(
-            f"The column {caught[0]} may hold what is seen a step later, but not every observation has such a column. "
-            "If it does, set dataset.columns.next_observation=[]. If not, name it in dataset.columns.observation."
+            f"The column {caught[0]} may hold a next observation, but not every observation column has such a partner. "
+            "If it is a next observation, set dataset.columns.next_observation=[] to leave it out. If it is an "
+            "ordinary observation, write its full name in dataset.columns.observation."
         )
 
 

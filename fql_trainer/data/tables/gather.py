@@ -42,7 +42,10 @@ def gather(settings: DatasetSettings, fill: Callable[["Gathered"], None]) -> "Ga
     if decimal := table.numbers.decimal_to_read_again_with():
         example = table.numbers.first_with_either_meaning(OTHER_MARK[decimal])
         fill(table := Gathered(settings.model_copy(update={"decimal": decimal})))
-        table.notes.append(f"{example}, which is read as thousands, since the table's decimal mark is {decimal!r}.")
+        table.notes.append(
+            f"{example}, where the mark is read as a thousands separator, since the table's decimal mark is "
+            f"{decimal!r}."
+        )
     table.numbers.require_one_spelling()
     return table
 
@@ -98,7 +101,9 @@ class Gathered:
             fields.pop("times", None)  # the steps give the order
         if self.fields and _plain(fields) != _plain(self.fields):
             differing = sorted(_plain(fields) ^ _plain(self.fields))[0][1]
-            raise UserError(f"Of it and {self.files[0]}, only one has {differing}. Give all files the same columns.")
+            raise UserError(
+                f"This file and {self.files[0]} differ: only one has {differing}. Give all files the same columns."
+            )
         self.fields, self.names = self.fields or fields, self.names or sheet.names
         self.files.append(file)
         self.starts.append(len(self))
@@ -182,7 +187,10 @@ def _refuse_totals(cells: dict[str, pa.Array], row_numbers: np.ndarray) -> None:
     for name, column in cells.items():
         word = column[-1].as_py() if is_text(column) else None
         if word and plain(word) in TOTALS and pc.sum(pc.equal(column.cast(pa.string()), word)).as_py() == 1:
-            raise UserError(f"Row {row_numbers[-1]:,}, column {name} holds {word!r}. Remove that row: it is no step.")
+            raise UserError(
+                f"Row {row_numbers[-1]:,}, column {name} holds {word!r}, so it looks like a summary and not a step. "
+                "Remove that row."
+            )
 
 
 def _place(row_numbers: np.ndarray, name: str) -> Place:

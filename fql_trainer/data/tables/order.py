@@ -52,8 +52,8 @@ def arrange(
             order = np.lexsort((clock, group))
             if (tied := ~ends & (_rise(clock[order]) == 0)).any():
                 raise UserError(
-                    f"{row(tied.argmax())} and {row(tied.argmax() + 1)} have the same {what}, so the rows' order "
-                    "cannot be told. Remove the copy, name a column that tells episodes apart with "
+                    f"{row(tied.argmax())} and {row(tied.argmax() + 1)} have the same {what}, so the rows' order is "
+                    "ambiguous. Remove the duplicate, name a column that tells episodes apart with "
                     f"dataset.columns.episode, or keep the file's order with dataset.columns.{what}=[]."
                 )
 
@@ -63,8 +63,8 @@ def arrange(
         if step is None and (still := pause == 0).any():
             warnings.append(
                 f"{still.sum():,} rows have the time of the row before, first {row(still.argmax() + 1)}. They are read "
-                "as further steps, which suits a coarse clock. If they are copies, remove them. If several units' "
-                "logs are mixed, give each unit its own ids in dataset.columns.episode."
+                "as separate steps, which is right if the timestamps are coarse. If they are duplicates, remove them. "
+                "If the logs of several machines are mixed, give each its own ids in dataset.columns.episode."
             )
         if max_gap is not None:
             _require_seconds(time, pause, max_gap)
@@ -73,20 +73,21 @@ def arrange(
             warnings.append(
                 f"A row comes every {_usual(pause):g} seconds, but the log has {gaps.sum():,} holes, the first of "
                 f"{pause[gaps][0]:,g} seconds after {row(gaps.argmax())}. No transition is made across them. If "
-                "episodes end there, set dataset.max_gap below that. If the holes do no harm, set it above the "
-                f"longest, {pause[gaps].max():,g}."
+                "episodes end there, set dataset.max_gap below a hole's length. If the holes do no harm, set it above "
+                f"the longest, {pause[gaps].max():,g}."
             )
         elif (long := pause > LONG_PAUSE * _usual(pause)).any():
             warnings.append(
-                f"The time pauses for long in {long.sum():,} places, first for {pause[long][0]:,g} seconds after "
-                f"{row(long.argmax())}; {_usual(pause):g} is usual. If episodes end there, set dataset.max_gap."
+                f"The log has {long.sum():,} long pauses, the first for {pause[long][0]:,g} seconds after "
+                f"{row(long.argmax())}, while rows are usually {_usual(pause):g} seconds apart. If episodes end there, "
+                "set dataset.max_gap."
             )
     if step is not None:
         rise = np.where(ends, np.nan, np.diff(ordered(step), append=np.nan))
         if (gaps := rise > 1.5 * _usual(rise)).any():
             warnings.append(
                 f"Steps are missing in {gaps.sum():,} places, first after {row(gaps.argmax())}. No transition is made "
-                "across them. If that column does not count steps, set dataset.columns.step=[]."
+                "across them. If the step column does not count steps, set dataset.columns.step=[]."
             )
     return Arrangement(order, ends, gaps, pauses, warnings)
 
@@ -124,5 +125,6 @@ def _require_seconds(time: np.ndarray, pause: np.ndarray, max_gap: float) -> Non
     if _usual(pause) > max_gap:
         raise UserError(
             f"dataset.max_gap is {max_gap:g} seconds, but rows usually lie {_usual(pause):g} apart, so nearly every "
-            "row would end an episode. Raise it. Plain numbers count as seconds, unless the header says otherwise."
+            "row would end an episode. Raise dataset.max_gap. Times that are plain numbers count as seconds, unless "
+            "the header names a unit."
         )

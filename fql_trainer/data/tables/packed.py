@@ -53,8 +53,8 @@ def stream_batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
 def require_reason(unpacked: int, packed: int) -> None:
     if unpacked > FREE_BYTES + MOST_EXPANSION * packed:
         raise UserError(
-            f"It unpacks to more than {MOST_EXPANSION} times its size, which a log of steps does not. "
-            "If it is sound, save it without compression."
+            f"It unpacks to more than {MOST_EXPANSION} times its size, which is far more than a real log does. If you "
+            "trust the file, save it without compression."
         )
 
 

@@ -45,7 +45,8 @@ def _require_clean(name: str, labels: tuple[str, ...], only_action: bool) -> Non
     for label in labels:
         if (other := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)) != label:
             raise UserError(
-                f"In the column {name}, {other!r} and {label!r} differ only in spelling. Write each in one way."
+                f"In the column {name}, {other!r} and {label!r} differ only in spelling. Use one spelling for each "
+                "label."
             )
     numbers = [label for label in labels if re.match(NUMBER, label)]
     if len(numbers) > FEW_NUMBERS and not only_action:

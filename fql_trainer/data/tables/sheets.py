@@ -138,9 +138,9 @@ def open_sheet(path: Path, settings: DatasetSettings) -> Iterator[Sheet]:
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise UserError(
                     f"It is not {settings.encoding} text, nor a Parquet, NumPy or HDF5 file. If it is a table, save it "
-                    "as UTF-8, or name its encoding: dataset.encoding=cp1252 and utf-16 are what Windows writes."
+                    "as UTF-8, or name its encoding. Files from Windows often need dataset.encoding=cp1252 or utf-16."
                 ) from None
-            raise UserError(f"It cannot be parsed: {first_line(error)}. Mend that place, or copy it again.") from None
+            raise UserError(f"It cannot be parsed: {first_line(error)}. Fix the file, or copy it again.") from None
 
 
 def _first_lines(path: Path, encoding: str) -> list[str]:
@@ -154,7 +154,7 @@ def _text(file: BinaryIO, lines: list[str], size: int, settings: DatasetSettings
     if not "".join(lines).strip():
         raise UserError("It is empty, or cut off. Export or copy it again.")
     if start.startswith("[{"):
-        require_memory(BYTES_FOR_A_CHARACTER * size, "As one JSON array, and not an object on each line, it")
+        require_memory(BYTES_FOR_A_CHARACTER * size, "It is one JSON array, not one object on each line, so reading it")
         return from_records(enumerate(json.loads(file.read().decode(settings.encoding).lstrip("\ufeff")), 1))
     if start.startswith("{") or any(line.startswith('{"') for line in lines[:5]):
         return from_records(_json_lines(io.TextIOWrapper(file, settings.encoding)))
@@ -222,7 +222,7 @@ def _csv_batches(file: BinaryIO, names: list[str], separator: str, skip: int, en
         if ragged:
             raise UserError(
                 f"Row {ragged[0].number:,} has {ragged[0].actual_columns} cells, but the header has {len(names)}: "
-                f"{ragged[0].text[:60]!r}. Mend or remove it, and quote any cell that holds a {separator!r}. If it "
+                f"{ragged[0].text[:60]!r}. Fix or remove the row, and quote any cell that holds a {separator!r}. If it "
                 "is the last row, the file may be cut off."
             ) from None
         if "Empty CSV" not in str(error):

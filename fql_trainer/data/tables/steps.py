@@ -60,7 +60,10 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
     ends = ends | final
     if (alone := final & np.roll(ends, 1)).any():
         where = table.place(alone.argmax() if order is None else order[alone.argmax()])
-        raise UserError(f"In {where}, the reward is empty, and no step of that episode comes before. Remove the row.")
+        raise UserError(
+            f"In {where}, the reward is empty, which marks a final observation, but no step of that episode comes "
+            "before it. Remove the row."
+        )
     extras = {field: arrays.pop(field) for field in list(arrays) if field.startswith(EXTRA)}
     _complete_final_rows(arrays, np.flatnonzero(final))
 
@@ -102,7 +105,7 @@ def _arrangement(table: Gathered) -> tuple[Arrangement, times.Times | None]:
             raise UserError(f"In {where}, the time is empty. Fill it in, or remove the row.")
         readings = [*times.from_dates(cells, names, settings.time_format, lambda index: table.place(index, name))]
     for key in (key for key in ("max_gap", "clock") if getattr(settings, key) and readings[0] is None):
-        raise UserError(f"dataset.{key} needs a column of times, and none is named so. Set dataset.columns.time.")
+        raise UserError(f"dataset.{key} needs a column of times, and none was recognised. Set dataset.columns.time.")
     if settings.clock and len(time) and readings[0] is not None:
         times.require_a_unit(readings[0])
     group, max_gap = _groups(table, ids, has_steps=len(step) > 0), settings.max_gap
@@ -117,7 +120,7 @@ def _arrangement(table: Gathered) -> tuple[Arrangement, times.Times | None]:
     if differ or (needs_dates and len(first.warnings) == len(others[0].warnings)):
         raise UserError(
             f"In dates such as {table.dates[0][0].as_py()!r}, either the day or the month may come first, and that "
-            f"changes the {'episodes' if differ else 'clock'}. Give the spelling, as in "
+            f"changes the {'episodes' if differ else 'clock'}. Give the format, as in "
             "\"dataset.time_format='%d/%m/%Y %H:%M:%S'\"."
         )
     return min(zip(options, readings, strict=True), key=lambda option: len(option[0].warnings))
@@ -138,7 +141,7 @@ def _refuse_empty(table: Gathered, field: str, allowed: np.ndarray) -> None:
     for span in () if array is None else spans(len(array), array.shape[1]):
         if (empty := np.isnan(table.arrays[field][span]) & ~allowed[span, None]).any():
             row, position = np.argwhere(empty)[0]
-            hint = " A row's reward is the one that follows its action: shift a column that lags." * (
+            hint = " A row's reward is the one that follows its action, so shift a column that lags up by one row." * (
                 field == "rewards"
             )
             missing = "=hold to keep the value before it, or dataset.missing" * field.endswith("observations")
@@ -190,6 +193,6 @@ def _describe(rows: Rows, table: Gathered, reordered: bool) -> None:
     for name in rows.unread:
         if plain(name) in ("agent", "agent_id", "env_id", "env_index", "env_idx") and "episodes" not in table.fields:
             rows.warnings.append(
-                f"The column {name} was not read. If it tells apart logs whose rows are mixed, set "
-                f"dataset.columns.episode={name}. A team's data must be saved as arrays."
+                f"The column {name} was not read. If it says which of several interleaved logs a row belongs to, set "
+                f"dataset.columns.episode={name}. Multi-agent data must be saved as arrays."
             )

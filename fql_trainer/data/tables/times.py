@@ -122,8 +122,8 @@ def from_dates(
     if not readings:
         kind = "a date with its time" if text.iloc[farthest] == first else "a time like the others"
         raise UserError(
-            f"In {place(farthest)}, {text.iloc[farthest]!r} cannot be read as {kind}. Correct "
-            "it, give the spelling as in \"dataset.time_format='%d.%m.%Y %H:%M'\", or set dataset.columns.time=[]."
+            f"In {place(farthest)}, {text.iloc[farthest]!r} cannot be read as {kind}. Correct it, give the format as "
+            "in \"dataset.time_format='%d.%m.%Y %H:%M'\", or set dataset.columns.time=[]."
         )
     return readings[:1] if year_first else readings
 
@@ -157,7 +157,9 @@ def of_new_rows(columns: Sequence[Any], source: TimeColumn) -> np.ndarray:
             seconds = np.where(np.isnan(own) | is_a_date, seconds, own)
     if np.isnan(seconds).any():
         like = f"in the format {source.format}" if source.format else "as a number, as the log had it"
-        raise UserError(f"{name} is {text.iloc[int(np.isnan(seconds).argmax())]!r}, which is no time. Pass it {like}.")
+        raise UserError(
+            f"{name} is {text.iloc[int(np.isnan(seconds).argmax())]!r}, which is not a time. Pass it {like}."
+        )
     return seconds.reshape(shape)
 
 

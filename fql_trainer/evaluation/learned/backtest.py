@@ -182,7 +182,7 @@ def check(model: Model) -> Check:
         if abs(replayed - logged) <= TOLERANCE * model.reward_unit:
             break
     else:
-        fault = f"it gives the logged actions a mean reward of {replayed:.4g}, where the log has {logged:.4g}"
+        fault = f"it predicts a mean reward of {replayed:.4g} for the logged actions, where the log has {logged:.4g}"
     history, steps = ensemble.preprocessor.spec.history.steps, int(held_out.length.sum())
     found = Check(errors, history, steps, logged, replayed, piece, fault, model.reward_unit, piece == longest, flattery)
     if steps < FEWEST_HELD_OUT:

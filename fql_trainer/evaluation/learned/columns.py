@@ -85,7 +85,7 @@ class Columns:
         }
 
     def needs_noise(self, outcome: int) -> bool:
-        """Whether that outcome's mean will not do: a limit reads it, or the reward is not linear in it."""
+        """Whether that outcome must be sampled, not averaged: a limit reads it, or the reward is not linear in it."""
         limited = {name for limit in self._limits for name in limit.names}
         places = (place for (name, _), place in self._places.items() if name in limited and place.field == "outcomes")
         if any(place.columns.start <= outcome < place.columns.stop for place in places):

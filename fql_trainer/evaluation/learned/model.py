@@ -52,8 +52,8 @@ RECIPE = 1
 def why_not_learnable(dataset: Dataset) -> str | None:
     causes = {
         "it is a team's data": bool(dataset.spec.team),
-        "it has cameras, whose frames are not predicted": bool(dataset.rows.cameras),
-        "it says which actions are legal, which is not predicted": dataset.masked,
+        "it has cameras, and a learned simulator does not predict frames": bool(dataset.rows.cameras),
+        "it has legal-action masks, which a learned simulator does not predict": dataset.masked,
         f"it has fewer than {FEWEST_ROWS} transitions": len(dataset) < FEWEST_ROWS,
     }
     return next((cause for cause, holds in causes.items() if holds), None)
@@ -181,7 +181,9 @@ class Model:
             file.parent.mkdir(parents=True, exist_ok=True)
             write_archive(file, weights, {"history": bool(history)})
         except OSError as error:
-            log.warning(f"{file} cannot be written ({error.strerror}), so the next command will learn it again.")
+            log.warning(
+                f"{file} cannot be written ({error.strerror}), so the next command will learn the simulator again."
+            )
         return self._assembled(weights, history)
 
     def _needed_history(self) -> History:

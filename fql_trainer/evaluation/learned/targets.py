@@ -1,4 +1,4 @@
-"""From what a step led to, to a dynamics network's targets, and back from its prediction."""
+"""Turning a step's results into a dynamics network's targets, and its predictions back into results."""
 
 import numpy as np
 import torch

@@ -66,7 +66,7 @@ class Estimate:
     fits: tuple[float, ...]
 
     def surely_above(self, other: "Estimate") -> bool:
-        """Fit i had the same resample for both, so most of their chance cancels."""
+        """Fit i used the same bootstrap resample for both estimates, so most of their sampling noise cancels."""
         differences = np.subtract(self.fits, other.fits)
         return bool(differences.mean() > _reach(differences))
 
@@ -132,12 +132,14 @@ def why_not_trusted(logged: Estimate, dataset: Dataset, discount: float) -> str 
     """Its own check: the estimate of the logged behaviour must agree with the returns that the log itself has."""
     starts = np.unique(dataset.episode_of_each, return_index=True)[1]
     if len(starts) < FEWEST_EPISODES:
-        return f"it values only the first steps of episodes, and there are fewer than {FEWEST_EPISODES}"
+        return f"it averages over the first steps of episodes, and the data has fewer than {FEWEST_EPISODES} episodes"
     if not logged.settled:
-        return "its fit of the logged behaviour has not settled"
+        return "its estimate for the logged behaviour has not converged"
     values = _logged_values(dataset, discount)
     if abs(logged.estimate - (true := values[starts].mean())) > AGREES * values.std() + (logged.high - logged.low) / 2:
-        return f"it gives the logged behaviour {logged.estimate:,.4g}, where the log has {true:,.4g}"
+        return (
+            f"it estimates the value of the logged behaviour at {logged.estimate:,.4g}, where the log has {true:,.4g}"
+        )
     return None
 
 

@@ -72,9 +72,9 @@ def exploration_warnings(unexplained: dict[str, float]) -> list[str]:
     listed = ", ".join(fixed[:10]) + f" and {len(fixed) - 10} more" * (len(fixed) > 10)
     return [
         f"The log has almost no exploration: the observation and its history leave under {TOO_LITTLE:.0%} of the "
-        f"variance of {listed} unexplained. So the data cannot show what other actions would have done. Cloning will "
-        "work, but a policy that claims to do better is guessing. To improve on the controller, log it with some noise "
-        "added to its actions."
+        f"variance of {listed} unexplained. So the data cannot show what other actions would have done. Behaviour "
+        "cloning will work, but a policy that claims to do better is guessing. To improve on the controller, log it "
+        "with some noise added to its actions."
     ]
 
 
