@@ -93,7 +93,7 @@ trainer:
   steps: 1000000
   online_steps: 0
   batch_size: 256
-  log_every: 1000
+  log_every: auto
   init_from: null
   compile: auto
   cuda_graph: auto
@@ -105,11 +105,12 @@ sweep:
   stack: auto
 
 eval:
-  every: 100000
+  every: auto
   episodes: 10
   average_last: 1
   candidates: null
   guidance: 0.0
+  info: []
 
 checkpoint:
   every: 25000

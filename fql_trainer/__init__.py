@@ -6,18 +6,61 @@ The names in `__all__` here, in `fql_trainer.algorithms` and in `fql_trainer.mod
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fql_trainer.errors import DivergedError, UserError
+from fql_trainer.errors import DivergedError, StopTraining, UserError
 
 if TYPE_CHECKING:
-    from fql_trainer.config.api import train
+    from fql_trainer.api.evaluate import evaluate
+    from fql_trainer.api.export import Export, export
+    from fql_trainer.api.inspect import Inspection, inspect
+    from fql_trainer.api.rank import rank
+    from fql_trainer.api.record import Recording, record
+    from fql_trainer.api.report import report
+    from fql_trainer.api.resume import resume
+    from fql_trainer.api.train import sweep, train
+    from fql_trainer.api.tune import Tuning, tune
+    from fql_trainer.evaluation.rollouts import Evaluation
     from fql_trainer.policy.policy import Policy
     from fql_trainer.policy.storage import load_policy
-    from fql_trainer.runs.saved import Run
+    from fql_trainer.reports.page import Report
+    from fql_trainer.runs.run import Run
 
-__all__ = ["DivergedError", "Policy", "Run", "UserError", "load_policy", "train"]
+__all__ = [
+    "DivergedError",
+    "Evaluation",
+    "Export",
+    "Inspection",
+    "Policy",
+    "Recording",
+    "Report",
+    "Run",
+    "StopTraining",
+    "Tuning",
+    "UserError",
+    "evaluate",
+    "export",
+    "inspect",
+    "load_policy",
+    "rank",
+    "record",
+    "report",
+    "resume",
+    "sweep",
+    "train",
+    "tune",
+]
 
 # Imported on first use: torch takes seconds, and `--help` needs none of it.
-_HOMES = {"Policy": "policy.policy", "Run": "runs.saved", "load_policy": "policy.storage", "train": "config.api"}
+_HOMES = {
+    **{name: f"api.{name}" for name in ("evaluate", "export", "inspect", "rank", "record", "report", "resume", "tune")},
+    **{"train": "api.train", "sweep": "api.train", "load_policy": "policy.storage"},
+    **{"Export": "api.export", "Inspection": "api.inspect", "Recording": "api.record", "Tuning": "api.tune"},
+    **{"Evaluation": "evaluation.rollouts", "Policy": "policy.policy", "Report": "reports.page", "Run": "runs.run"},
+}
+
+
+def __dir__() -> list[str]:
+    """So that a notebook completes these names before they are imported."""
+    return [*globals(), *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

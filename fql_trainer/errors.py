@@ -57,6 +57,16 @@ class DivergedError(UnfinishedError):
     """
 
 
+class StopTraining(Exception):
+    """Raise this in a callback to end its run at this step. The run is evaluated, saved, and counts as finished.
+
+    Example:
+        >>> def stop_when_good(step, metrics, policy):
+        ...     if metrics.get("eval/return_mean", -1e9) > -150:
+        ...         raise StopTraining
+    """
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training."""
 

@@ -12,6 +12,8 @@ from fql_trainer.errors import UnfinishedError, UserError
 
 #: In a sweep's folder, `tune`'s link to the run that it chose, and its reasons.
 BEST, CHOICE = "best", "choice.txt"
+#: Where `inspect` draws sample frames, unless it is told otherwise.
+FRAMES = "outputs/frames.png"
 #: The errors of a disk or a quota that has no room left.
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 #: The other errors that say something about a place on the disk, and not about the program.

@@ -7,6 +7,8 @@ import psutil
 
 MOST_JOBS = 10_000
 MOST_EVALUATION_EPISODES = 100_000
+#: How many `record` makes where no preset says otherwise.
+RECORDED_EPISODES = 100
 MOST_RECORDED_EPISODES = 10_000_000
 MOST_CANDIDATES = 100_000
 MOST_FITS = 1_000

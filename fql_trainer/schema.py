@@ -104,6 +104,9 @@ class Registry(Generic[S]):
             raise UserError(f"The {self.kind} name {name!r} is taken by {self._owners[name]}. Register another name.")
         self._classes[name] = settings
 
+    def get(self, name: str) -> type[S] | None:
+        return self._classes.get(name)
+
     def parse(self, values: Mapping[str, Any], section: str) -> S:
         name = str(values.get("name"))
         if name not in self._classes:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fql_trainer.cli.arguments import settings_with
+from fql_trainer.api.arguments import settings_with
 from fql_trainer.envs.recording import record
 from fql_trainer.envs.rollout import Act
 
@@ -27,7 +27,7 @@ def regenerate(file: Path, episodes: int, folder: Path) -> None:
     """The file is named after its task, as `door.npz` is. Nothing is done if `folder` is there."""
     if folder.exists():
         return
-    simulator = settings_with([f"env={file.stem}_expert"]).env.simulator()
+    simulator = settings_with([f"env={file.stem}_expert"])[0].env.simulator()
     assert simulator is not None
     print(f"Regenerating {episodes:,} episodes of {simulator.id} into {folder}", flush=True)
     act = expert(file, seed=0)

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from fql_trainer import load_policy, train
+from fql_trainer.api.rank import ranking as rank
 from fql_trainer.cli.main import main as fql_trainer_main
 from fql_trainer.runs.folder import runs_under
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.training.console import logging_to_console
-from fql_trainer.tuning.ranking import rank
 from scripts import fork_task
 
 MAX_FORK_ERROR, MAX_REGRET, CLEAR_GAP = 0.05, 50, 500

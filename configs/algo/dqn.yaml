@@ -25,6 +25,3 @@ model:
 
 trainer:
   steps: 100000
-
-eval:
-  every: 10000

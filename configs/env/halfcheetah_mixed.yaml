@@ -18,7 +18,5 @@ algo:
 trainer:
   steps: 20000
   batch_size: 128
-  log_every: 500
 eval:
-  every: 10000
   episodes: 30

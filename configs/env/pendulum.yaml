@@ -15,6 +15,3 @@ algo:
 trainer:
   steps: 6000
   batch_size: 128
-  log_every: 250
-eval:
-  every: 2000

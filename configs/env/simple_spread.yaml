@@ -13,7 +13,5 @@ algo:
   lr_schedule: cosine
 trainer:
   steps: 6000
-  log_every: 250
 eval:
-  every: 3000
   episodes: 100

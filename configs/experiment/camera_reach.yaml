@@ -8,6 +8,5 @@ algo:
 trainer:
   steps: 4000
   batch_size: 128
-  log_every: 250
 eval:
   episodes: 100

@@ -10,4 +10,3 @@ algo:
 trainer:
   steps: 8000
   batch_size: 128
-  log_every: 500

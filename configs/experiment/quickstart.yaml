@@ -10,7 +10,6 @@ algo:
 trainer:
   steps: 8000
   batch_size: 128
-  log_every: 200
   compile: auto
 eval:
   every: 2000

@@ -16,7 +16,5 @@ algo:
 trainer:
   steps: 1500
   batch_size: 256
-  log_every: 100
 eval:
-  every: 500
   episodes: 1

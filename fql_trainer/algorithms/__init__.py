@@ -6,15 +6,20 @@ from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss, with_agent_ids
 from fql_trainer.algorithms.base.terms import critic_terms
-from fql_trainer.algorithms.bc import BCLoss, BCLosses
-from fql_trainer.algorithms.dqn import DQNLoss, DQNLosses
-from fql_trainer.algorithms.flow_bc import FlowBCLoss, FlowBCLosses
-from fql_trainer.algorithms.fql import FQLLoss, FQLLosses
-from fql_trainer.algorithms.ifql import IFQLLoss, IFQLLosses
-from fql_trainer.algorithms.iql import IQLLoss, IQLLosses
-from fql_trainer.algorithms.rebrac import ReBRACLoss, ReBRACLosses
+from fql_trainer.algorithms.bc import BC, BCLoss, BCLosses
+from fql_trainer.algorithms.dqn import DQN, DQNLoss, DQNLosses
+from fql_trainer.algorithms.flow_bc import FlowBC, FlowBCLoss, FlowBCLosses
+from fql_trainer.algorithms.fql import FQL, FQLLoss, FQLLosses
+from fql_trainer.algorithms.ifql import IFQL, IFQLLoss, IFQLLosses
+from fql_trainer.algorithms.iql import IQL, IQLLoss, IQLLosses
+from fql_trainer.algorithms.rebrac import ReBRAC, ReBRACLoss, ReBRACLosses
 
 __all__ = [
+    "BC",
+    "DQN",
+    "FQL",
+    "IFQL",
+    "IQL",
     "Algorithm",
     "BCLoss",
     "BCLosses",
@@ -23,6 +28,7 @@ __all__ = [
     "DQNLosses",
     "FQLLoss",
     "FQLLosses",
+    "FlowBC",
     "FlowBCLoss",
     "FlowBCLosses",
     "IFQLLoss",
@@ -34,6 +40,7 @@ __all__ = [
     "Noise",
     "PerRun",
     "Phase",
+    "ReBRAC",
     "ReBRACLoss",
     "ReBRACLosses",
     "TeamLoss",

@@ -57,14 +57,25 @@ class BCLoss(Loss):
 
 @register_algorithm("bc")
 class BC(Algorithm):
+    """`algo=bc`: behaviour cloning by regression.
+
+    Args:
+        name, lr, lr_schedule, max_grad_norm, chunk: As for `Algorithm`.
+
+    Example:
+        >>> BC.roles
+        {'actor': 'deterministic'}
+    """
+
+    loss_class: ClassVar[type[BCLoss]] = BCLoss
     roles: ClassVar = {"actor": "deterministic"}
     needs_rewards: ClassVar = False
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
-        return BCLoss(networks["actor"], chunk=self.chunk)
+        return self.loss_class(networks["actor"], chunk=self.chunk)
 
     def phases(self) -> list[Phase]:
-        return [Phase(["actor"], BCLosses.field_names())]
+        return [Phase(["actor"], self.loss_class.outputs.field_names())]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         return networks["actor"](observation).clamp(-1, 1)

@@ -102,9 +102,7 @@ class DQNLoss(TeamLoss):
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         values, next_values = self._values(self.critic, batch)  # [*rows, choices]
         _, target_values = self._values(self.target("critic"), batch)
-        # Double Q: the online network chooses, and the target network says what that is worth.
-        next_q = (target_values * best(next_values.detach(), batch.next_action_mask)).sum(-1)
-        y = self.td_target(batch, self.mix(batch, next_q, "target"))
+        y = self.td_target(batch, self.mix(batch, self.next_value(batch, next_values, target_values), "target"))
 
         taken = one_hot(batch.action, values)
         own = (values * taken).sum(-1)
@@ -120,6 +118,10 @@ class DQNLoss(TeamLoss):
         # Twice og-marl's ½·TD² + c·gap, which Adam does not notice. So the TD loss is TorchRL's, and c is og-marl's.
         conservative = {"loss_cql": 2 * self.cql_weight * gap, "cql_gap": batch.mean(gap)}
         return critic_terms(batch, q[None], y) | conservative | {"action_value": values, "value": own[..., None]}
+
+    def next_value(self, batch: Batch, values: Tensor, target_values: Tensor) -> Tensor:
+        """Double Q: the online network's `values` of s' choose, and the target network says what that is worth."""
+        return (target_values * best(values.detach(), batch.next_action_mask)).sum(-1)
 
     def _values(self, network: Callable[..., Any], batch: Batch) -> tuple[Tensor, Tensor]:
         """Q(s, ·) and Q(s', ·)."""
@@ -167,6 +169,21 @@ def hidden_size(network: nn.Module) -> int:
 
 @register_algorithm("dqn")
 class DQN(ValueAlgorithm):
+    """`algo=dqn`: conservative double DQN, for one agent or a team.
+
+    Args:
+        cql_weight: As for `DQNLoss`.
+        target_every: The targets follow once in this many updates.
+        sequence_length: The steps in each row of a batch, for a recurrent network.
+        epsilon: The chance of a random choice when exploring.
+        epsilon_start, epsilon_steps: Online, that chance starts at this value and falls over this many steps.
+
+    Example:
+        >>> DQN.discrete
+        True
+    """
+
+    loss_class: ClassVar[type[DQNLoss]] = DQNLoss
     roles: ClassVar = {"critic": "q_network"}
     discrete: ClassVar = True
     serves_teams: ClassVar = True
@@ -179,12 +196,13 @@ class DQN(ValueAlgorithm):
     epsilon_steps: Count | None = None
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
-        loss = DQNLoss(networks["critic"], getattr(networks, "mixer", None), agent_ids=True, cql_weight=self.cql_weight)
+        mixer = getattr(networks, "mixer", None)
+        loss = self.loss_class(networks["critic"], mixer, agent_ids=True, cql_weight=self.cql_weight)
         return loss.make_value_estimator(gamma=self.discount)
 
     def phases(self) -> list[Phase]:
-        networks = ["critic", "mixer"]
-        return [Phase(networks, DQNLosses.field_names(), targets_after=networks, targets_every=self.target_every)]
+        networks, outputs = ["critic", "mixer"], self.loss_class.outputs.field_names()
+        return [Phase(networks, outputs, targets_after=networks, targets_every=self.target_every)]
 
     def noise_size(self, action_size: int) -> int:
         return 2

@@ -54,16 +54,27 @@ class FlowBCLoss(Loss):
 
 @register_algorithm("flow_bc")
 class FlowBC(Algorithm):
+    """`algo=flow_bc`: behaviour cloning by flow matching.
+
+    Args:
+        flow_steps: The Euler steps that make an action.
+
+    Example:
+        >>> FlowBC.roles
+        {'flow': 'flow'}
+    """
+
+    loss_class: ClassVar[type[FlowBCLoss]] = FlowBCLoss
     roles: ClassVar = {"flow": "flow"}
     needs_rewards: ClassVar = False
 
     flow_steps: FlowSteps
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
-        return FlowBCLoss(networks["flow"], chunk=self.chunk)
+        return self.loss_class(networks["flow"], chunk=self.chunk)
 
     def phases(self) -> list[Phase]:
-        return [Phase(["flow"], FlowBCLosses.field_names())]
+        return [Phase(["flow"], self.loss_class.outputs.field_names())]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         return networks["flow"](observation, noise, self.flow_steps)

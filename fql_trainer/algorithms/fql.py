@@ -113,26 +113,33 @@ class FQLLoss(TeamLoss):
         self.flow_steps = flow_steps
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        flow_terms = {"loss_flow": flow_matching(self.flow, batch, self.chunk)}
-        return self._critic_terms(batch) | flow_terms | self._actor_terms(batch)
+        flow_terms = self.flow_terms(batch)
+        return self.critic_terms(batch) | flow_terms | self.actor_terms(batch)
 
-    def _critic_terms(self, batch: Batch) -> dict[str, Tensor]:
-        """(Q_j(s, a) − y)², where y bootstraps from the target critics at the actor's next action."""
+    def flow_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Flow matching, which clones the data."""
+        return {"loss_flow": flow_matching(self.flow, batch, self.chunk)}
+
+    def critic_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """(Q_j(s, a) − y)², where y bootstraps from `next_value`."""
         with torch.no_grad():
-            next_action = self.actor(batch.next_observation, batch.noise["next_noise"]).clamp(-1, 1)
-            next_q = self.mix(batch, self.target("critic")(batch.next_observation, next_action), "target")
-        y = self.td_target(batch, next_q.amin(0) if self.q_aggregation == "min" else next_q.mean(0))
+            y = self.td_target(batch, self.next_value(batch))
         q = self.mix(batch, self.critic(batch.observation, batch.action))  # [critics, *rows]
         return critic_terms(batch, q, y)
 
-    def _actor_terms(self, batch: Batch) -> dict[str, Tensor]:
-        """α·(μ(s, z) − Flow(s, z))² − Q(s, clip μ(s, z)), with one z for both policies."""
+    def next_value(self, batch: Batch) -> Tensor:
+        """The target critics' Q at the actor's next action, for each row."""
+        next_action = self.actor(batch.next_observation, batch.noise["next_noise"]).clamp(-1, 1)
+        next_q = self.mix(batch, self.target("critic")(batch.next_observation, next_action), "target")
+        return next_q.amin(0) if self.q_aggregation == "min" else next_q.mean(0)
+
+    def actor_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """α·distillation(μ(s, z), Flow(s, z)) − Q(s, clip μ(s, z)), with one z for both policies."""
         z = batch.noise["actor_noise"]
         with torch.no_grad():
             teacher = self.flow(batch.observation, z, self.flow_steps)
         action = self.actor(batch.observation, z)
-        # A mean over coordinates: a sum would multiply α by the action's size.
-        distillation = (action - teacher).square().mean(-1)
+        distillation = self.distillation(action, teacher)
         # Always the critics' mean, whatever the target uses.
         q = self.mix(batch, self.frozen("critic")(batch.observation, action.clamp(-1, 1)), "frozen").mean(0)
         scale = q_scale(batch, q) if self.normalize_q_loss else 1.0
@@ -142,9 +149,26 @@ class FQLLoss(TeamLoss):
             "policy_q": batch.mean(q),
         }
 
+    def distillation(self, action: Tensor, teacher: Tensor) -> Tensor:
+        """How far the actor's action is from the flow policy's, for each row."""
+        # A mean over coordinates: a sum would multiply α by the action's size.
+        return (action - teacher).square().mean(-1)
+
 
 @register_algorithm("fql")
 class FQL(ValueAlgorithm):
+    """`algo=fql`: Flow Q-learning.
+
+    Args:
+        alpha, normalize_q_loss, flow_steps: As for `FQLLoss`.
+        q_agg: Its `q_aggregation`.
+
+    Example:
+        >>> FQL.loss_class is FQLLoss
+        True
+    """
+
+    loss_class: ClassVar[type[FQLLoss]] = FQLLoss
     roles: ClassVar = {"flow": "flow", "actor": "one_step", "critic": "critic"}
     serves_teams: ClassVar = True
 
@@ -154,7 +178,7 @@ class FQL(ValueAlgorithm):
     flow_steps: FlowSteps
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
-        return FQLLoss(
+        return self.loss_class(
             networks["flow"],
             networks["actor"],
             networks["critic"],
@@ -169,7 +193,8 @@ class FQL(ValueAlgorithm):
 
     def phases(self) -> list[Phase]:
         # One step moves everything, and the authors' target update reads the critic from before it.
-        return [Phase([*self.roles, "mixer"], FQLLosses.field_names(), targets_before=["critic", "mixer"])]
+        outputs = self.loss_class.outputs.field_names()
+        return [Phase([*self.roles, "mixer"], outputs, targets_before=["critic", "mixer"])]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         """clip μ(s, z). FQL explores through z alone, and draws it at test time too."""

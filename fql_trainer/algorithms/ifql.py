@@ -80,6 +80,19 @@ class IFQLLoss(Loss):
 
 @register_algorithm("ifql")
 class IFQL(ValueAlgorithm):
+    """`algo=ifql`: IQL's critics choose among a flow policy's actions.
+
+    Args:
+        expectile: As for `IQLLoss`.
+        flow_steps: The Euler steps that make an action.
+        candidates: How many actions the critics choose among.
+
+    Example:
+        >>> list(IFQL.roles)
+        ['flow', 'critic', 'value']
+    """
+
+    loss_class: ClassVar[type[IFQLLoss]] = IFQLLoss
     roles: ClassVar = {"flow": "flow", "critic": "critic", "value": "value"}
 
     expectile: PerRun[Expectile]
@@ -87,12 +100,12 @@ class IFQL(ValueAlgorithm):
     candidates: Candidates
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
-        return IFQLLoss(
+        return self.loss_class(
             networks["flow"], networks["critic"], networks["value"], expectile=self.expectile, chunk=self.chunk
         ).make_value_estimator(gamma=self.discount)
 
     def phases(self) -> list[Phase]:
-        return [Phase([*self.roles], IFQLLosses.field_names(), targets_before=["critic"])]
+        return [Phase([*self.roles], self.loss_class.outputs.field_names(), targets_before=["critic"])]
 
     def noise_size(self, action_size: int) -> int:
         return self.candidates * action_size

@@ -106,14 +106,39 @@ class IQLLoss(Loss):
         self.add_scalar("max_weight", max_weight)
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
+        actor_terms = self.actor_terms(batch)
+        return self.critic_terms(batch) | actor_terms
+
+    def critic_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Expectile regression of V onto Q, and Q's TD error against V."""
+        return implicit_terms(self, batch)
+
+    def actor_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """The negative log-likelihood of the data's actions, each times its `weight`."""
         with torch.no_grad():
-            weight = torch.minimum(torch.exp(self.temperature * advantage(self, batch)[0]), self.max_weight)
+            weight = self.weight(advantage(self, batch)[0])
         log_likelihood = batch.if_whole(self.actor(batch.observation).log_prob(batch.action).sum(-1))
-        return implicit_terms(self, batch) | {"loss_actor": -weight * log_likelihood, "weight_mean": batch.mean(weight)}
+        return {"loss_actor": -weight * log_likelihood, "weight_mean": batch.mean(weight)}
+
+    def weight(self, advantage: Tensor) -> Tensor:
+        """exp(temperature × advantage), up to a cap."""
+        return torch.minimum(torch.exp(self.temperature * advantage), self.max_weight)
 
 
 @register_algorithm("iql")
 class IQL(ValueAlgorithm):
+    """`algo=iql`: implicit Q-learning.
+
+    Args:
+        expectile, max_weight: As for `IQLLoss`.
+        weight_temp: Its `temperature`.
+
+    Example:
+        >>> list(IQL.roles)
+        ['actor', 'critic', 'value']
+    """
+
+    loss_class: ClassVar[type[IQLLoss]] = IQLLoss
     roles: ClassVar = {"actor": "gaussian", "critic": "critic", "value": "value"}
 
     expectile: PerRun[Expectile]
@@ -121,7 +146,7 @@ class IQL(ValueAlgorithm):
     max_weight: PerRun[Positive]
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
-        return IQLLoss(
+        return self.loss_class(
             networks["actor"],
             networks["critic"],
             networks["value"],
@@ -134,9 +159,10 @@ class IQL(ValueAlgorithm):
     def phases(self) -> list[Phase]:
         # The actor's weights see the updated V, and only the actor's rate follows the schedule.
         values = ["loss_qvalue", "loss_value", "value_mean", "q_mean", "q_min", "q_max"]
+        others = [name for name in self.loss_class.outputs.field_names() if name not in values]
         return [
             Phase(["critic", "value"], values, scheduled=False),
-            Phase(["actor"], ["loss_actor", "weight_mean"], targets_after=["critic"]),
+            Phase(["actor"], others, targets_after=["critic"]),
         ]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:

@@ -92,27 +92,28 @@ class ReBRACLoss(Loss):
         self.actor_q = one_of("actor_q", actor_q, "min", "first")
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
-        return self._critic_terms(batch) | self._actor_terms(batch)
+        return self.critic_terms(batch) | self.actor_terms(batch)
 
-    def _distance(self, first: Tensor, second: Tensor) -> Tensor:
+    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+        """The penalty between two actions, for each row."""
         squares = (first - second).square()
         return squares.sum(-1) if self.penalty == "sum" else squares.mean(-1)
 
-    def _critic_terms(self, batch: Batch) -> dict[str, Tensor]:
+    def critic_terms(self, batch: Batch) -> dict[str, Tensor]:
         """y bootstraps from min_j Q̄_j(s', ã) − α_critic·‖ã − a'‖², where ã is the target actor's smoothed action."""
         next_action = smoothed(self.target("actor")(batch.next_observation), batch.noise["next_noise"])
         next_q = self.target("critic")(batch.next_observation, next_action).amin(0)
-        distance = torch.where(batch.done, 0.0, self._distance(next_action, batch.next_action))
+        distance = torch.where(batch.done, 0.0, self.distance(next_action, batch.next_action))
         y = self.td_target(batch, next_q - self.alpha_critic * distance)
         return critic_terms(batch, self.critic(batch.observation, batch.action), y)
 
-    def _actor_terms(self, batch: Batch) -> dict[str, Tensor]:
+    def actor_terms(self, batch: Batch) -> dict[str, Tensor]:
         """α·‖π(s) − a‖² − Q(s, π(s)) / mean|Q|."""
         action = self.actor(batch.observation)
         values = self.frozen("critic")(batch.observation, action)
         q = values.amin(0) if self.actor_q == "min" else values[0]
         return {
-            "loss_actor": self.alpha * batch.if_whole(self._distance(action, batch.action)) - q / q_scale(batch, q),
+            "loss_actor": self.alpha * batch.if_whole(self.distance(action, batch.action)) - q / q_scale(batch, q),
             "action_mse": batch.mean((action - batch.action).square().mean(-1)),
             "policy_q": batch.mean(q),
         }
@@ -120,6 +121,18 @@ class ReBRACLoss(Loss):
 
 @register_algorithm("rebrac")
 class ReBRAC(ValueAlgorithm):
+    """`algo=rebrac`: ReBRAC, of which TD3+BC is a special case.
+
+    Args:
+        alpha, alpha_critic, penalty, actor_q: As for `ReBRACLoss`.
+        actor_every: The actor and the targets move once in this many updates.
+
+    Example:
+        >>> list(ReBRAC.roles)
+        ['actor', 'critic']
+    """
+
+    loss_class: ClassVar[type[ReBRACLoss]] = ReBRACLoss
     roles: ClassVar = {"actor": "deterministic", "critic": "critic"}
 
     alpha: PerRun[NonNegative]
@@ -129,7 +142,7 @@ class ReBRAC(ValueAlgorithm):
     actor_every: Count
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
-        return ReBRACLoss(
+        return self.loss_class(
             networks["actor"],
             networks["critic"],
             alpha=self.alpha,
@@ -141,9 +154,11 @@ class ReBRAC(ValueAlgorithm):
 
     def phases(self) -> list[Phase]:
         # The actor has an Adam step count of its own, and rests completely between its updates.
+        critics = ["loss_qvalue", "q_mean", "q_min", "q_max"]
+        others = [name for name in self.loss_class.outputs.field_names() if name not in critics]
         return [
-            Phase(["critic"], ["loss_qvalue", "q_mean", "q_min", "q_max"]),
-            Phase(["actor"], ["loss_actor", "action_mse", "policy_q"], self.actor_every, targets_after=[*self.roles]),
+            Phase(["critic"], critics),
+            Phase(["actor"], others, self.actor_every, targets_after=[*self.roles]),
         ]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:

@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fql_trainer.cli.arguments import require_keys, settings_with
-from fql_trainer.errors import UserError
+import fql_trainer
 
 
 def run(arguments: list[str]) -> None:
@@ -17,14 +16,5 @@ def run(arguments: list[str]) -> None:
         "--unfamiliar", action=argparse.BooleanOptionalAction, help="add an output that flags steps unlike the data's"
     )
     options = parser.parse_intermixed_args(arguments)
-    if options.out.suffix.lower() not in (".onnx", ".pt2"):
-        raise UserError(f"The format of {options.out} is not known. End it in .onnx, or in .pt2 for torch.export.")
-    require_keys(options.keys, "plugins=[MODULE]")
-    settings_with(options.keys)
-
-    from fql_trainer.policy.export import export
-    from fql_trainer.policy.storage import read_policy
-
-    policy, origin = read_policy(options.run)
-    signature = export(policy, options.out.expanduser(), origin.masked, options.deterministic, options.unfamiliar)
-    print(f"Wrote {options.out}\n{signature}")
+    flags = {"deterministic": options.deterministic, "unfamiliar": options.unfamiliar}
+    print(fql_trainer.export(options.run, options.out, options.keys, **flags))

@@ -27,7 +27,7 @@ usage: fql-trainer [KEY=VALUE ...]             train
        fql-trainer evaluate RUN                roll a trained policy out
        fql-trainer rank RUN_OR_SWEEP ...       order policies without a simulator
        fql-trainer tune [KEY=VALUE ...]        sweep α, and choose
-       fql-trainer report RUN_OR_SWEEP ...     write report.html and results.csv
+       fql-trainer report RUN_OR_SWEEP ...     write report.html, results.csv and figures
        fql-trainer export RUN --out FILE       write the policy as .onnx or .pt2
        fql-trainer record env=NAME ...         record a Minari dataset, or regenerate OGBench's
 

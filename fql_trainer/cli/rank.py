@@ -5,7 +5,7 @@ import contextlib
 import json
 import sys
 
-from fql_trainer.cli.arguments import at_least, folders_and_keys, require_keys
+from fql_trainer.cli.arguments import at_least, folders_and_keys
 from fql_trainer.limits import MOST_FITS
 
 
@@ -25,17 +25,13 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_intermixed_args(arguments)
     folders, keys = folders_and_keys(options.words)
-    keys = [key for key in keys if key != "env=none"]  # it uses no simulator anyway
-    require_keys(keys, "dataset.KEY=VALUE", "device=NAME", "plugins=[MODULE]")
 
-    from fql_trainer.config.stored import find_runs
-    from fql_trainer.training.console import logging_to_console
-    from fql_trainer.tuning.ranking import rank
+    from fql_trainer.api.rank import ranking
     from fql_trainer.tuning.wording import as_json, as_text
 
-    with contextlib.redirect_stdout(sys.stderr), logging_to_console():  # simulators print things
-        ranking = rank(find_runs(folders), keys, options.discount, options.steps, options.fits)
-    print(json.dumps(as_json(ranking)) if options.json else as_text(ranking))
+    with contextlib.redirect_stdout(sys.stderr):  # simulators print things
+        found = ranking(folders, keys, discount=options.discount, steps=options.steps, fits=options.fits)
+    print(json.dumps(as_json(found)) if options.json else as_text(found))
 
 
 def _discount(text: str) -> float:

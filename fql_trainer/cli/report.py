@@ -1,22 +1,16 @@
-"""Write report.html and results.csv for runs and sweeps, into the first folder named."""
+"""Write report.html, results.csv and a file for each figure, for runs and sweeps."""
 
 import argparse
-from pathlib import Path
 
-from fql_trainer.cli.arguments import folders_and_keys, require_keys, settings_with
+import fql_trainer
+from fql_trainer.cli.arguments import folders_and_keys
 
 
 def run(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("fql-trainer report", description=__doc__)
     parser.add_argument("words", nargs="+", metavar="RUN_OR_SWEEP", help="also plugins=[MODULE]")
-    folders, keys = folders_and_keys(parser.parse_args(arguments).words)
-    require_keys(keys, "plugins=[MODULE]")
-    settings_with(keys)
-
-    from fql_trainer.config.stored import find_runs
-    from fql_trainer.reports.page import write_report
-    from fql_trainer.training.console import logging_to_console
-
-    with logging_to_console():
-        written = write_report(find_runs(folders), Path(folders[0]).expanduser().resolve())
-    print("Wrote {} and {}".format(*written))
+    parser.add_argument("--out", metavar="DIR", help="default: the first folder named")
+    parser.add_argument("--format", choices=["pdf", "svg"], default="pdf", help="of the figures; default: pdf")
+    options = parser.parse_intermixed_args(arguments)
+    folders, keys = folders_and_keys(options.words)
+    print(fql_trainer.report(folders, keys, out=options.out or folders[0], format=options.format))

@@ -1,7 +1,7 @@
 """The default command: train a run or a sweep."""
 
-from fql_trainer.config.app import run_app
+from fql_trainer.config.app import Application
 
 
 def run(arguments: list[str]) -> None:
-    run_app(arguments)
+    Application().run(arguments)

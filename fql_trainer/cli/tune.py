@@ -2,6 +2,7 @@
 
 import argparse
 
+import fql_trainer
 from fql_trainer.cli.arguments import at_least
 
 
@@ -12,9 +13,4 @@ def run(arguments: list[str]) -> None:
         "--steps", type=at_least(1), metavar="N", help="bounds every fit that is added where there is no simulator"
     )
     options = parser.parse_intermixed_args(arguments)
-
-    from fql_trainer.config.clusters import chosen_cluster
-    from fql_trainer.tuning.grid import make_grid
-    from fql_trainer.tuning.tune import tune
-
-    print(f"\n{tune(make_grid(options.keys), options.steps, chosen_cluster(options.keys))}")
+    print(f"\n{fql_trainer.tune(options.keys, steps=options.steps)}")

@@ -22,6 +22,7 @@ from fql_trainer.config.location import CONFIGS, options
 from fql_trainer.config.text import PATH_KEYS, as_typed, unescaped
 from fql_trainer.errors import UserError, did_you_mean, first_line
 from fql_trainer.limits import MOST_JOBS
+from fql_trainer.plugins import import_plugins
 from fql_trainer.schema import flatten, unknown_key
 
 # Keeps apart the default folders of launches in the same second.
@@ -106,7 +107,7 @@ def is_swept(word: str) -> bool:
 
 def _resolved(overrides: Sequence[str], mode: str) -> tuple[dict[str, Any], str]:
     overrides = [as_typed(override) for override in overrides]
-    with explained(overrides), own_hydra():
+    with with_variants(overrides), explained(overrides), own_hydra():
         config = _compose(overrides)
         HydraConfig.instance().set_config(config)
         return resolve(config), config.hydra[mode].dir
@@ -133,6 +134,34 @@ def override(config: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, A
                 inner = inner[section]
             inner[last] = unescaped(word.value())
     return changed
+
+
+def with_variants(arguments: Sequence[str]) -> contextlib.AbstractContextManager[None]:
+    """Lets `algo=` name a registered algorithm that has no YAML file."""
+    chosen = dict(argument.partition("=")[::2] for argument in arguments)
+    if not (names := set(re.findall(r"[\w.-]+", chosen.get("algo", ""))) - set(options("algo"))):
+        return contextlib.nullcontext()
+    if "plugins" in chosen:
+        plugins = override({}, [f"plugins={chosen['plugins']}"])["plugins"]
+        import_plugins(map(str, plugins) if isinstance(plugins, list) else [], Path.cwd())
+
+    from fql_trainer.config.variants import PRESETS, inheriting  # late: it needs torch
+
+    with explained(arguments), own_hydra(), hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        loader, paths = GlobalHydra.instance().config_loader(), _search_path(arguments)
+        files = {
+            group: loader.get_group_options(group, config_name="config", overrides=paths)
+            for group in ("algo", *PRESETS)
+        }
+    return inheriting(sorted(names - set(files["algo"])), files)
+
+
+def _search_path(arguments: Sequence[str]) -> list[str]:
+    """The override that adds the folders of the user's own YAML files, if there are any."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    folders = [folder for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
+    own = [word for word in arguments if word.startswith("hydra.searchpath=")]
+    return own or [f"hydra.searchpath=['file://{Path(folder).resolve()}']" for folder in folders]
 
 
 @contextlib.contextmanager
@@ -178,7 +207,10 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
             f"There is no {group}={name}.{did_you_mean(name, error.options)} The choices: {', '.join(error.options)}."
         )
     if found := re.match(r"Ambiguous value for argument '(.*)'", text):
-        return f"{found[1]} has several values. A sweep needs -m on the command line; a list is written [1,2]."
+        return (
+            f"{found[1]} has several values. A sweep needs -m on the command line, or fql_trainer.sweep in Python. "
+            "A list is written [1,2]."
+        )
     if found := re.match(r"Could not override '(.*?)'", text):
         key = found[1]
         if key.startswith("env.kwargs."):
@@ -215,8 +247,7 @@ def _is_an_unquoted_expression(word: str) -> bool:
 def _no_such_key(key: str, arguments: Sequence[str]) -> str:
     """Compares `key` with the keys of the chosen options. In a sweep, finds the algorithm without it."""
     chosen = dict(argument.partition("=")[::2] for argument in arguments)
-    folders = [folder for flag, folder in pairwise(arguments) if flag in ("--config-dir", "-cd")]
-    base = [f"hydra.searchpath=['file://{Path(folder).resolve()}']" for folder in folders]
+    base = _search_path(arguments)
     base += [f"{group}={chosen[group].split(',')[0]}" for group in ("env", "experiment", "mixer") if group in chosen]
     for algorithm in [[f"algo={name}"] for name in chosen["algo"].split(",")] if "algo" in chosen else [[]]:
         with own_hydra():

@@ -10,6 +10,7 @@ from fql_trainer.runs.settings import ModelSettings, RunSettings
 from fql_trainer.schema import flatten, unknown_key
 
 if TYPE_CHECKING:
+    from fql_trainer.runs.given import Given
     from fql_trainer.runs.job import Job
 
 AGENT_SECTIONS = ("algo", "model", "mixer")
@@ -17,18 +18,21 @@ AGENT_SECTIONS = ("algo", "model", "mixer")
 SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm", "history", "history_actions")
 
 
-def make_job(config: dict[str, Any], folder: str | Path, launch_folder: str | Path) -> "Job":
+def make_job(
+    config: dict[str, Any], folder: str | Path, launch_folder: str | Path, given: "Given | None" = None
+) -> "Job":
     """Relative paths count from `launch_folder`, wherever the job itself runs."""
     settings = run_settings(config, Path(launch_folder))
     config = config | settings.model_dump()
 
     # Only now, since these take seconds to import.
     from fql_trainer.algorithms.base.agent import Agent
+    from fql_trainer.runs.given import NOTHING
     from fql_trainer.runs.job import Job
 
     networks = {key: value for key, value in config["model"].items() if key not in SHARED_MODEL_KEYS}
     agent = Agent.parse(config["algo"], networks, config.get("mixer"))
-    return Job(agent, settings, config, Path(launch_folder, folder).resolve())
+    return Job(agent, settings, config, Path(launch_folder, folder).resolve(), given=given or NOTHING)
 
 
 def setting_of(overrides: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict, read_write
 
+from fql_trainer.config.app import Application
 from fql_trainer.config.compose import as_stored, resolve
 from fql_trainer.config.jobs import make_job, setting_of
 from fql_trainer.config.text import escaped
@@ -38,7 +39,7 @@ def launch(
     parameters: Mapping[str, Any],
     *,
     hydra_context: HydraContext,
-    task_function: Callable[..., Any],
+    task_function: Application,
     config: DictConfig,
 ) -> list[JobReturn]:
     folder = Path(config.hydra.sweep.dir).resolve()
@@ -51,7 +52,8 @@ def launch(
             with open_dict(own):
                 own.hydra.job.id = own.hydra.job.num = number
             HydraConfig.instance().set_config(own)
-            job = make_job(resolve(own), folder / str(own.hydra.sweep.subdir), as_stored(own.hydra.runtime)["cwd"])
+            places = folder / str(own.hydra.sweep.subdir), as_stored(own.hydra.runtime)["cwd"]
+            job = make_job(resolve(own), *places, task_function.given)
             setting = setting_of([override for override in overrides if override not in shared])
             jobs.append(dataclasses.replace(job, sweep=folder.name, setting=setting))
             with read_write(own.hydra.runtime):
@@ -69,6 +71,7 @@ def launch(
             _remove_if_unused(folder)
         raise
 
+    task_function.folders += [run.path for run in runs]
     results: list[JobReturn] = []
     for own, overrides, run in zip(configs, job_overrides, runs, strict=True):
         result = _Result(overrides=overrides, cfg=own, working_dir=str(run.path), status=JobStatus.COMPLETED)

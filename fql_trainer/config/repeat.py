@@ -42,6 +42,7 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each config, the settings other than the seed that set it apart from the rest."""
     flat = [dict(flatten(config)) for config in configs]
     words = [word for config in configs for word in overrides_for(config) if not word.startswith("~")]
+    words = [word.replace("algo.name=", "algo=") for word in words]
     keys = [key for key in dict.fromkeys(word.lstrip("+").partition("=")[0] for word in words) if "/" not in key]
 
     def value(config: dict[str, Any], key: str) -> Any:

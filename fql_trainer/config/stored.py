@@ -10,14 +10,15 @@ from fql_trainer.config.jobs import make_job
 from fql_trainer.config.repeat import what_differs
 from fql_trainer.errors import UserError
 from fql_trainer.runs.folder import RunFolder, runs_under
+from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.job import Job
 from fql_trainer.sweeps.listing import read_listing
 
 
-def find_runs(names: Sequence[str]) -> list[Path]:
+def find_runs(folders: Sequence[Path]) -> list[Path]:
     """The runs in those folders, each once."""
     found = []
-    for folder in (Path(name).expanduser() for name in names):
+    for folder in folders:
         if not (runs := runs_under(folder)):
             cause = "holds no run" if folder.is_dir() else "is not a folder"
             raise UserError(f"{folder} {cause}. Name the folder of a run or a sweep, such as one under outputs/.")
@@ -25,25 +26,27 @@ def find_runs(names: Sequence[str]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def stored_job(folder: Path, config: dict[str, Any], overrides: Sequence[str]) -> Job:
+def stored_job(folder: Path, config: dict[str, Any], overrides: Sequence[str], given: Given = NOTHING) -> Job:
     """The plugins that `config` names are not imported: a stored file never decides which code runs."""
     job = make_job(override(config | {"plugins": []}, overrides), folder, Path.cwd())
     summary = RunFolder(folder).read_summary()
-    if summary and summary.dataset.comes_from("memory") and job.settings.dataset.path is None:
+    if any(word.startswith("dataset.path=") and word != "dataset.path=null" for word in overrides):
+        given = dataclasses.replace(given, data=None)
+    elif summary and summary.dataset.comes_from("memory") and given.data is None and not job.settings.dataset.path:
         raise UserError(
-            f"{folder} was trained on data in memory. Save that data and add dataset.path=FILE; "
-            "or, to resume, call `train` again with the same data and hydra.run.dir."
+            f"{folder} was trained on data in memory, which its folder does not hold. In Python, pass the Run itself, "
+            "or that data as data=. On the command line, save the data and add dataset.path=FILE."
         )
-    return job
+    return dataclasses.replace(job, given=given)
 
 
-def jobs_to_resume(name: str, overrides: Sequence[str]) -> list[Job]:
-    folder = Path(name).expanduser().resolve()
+def jobs_to_resume(named: Path, overrides: Sequence[str], given: Given) -> list[Job]:
+    folder = named.resolve()
     if RunFolder(folder).config.is_file():
-        return [stored_job(folder, RunFolder(folder).read_config(), overrides)]
+        return [stored_job(folder, RunFolder(folder).read_config(), overrides, given)]
     listing = read_listing(folder)
     configs = {path: entry["config"] for path, entry in listing.items()}
-    for path in runs_under(folder) if listing else find_runs([name]):
+    for path in runs_under(folder) if listing else find_runs([named]):
         own = RunFolder(path).read_config()
         # A sweep that was stopped while it was being extended has runs that have not heard of that yet.
         for key in ("steps", "online_steps"):
@@ -54,6 +57,6 @@ def jobs_to_resume(name: str, overrides: Sequence[str]) -> list[Job]:
     else:
         settings = what_differs(list(configs.values()))
     return [
-        dataclasses.replace(stored_job(path, config, overrides), sweep=folder.name, setting=setting)
+        dataclasses.replace(stored_job(path, config, overrides, given), sweep=folder.name, setting=setting)
         for (path, config), setting in zip(configs.items(), settings, strict=True)
     ]

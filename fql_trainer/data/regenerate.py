@@ -7,7 +7,6 @@ import logging
 import multiprocessing
 import os
 import shutil
-import sys
 import time
 import zipfile
 from collections.abc import Generator, Iterator, Sequence
@@ -25,6 +24,7 @@ from fql_trainer.envs.oracles import Player
 from fql_trainer.envs.pool import become_worker, cores, forkable
 from fql_trainer.errors import SimulatorError
 from fql_trainer.files import atomically, write_atomically
+from fql_trainer.progress import progress_bar
 from fql_trainer.signals import Signals
 
 log = logging.getLogger(__name__)
@@ -122,7 +122,7 @@ _player = functools.lru_cache(1)(Player)
 
 def _with_progress(items: Iterator[tuple[int, bytes]], done: int, total: int) -> Iterator[tuple[int, bytes]]:
     began = last_line = time.monotonic()
-    with tqdm(initial=done, total=total, unit="episode", file=sys.stderr, disable=None, leave=False) as bar:
+    with progress_bar(initial=done, total=total, unit="episode") as bar:
         for count, item in enumerate(items, 1):
             yield item
             bar.update()

@@ -6,17 +6,16 @@ import logging
 import math
 import mmap
 import shutil
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import filelock
 import numpy as np
 from minari.storage import get_dataset_path
-from tqdm import tqdm
 
 from fql_trainer.errors import UserError
 from fql_trainer.files import atomically
+from fql_trainer.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ def stored(
     """
 
     def parts() -> Iterable[np.ndarray]:
-        with tqdm(desc=task, total=shape[0], unit="row", file=sys.stderr, disable=None, leave=False, delay=1) as bar:
+        with progress_bar(desc=task, total=shape[0], unit="row", delay=1) as bar:
             for part in make():
                 yield np.ascontiguousarray(part, dtype)
                 bar.update(len(part))

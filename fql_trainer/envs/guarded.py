@@ -4,7 +4,7 @@ import contextlib
 import logging
 import random
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,6 +15,7 @@ from fql_trainer.envs.make import make_env
 from fql_trainer.envs.settings import Simulator, sparse
 from fql_trainer.errors import SimulatorError, first_line
 from fql_trainer.limits import LARGEST
+from fql_trainer.schema import flatten
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ class Outcome(NamedTuple):
     action_mask: np.ndarray
     masked: np.ndarray
     state: np.ndarray
+    #: The numbers that `Simulator.info` names, with NaN for those that are missing.
+    info: np.ndarray
     #: Why the simulator's failure cut the episode off, or an empty string.
     fault: np.ndarray
 
@@ -51,7 +54,7 @@ class Guarded:
 
     def __init__(self, simulator: Simulator, states: bool) -> None:
         self.env, self._name, self._states = make_env(simulator), simulator.id, states
-        self._sparse, self._floor = simulator.sparse, simulator.terminate_below
+        self._sparse, self._floor, self._info = simulator.sparse, simulator.terminate_below, simulator.info
         self._shape = self.env.observation_space.shape or ()
         actions = (self.env.metadata.get("team") or [self.env.action_space])[-1]
         discrete = isinstance(actions, gym.spaces.Discrete)
@@ -127,8 +130,15 @@ class Guarded:
             action_mask=_numbers("an action mask", info["action_mask"], legal.shape) != 0 if masked else legal,
             masked=np.array(masked),
             state=state,
+            info=np.array([_entry(info, name) for name in self._info], float),
             fault=np.array(""),
         )
+
+
+def _entry(info: Mapping[str, Any], name: str) -> float:
+    """A nested entry is named with dots. An array, such as a team's value for each agent, counts by its mean."""
+    values = np.array(info[name] if name in info else dict(flatten(info)).get(name))
+    return float(values.mean()) if values.dtype.kind in "biuf" and values.size else np.nan
 
 
 def _numbers(what: str, value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:

@@ -10,6 +10,7 @@ import mujoco
 
 from fql_trainer.envs import ogbench
 from fql_trainer.envs.flatten import flattened
+from fql_trainer.envs.given import NAMESPACE
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import NoSimulatorError, UserError, did_you_mean, first_line, install_hint
 
@@ -32,6 +33,11 @@ def make_env(simulator: Simulator) -> gym.Env:
 
 
 def _make(simulator: Simulator) -> gym.Env:
+    if simulator.id.startswith(NAMESPACE) and simulator.id not in gym.registry:
+        raise UserError(
+            f"The simulator {simulator.id} was passed as env= in Python, and is not stored. Pass it as env= again, or "
+            "name a registered one with env=gym env.id=ID."
+        )
     if "-singletask-" in simulator.id:
         ogbench.prepare_to_draw(simulator.id)
     if "-singletask-" in simulator.id and simulator.id not in gym.registry:

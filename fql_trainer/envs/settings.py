@@ -44,6 +44,8 @@ class Simulator(Settings):
     terminate_below: Floor | None = None
     #: Why a score in it cannot be compared with the published ones.
     caveat: str | None = None
+    #: The entries of its `info` to read at each step. An evaluation chooses them, so they are not stored.
+    info: Annotated[tuple[str, ...], Field(exclude=True)] = ()
 
     @property
     def learned(self) -> bool:

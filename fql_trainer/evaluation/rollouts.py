@@ -1,9 +1,10 @@
 """Evaluating policies in their simulator: many episodes of many policies at once, from fixed seeds."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -15,22 +16,37 @@ from fql_trainer.envs.rollout import Act, play
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.video import Camera
 from fql_trainer.errors import SimulatorError
+from fql_trainer.evaluation.info import KINDS, InfoTally, info_figures
 from fql_trainer.evaluation.learned.model import Model
 from fql_trainer.evaluation.learned.simulator import LearnedEnvs
 from fql_trainer.policy.acting import State, Step
 from fql_trainer.policy.batched import batched_step
 from fql_trainer.policy.policy import Policy
 
+log = logging.getLogger(__name__)
+
 #: Episodes that are played at a time, and so the most simulators that an evaluation holds.
 MOST_AT_ONCE = 64
-_PLAYED = np.dtype([("return", float), ("success", float), ("fault", object)])
+#: The fields of an `Evaluation` that are single numbers.
+FIGURES = ("return_mean", "return_std", "episodes", "normalized_score", "success_rate")
+INFO = "eval/info/"
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The return is undiscounted, the score is 0 to 100 between reference returns, and success is the last step's.
+    """The result of playing a policy for some episodes.
 
-    A team's return is the mean over its agents.
+    Args:
+        return_mean: The mean of the undiscounted returns. A team's return is the mean over its agents.
+        return_std: Their standard deviation over the episodes.
+        episodes: How many were played.
+        normalized_score: The return on a scale from 0 to 100 between the task's reference returns, if it has any.
+        success_rate: The share of the episodes whose last step reports a success, if the simulator reports that.
+        info: The figures that `eval.info` asked for, as `NAME_mean`, `NAME_sum` and `NAME_last`.
+
+    Example:
+        >>> print(Evaluation(-130.0, 60.0, 10, None, 0.9))
+        return -130.0 ± 60.0 over 10 episodes, success 90%
     """
 
     return_mean: float
@@ -38,21 +54,36 @@ class Evaluation:
     episodes: int
     normalized_score: float | None
     success_rate: float | None
+    info: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_metrics(cls, line: Mapping[str, Any]) -> Self:
-        """A return that was not finite has become null in the file."""
-        values: dict[str, Any] = {field.name: line.get(f"eval/{field.name}") for field in fields(cls)}
+        """From a line of `metrics.jsonl`, in which a return that was not finite has become null."""
+        values: dict[str, Any] = {name: line.get(f"eval/{name}") for name in FIGURES}
+        known = {name: value for name, value in line.items() if value is not None}
+        values["info"] = {name.removeprefix(INFO): value for name, value in known.items() if name.startswith(INFO)}
         values |= {name: math.nan for name in ("return_mean", "return_std") if values[name] is None}
         return cls(**values)
 
+    def as_json(self) -> dict[str, Any]:
+        """What `evaluate --json` prints."""
+        return {name: value for name, value in asdict(self).items() if value != {}}
+
     def __str__(self) -> str:
-        parts = [f"return {self.return_mean:,.1f} ± {self.return_std:,.1f} over {self.episodes} episodes"]
+        episodes = f"{self.episodes} episode{'s' * (self.episodes != 1)}"
+        parts = [f"return {self.return_mean:,.1f} ± {self.return_std:,.1f} over {episodes}"]
         if self.normalized_score is not None:
             parts.append(f"normalised score {self.normalized_score:.1f}")
         if self.success_rate is not None:
             parts.append(f"success {self.success_rate:.0%}")
-        return ", ".join(parts)
+        return ", ".join([*parts, *(f"{name} {value:.4g}" for name, value in self.info.items())])
+
+
+def as_metrics(evaluation: Mapping[str, Any]) -> dict[str, float]:
+    """An evaluation's JSON under the names of the metrics."""
+    figures = {f"eval/{name}": evaluation.get(name) for name in FIGURES}
+    figures |= {INFO + name: value for name, value in evaluation.get("info", {}).items()}
+    return {name: value for name, value in figures.items() if value is not None}
 
 
 def average(evaluations: Sequence[Evaluation]) -> Evaluation:
@@ -68,6 +99,7 @@ def average(evaluations: Sequence[Evaluation]) -> Evaluation:
         episodes=last.episodes,
         normalized_score=None if last.normalized_score is None else mean("normalized_score"),
         success_rate=None if last.success_rate is None else mean("success_rate"),
+        info={name: float(np.mean([own.info[name] for own in evaluations if name in own.info])) for name in last.info},
     )
 
 
@@ -88,9 +120,15 @@ class Evaluator:
         *,
         candidates: int | None = None,
         guidance: float = 0.0,
+        info: Sequence[str] = (),
         model: Model | None = None,
     ) -> None:
-        self._simulator, self._episodes, self._camera, self._model = simulator, episodes, camera, model
+        self._simulator = simulator.model_copy(update={"info": () if model else tuple(info)})
+        self._episodes, self._camera, self._model = episodes, camera, model
+        info_shape = len(self._simulator.info), len(KINDS)
+        self._played = np.dtype([("return", float), ("success", float), ("info", float, info_shape), ("fault", object)])
+        #: The names in `info` of which the user has not been told that the simulator lacks them.
+        self._expected = list(info)
         self._guided: dict[str, Any] = {"candidates": candidates, "guidance": guidance}
         self._pool: EnvPool | LearnedEnvs | None = None
         #: As for `EnvPool`.
@@ -98,7 +136,7 @@ class Evaluator:
 
     def __call__(self, policies: Sequence[Policy], seeds: Sequence[int]) -> list[Evaluation | SimulatorError]:
         """A step that fails spoils only the evaluation of the policy that made it."""
-        played = np.zeros((len(policies), self._episodes), _PLAYED)
+        played = np.zeros((len(policies), self._episodes), self._played)
         spans = _evenly(self._episodes, MOST_AT_ONCE)
         try:
             for runs in _evenly(len(policies), MOST_AT_ONCE // (spans[0].stop - spans[0].start)):
@@ -124,14 +162,17 @@ class Evaluator:
         self._pool = LearnedEnvs(self._model) if self._model else self._pool
         processes = 1 if policies[0].spec.observation.images else None  # OpenGL may not work in a fork
         pool = self._pool = self._pool or EnvPool(self._simulator, len(starts), processes, self._camera, self.isolated)
-        played, waiting = np.zeros(len(starts), _PLAYED), np.arange(len(starts))
+        played, waiting = np.zeros(len(starts), self._played), np.arange(len(starts))
         while len(waiting):
             act = _padded(self._actor(policies[0], policy_step, seeds, span), pool, waiting, len(starts))
             returns: Any = 0
+            info = InfoTally()
             for step in play(pool, act, starts[waiting].tolist()):
                 last = step.outcome  # an episode that has ended keeps its last row
                 returns += np.where(step.running, last.reward.reshape(len(step.running), -1).mean(1), 0)
-            played[waiting[pool.begun]] = list(zip(returns, last.success, last.fault.tolist(), strict=True))
+                info.add(last.info, step.running)
+            results = returns, last.success, info.by_episode(), last.fault.tolist()
+            played[waiting[pool.begun]] = list(zip(*results, strict=True))
             waiting = np.delete(waiting, pool.begun)
         return played.reshape(len(policies), -1)
 
@@ -160,12 +201,17 @@ class Evaluator:
         for fault in filter(None, played["fault"]):
             return SimulatorError(fault)
         returns, success = played["return"], played["success"]
+        info = info_figures(self._simulator.info, played["info"])
+        for name in [name for name in self._expected if f"{name}_mean" not in info]:
+            log.warning(f"eval.info names {name}, but {self._simulator.id} gave no such number in its info. Check it.")
+            self._expected.remove(name)
         return Evaluation(
             return_mean=float(returns.mean()),
             return_std=float(returns.std()),
             episodes=len(played),
             normalized_score=self._simulator.normalized_score(float(returns.mean())),
             success_rate=None if np.isnan(success).all() else float(np.nan_to_num(success).mean()),
+            info=info,
         )
 
 

@@ -1,21 +1,21 @@
 """A report's learning curves: for each setting, the mean over seeds within a band."""
 
-import base64
-import io
-import warnings
+import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from fql_trainer.reports.results import Setting, Study
 from fql_trainer.runs.curves import RETURN, drawn, mark_online, tidy
 
 #: In one curve. A chart is not wide enough to show more.
 MOST_POINTS = 500
+MOST_IN_A_LEGEND = 24
 
 
 def colours(count: int) -> list[str]:
@@ -24,15 +24,13 @@ def colours(count: int) -> list[str]:
     return [to_hex(colormaps["turbo"](share)) for share in np.linspace(0.05, 0.95, count)]
 
 
-def charts(study: Study, points: int) -> dict[str, str]:
-    """A picture for each metric, as a data URL. They hold no name of the user's: the page's table is their legend.
-
-    All their curves together have about that many `points`.
-    """
+def charts(study: Study, points: int) -> Iterator[tuple[str, Figure]]:
+    """A figure for each metric. All their curves together have about that many `points`."""
     lines = [line for setting in study.settings for run in setting.runs for line in run.metrics]
     metrics = drawn(lines)
     each = min(MOST_POINTS, max(2, points // max(1, len(metrics) * len(study.settings))))
-    return {metric: _chart(study.settings, metric, study.dataset.mean_return, each) for metric in metrics}
+    for metric in metrics:
+        yield metric, _chart(study.settings, metric, study.dataset.mean_return, each)
 
 
 def band(setting: Setting, metric: str) -> tuple[np.ndarray, np.ndarray]:
@@ -56,27 +54,36 @@ def thinned(steps: np.ndarray, values: np.ndarray, points: int) -> tuple[np.ndar
     return steps[edges[1:] - 1], np.add.reduceat(values, edges[:-1], 1) / np.diff(edges)
 
 
-def _chart(settings: Sequence[Setting], metric: str, data_return: float | None, points: int) -> str:
-    figure = Figure(figsize=(4.4, 3.1))
-    figure.subplots_adjust(0.16, 0.16, 0.96, 0.9)
-    axes = figure.add_subplot()
+def _chart(settings: Sequence[Setting], metric: str, data_return: float | None, points: int) -> Figure:
+    figure = Figure()
+    axes, lines = figure.add_subplot(), []
     for setting, colour in zip(settings, colours(len(settings)), strict=True):
         steps, values = thinned(*band(setting, metric), points)
-        style = {"marker": "o" if len(steps) <= 20 else None, "linestyle": "-" if setting.counted else ":"}
-        axes.plot(steps, values.mean(0), color=colour, markersize=3, **style)  # type: ignore[arg-type]
-        axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.18, linewidth=0)
+        if len(steps):
+            style = {"marker": "o" if len(steps) <= 20 else None, "linestyle": "-" if setting.counted else ":"}
+            lines += axes.plot(steps, values.mean(0), color=colour, markersize=3, label=setting.label, **style)  # type: ignore[arg-type]
+            axes.fill_between(steps, values.min(0), values.max(0), color=colour, alpha=0.18, linewidth=0)
+    if len(lines) > MOST_IN_A_LEGEND:
+        rest = f"and {len(lines) - MOST_IN_A_LEGEND + 1} more, whose colours the report's table gives"
+        lines[MOST_IN_A_LEGEND - 1 :] = [Line2D([], [], linestyle="none", label=rest)]
     if metric == RETURN and data_return is not None:
-        line = axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return")
-        axes.legend(handles=[line], fontsize="small", frameon=False)
+        lines.append(axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return"))
     trainers = [setting.runs[0].config["trainer"] for setting in settings]
     for step in {trainer["steps"] for trainer in trainers if trainer.get("online_steps")}:
         mark_online(axes, step)
     tidy(axes, metric)
-    return picture(figure, metric)
+    _legend_below(figure, lines)
+    return figure
 
 
-def picture(figure: Figure, name: str) -> str:
-    """As a data URL. The same figure and `name` give the same text."""
-    with rc_context({"svg.hashsalt": name}), warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
+def _legend_below(figure: Figure, lines: Sequence[Line2D]) -> None:
+    """The figure grows to make room, so that the legend never hides a curve."""
+    texts = [str(line.get_label()).encode(errors="backslashreplace").decode() for line in lines]
+    labels = [textwrap.fill(text, 54, max_lines=4, break_on_hyphens=False) for text in texts]
+    below = 0.1 + sum(0.14 * label.count("\n") + 0.2 for label in labels)  # in inches
+    figure.set_size_inches(4.4, height := 3.1 + below)
+    figure.subplots_adjust(0.16, (below + 0.5) / height, 0.96, 1 - 0.31 / height)
+    corner = 0.03, below / height
+    legend = figure.legend(lines, labels, loc="upper left", bbox_to_anchor=corner, fontsize="small", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)

@@ -4,34 +4,64 @@ import csv
 import io
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from fql_trainer.config.text import spelled
+from fql_trainer.evaluation import rollouts
 from fql_trainer.files import write_output
 from fql_trainer.reports.charts import charts, colours
+from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.results import Setting, Study, across_datasets, read_studies
 from fql_trainer.reports.statistics import RESAMPLES, iqm
 from fql_trainer.reports.verdict import verdict_section
 from fql_trainer.schema import flatten
 from fql_trainer.sweeps.table import FIGURES, table_row
 
-EVALUATION = ("return_mean", "return_std", "episodes", "normalized_score", "success_rate")
 #: In all of a page's curves. Each takes about 100 bytes.
 POINTS = 25_000
 
 
-def write_report(runs: Sequence[Path], folder: Path) -> tuple[Path, Path]:
-    studies = read_studies(runs)
-    page, table = folder / "report.html", folder / "results.csv"
-    write_output(page, _page(studies, folder).encode(errors="backslashreplace"))
-    write_output(table, _table(studies).encode(errors="backslashreplace"))
-    return page, table
+@dataclass(frozen=True, eq=False)
+class Report:
+    """What `report` returns.
+
+    Args:
+        page: `report.html`, which needs no other file.
+        table: `results.csv`.
+        figures: A PDF or SVG file for each figure of the page.
+        results: The same table as a data frame, with a row for each run.
+
+    Example:
+        >>> import fql_trainer
+        >>> fql_trainer.report(run_folder, out="paper").table.name
+        'results.csv'
+    """
+
+    page: Path
+    table: Path
+    figures: list[Path]
+    results: pd.DataFrame
+
+    def __repr__(self) -> str:
+        figures = f"\nThe figures are in {self.figures[0].parent}" if self.figures else ""
+        return f"Wrote {self.page} and {self.table}{figures}"
 
 
-def _page(studies: Sequence[Study], folder: Path) -> str:
+def write_report(runs: Sequence[Path], folder: Path, out: Path, format: str) -> Report:
+    """`folder` gives the page its title, and any verdict of `tune`."""
+    studies, figures = read_studies(runs), Figures(out / "figures", format)
+    page, table, rows = out / "report.html", out / "results.csv", _rows(studies)
+    write_output(page, _page(studies, folder, figures).encode(errors="backslashreplace"))
+    write_output(table, _csv(rows).encode(errors="backslashreplace"))
+    return Report(page, table, figures.files, pd.DataFrame(rows, dtype=object).infer_objects())
+
+
+def _page(studies: Sequence[Study], folder: Path, figures: Figures) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -40,15 +70,16 @@ def _page(studies: Sequence[Study], folder: Path) -> str:
     )
     return templates.get_template("page.html").render(
         title=folder.name,
-        verdict=verdict_section(folder),
-        sections=[_section(study, POINTS // len(studies)) for study in studies],
+        verdict=verdict_section(folder, figures),
+        sections=[_section(study, len(studies), figures) for study in studies],
         overall={method: interval.text(".1f") for method, interval in across_datasets(studies).items()},
         resamples=f"{RESAMPLES:,}",
         relative=lambda path: os.path.relpath(path, folder.parent),
     )
 
 
-def _section(study: Study, points: int) -> dict[str, Any]:
+def _section(study: Study, datasets: int, figures: Figures) -> dict[str, Any]:
+    prefix = f"{Path(study.dataset.name).name}_{study.dataset.fingerprint[:6]}_" if datasets > 1 else ""
     rows = [_row(setting) for setting in study.settings]
     configs = [dict(flatten(run.config)) for setting in study.settings for run in setting.runs]
     shared = {key: value for key, value in configs[0].items() if all(own.get(key) == value for own in configs)}
@@ -57,7 +88,7 @@ def _section(study: Study, points: int) -> dict[str, Any]:
         "notes": [*study.caveats, *study.dataset.warnings],
         "headings": list(dict.fromkeys(heading for row in rows for heading in row)),
         "settings": list(zip(study.settings, colours(len(rows)), rows, strict=True)),
-        "charts": charts(study, points),
+        "charts": {metric: figures.add(own, prefix + metric) for metric, own in charts(study, POINTS // datasets)},
         "shared": {key: spelled(value) for key, value in shared.items() if value not in (None, {}, [])},
     }
 
@@ -70,8 +101,8 @@ def _row(setting: Setting) -> dict[str, str]:
     return row
 
 
-def _table(studies: Sequence[Study]) -> str:
-    rows = [
+def _rows(studies: Sequence[Study]) -> list[dict[str, Any]]:
+    return [
         {
             "run": str(run.path),
             "setting": setting.label,
@@ -79,15 +110,19 @@ def _table(studies: Sequence[Study]) -> str:
             "dataset": study.dataset.name,
             "fingerprint": study.dataset.fingerprint,
             "data_return": study.dataset.mean_return,
-            **{name: run.figure(name) for name in EVALUATION},
+            **{name: run.figure(name) for name in rollouts.FIGURES},
             "updates_per_second": run.summary.updates_per_second,
             "command": run.command,
+            **{f"info/{name}": value for name, value in (run.summary.eval.info if run.summary.eval else {}).items()},
         }
         for study in studies
         for setting in study.settings
         for run in setting.runs
     ]
-    writer = csv.DictWriter(text := io.StringIO(), list(rows[0]))
+
+
+def _csv(rows: Sequence[dict[str, Any]]) -> str:
+    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()
     writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
     return text.getvalue()

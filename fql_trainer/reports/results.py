@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fql_trainer.config.repeat import INCIDENTAL, overrides_for, what_differs
+from fql_trainer.envs.given import NAMESPACE
 from fql_trainer.errors import UserError
 from fql_trainer.reports.statistics import Interval, iqm
 from fql_trainer.runs.folder import RunFolder
@@ -35,8 +36,9 @@ class Result(SavedRun):
 
     @property
     def command(self) -> str:
-        if self.summary.dataset.comes_from("memory"):
-            return f"fql_trainer.train({self.overrides}, data=data)"
+        words = [word for word in self.overrides if not word.startswith(f"env.id={NAMESPACE}")]
+        if given := ", data=data" * self.summary.dataset.comes_from("memory") + ", env=env" * (words != self.overrides):
+            return f"fql_trainer.train({words}{given})"
         return shlex.join(["fql-trainer", *self.overrides])
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from fql_trainer.reports.charts import picture
 from fql_trainer.reports.evidence import Candidate, Choice, Evidence, Simulated, read_choice
+from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.statistics import style_for
 
 LOG_COLOUR, CHOSEN_COLOUR, OTHER_COLOUR, RULED_OUT_COLOUR = "#565d66", "#0b7a4b", "#1f77b4", "#b9bec5"
@@ -15,7 +16,7 @@ LOG_COLOUR, CHOSEN_COLOUR, OTHER_COLOUR, RULED_OUT_COLOUR = "#565d66", "#0b7a4b"
 MOST_COLUMNS = 30
 
 
-def verdict_section(folder: Path) -> dict[str, Any] | None:
+def verdict_section(folder: Path, figures: Figures) -> dict[str, Any] | None:
     """What `verdict.html` shows. It is None for a folder in which `tune` has not chosen."""
     if not (found := read_choice(folder)):
         return None
@@ -31,7 +32,8 @@ def verdict_section(folder: Path) -> dict[str, Any] | None:
     section["rows"] = list(zip(candidates, _rows(candidates, evidence), strict=True))
     if evidence.check:
         section["errors"] = sorted(evidence.check.errors.items(), key=lambda entry: -entry[1])[:MOST_COLUMNS]
-        section["returns"], section["actions"] = _returns(evidence, choice), _actions(evidence, names["shortlist"][:2])
+        section["returns"] = figures.add(_returns(evidence, choice), "verdict_returns")
+        section["actions"] = figures.add(_actions(evidence, names["shortlist"][:2]), "verdict_actions")
     return section
 
 
@@ -73,7 +75,7 @@ def _breaks(own: Simulated, limit: str) -> str:
     return "unknown" if own.leaves_the_data else "never"
 
 
-def _returns(evidence: Evidence, choice: Choice) -> str:
+def _returns(evidence: Evidence, choice: Choice) -> Figure:
     simulated = {own.run: own.simulated for own in evidence.candidates if own.simulated}
     figure = Figure(figsize=(7.5, 1.1 + 0.26 * len(simulated)), layout="constrained")
     axes = figure.add_subplot()
@@ -85,15 +87,17 @@ def _returns(evidence: Evidence, choice: Choice) -> str:
         axes.plot(own.mean, place, "o", color=colour)
     assert evidence.logged.simulated is not None
     line = axes.axvline(evidence.logged.simulated.mean, color=LOG_COLOUR, linestyle="--", label="the logged behaviour")
-    figure.legend(handles=[line], loc="outside upper right", frameon=False)
+    kinds = {"chosen": CHOSEN_COLOUR, "other candidates": OTHER_COLOUR, "ruled out": RULED_OUT_COLOUR}
+    keys = [Line2D([], [], color=colour, marker="o", label=label) for label, colour in kinds.items()]
+    figure.legend(handles=[*keys, line], loc="outside upper right", ncols=4, frameon=False)
     axes.set_yticks(range(len(simulated)), list(simulated), parse_math=False)
     axes.set(xlabel="return in the learned simulator", ylim=(len(simulated) - 0.5, -0.5))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    return picture(figure, "returns")
+    return figure
 
 
-def _actions(evidence: Evidence, names: list[str]) -> str:
+def _actions(evidence: Evidence, names: list[str]) -> Figure:
     by_name = {own.run: own.simulated.actions for own in (evidence.logged, *evidence.candidates) if own.simulated}
     shown = {"logged": by_name[evidence.logged.run]} | {name: by_name[name] for name in names if name in by_name}
     figure = Figure(figsize=(10, 0.9 + 1.5 * len(shown["logged"])), layout="constrained")
@@ -111,4 +115,4 @@ def _actions(evidence: Evidence, names: list[str]) -> str:
     legend = figure.legend(handles=every[0].lines[:], loc="outside upper right", ncols=len(shown), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return picture(figure, "actions")
+    return figure

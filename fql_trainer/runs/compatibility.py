@@ -37,12 +37,14 @@ def read_compatible(job: Job) -> SavedRun:
 
 
 def read_as_before(job: Job, saved: SavedRun) -> Job:
-    """A run that an earlier release began goes on with its data read by that release's rules."""
+    """A run that has begun keeps the rules by which its data was read, and any interval for which `auto` now stands."""
     if not saved.folder.config.exists():
         return job
     config = job.config | {"dataset": job.config["dataset"] | {"reading": saved.config["dataset"].get("reading", 1)}}
-    dataset = job.settings.dataset.model_copy(update={"reading": config["dataset"]["reading"]})
-    return dataclasses.replace(job, config=config, settings=job.settings.model_copy(update={"dataset": dataset}))
+    for section, key in (("trainer", "log_every"), ("eval", "every")):
+        if config[section][key] == "auto":
+            config[section] = config[section] | {key: saved.config[section][key]}
+    return dataclasses.replace(job, config=config, settings=_run_settings(config))
 
 
 def require_same_data(saved: SavedRun, dataset: Dataset) -> None:
@@ -63,8 +65,7 @@ def require_same_data(saved: SavedRun, dataset: Dataset) -> None:
 
 
 def _require_same_settings(job: Job, saved: SavedRun) -> None:
-    before, now = _comparable(saved.config), _comparable(job.config)
-    now["dataset.reading"] = before["dataset.reading"]  # see `read_as_before`
+    before, now = _comparable(saved.config), _comparable(read_as_before(job, saved).config)
     changed = [key for key in before | now if before.get(key) != now.get(key) and not is_free(key)]
     # Another algorithm, simulator or size brings many other differences with it.
     changed = [key for key in changed if key.endswith((".name", ".kind")) or key == "model.hidden"] or changed
@@ -76,10 +77,13 @@ def _require_same_settings(job: Job, saved: SavedRun) -> None:
         )
 
 
+def _run_settings(config: Mapping[str, Any]) -> RunSettings:
+    return RunSettings.parse({name: config.get(name) for name in RunSettings.model_fields})
+
+
 def _comparable(config: Mapping[str, Any]) -> dict[str, Any]:
     """The config by dotted keys. A key that an earlier release did not have gets its default."""
-    settings = RunSettings.parse({name: config.get(name) for name in RunSettings.model_fields})
-    algorithm = ALGORITHMS.parse(config["algo"], "algo")
+    settings, algorithm = _run_settings(config), ALGORITHMS.parse(config["algo"], "algo")
     model = config["model"] | ModelSettings.of(config).model_dump()
     if "encoder" not in algorithm.roles:
         model["encoder"] = parse_encoder(model.get("encoder")).model_dump()

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,19 +13,24 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from fql_trainer.evaluation.rollouts import FIGURES
 from fql_trainer.files import write_atomically
 
 Lines = Sequence[Mapping[str, float | None]]
 
 #: Panels that show a line within a band, whose edges follow from the metrics given.
 RETURN, Q = "eval/return_mean", "train/q_mean"
+#: All that training logs by itself. Of `eval.info`, only the means are not among these, and so get a panel.
+BUILT_IN = re.compile(rf"step|(train|validation|online|time)/.*|eval/({'|'.join(FIGURES)}|info/.*_(sum|last))")
+MOST_ADDED = 12
 
 
 def drawn(lines: Lines) -> list[str]:
-    """The metrics that get a panel: the return, every loss and Q."""
+    """The metrics that get a panel: the return, every loss, Q, and what `eval.info` and callbacks have added."""
     logged = list(dict.fromkeys(name for line in lines for name in line))
     losses = [name for name in logged if name.startswith("train/loss_")]
-    return [name for name in (RETURN, "eval/success_rate", "online/return_mean", *losses, Q) if name in logged]
+    usual = [name for name in (RETURN, "eval/success_rate", "online/return_mean", *losses, Q) if name in logged]
+    return [*usual, *[name for name in logged if not BUILT_IN.fullmatch(name)][:MOST_ADDED]]
 
 
 def draw_curves(
@@ -57,10 +63,11 @@ def _panel(axes: Axes, lines: Lines, name: str, data_return: float | None) -> No
 
     steps, values = series("step"), series(name)
     axes.plot(steps, values, marker="o" if len(steps) <= 20 else None, markersize=3)
-    if name == RETURN and data_return is not None:
+    if name == RETURN:
         spread = series("eval/return_std")
         axes.fill_between(steps, values - spread, values + spread, alpha=0.2, label="± deviation over episodes")
-        axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return")
+        if data_return is not None:
+            axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return")
     elif name == Q:
         axes.fill_between(steps, series("train/q_min"), series("train/q_max"), alpha=0.2, label="range in a batch")
     held_out = name.replace("train/loss_", "validation/loss_")

@@ -2,14 +2,16 @@
 
 import shlex
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.data.task import Task, load_task, random_start
-from fql_trainer.errors import UserError
+from fql_trainer.errors import UserError, missing_extra
 from fql_trainer.evaluation.learned.model import require_learnable
 from fql_trainer.plugins import import_plugins
+from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.settings import ModelSettings, RunSettings
 from fql_trainer.specs import History
 
@@ -28,8 +30,7 @@ class Job:
     folder: Path
     sweep: str | None = None
     setting: str = ""
-    #: Data in memory, in place of a file.
-    data: Any = None
+    given: Given = NOTHING
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A job that is sent to a worker process needs its plugins there too."""
@@ -40,7 +41,14 @@ class Job:
     def without_data(self) -> bool:
         """With no offline phase, a preset's data is not used unless it is asked for."""
         dataset = self.settings.dataset
-        return not (self.settings.trainer.steps or dataset.path or dataset.id or dataset.recorded) and self.data is None
+        named = dataset.path or dataset.id or dataset.recorded or self.given.data is not None
+        return not (self.settings.trainer.steps or named)
+
+    @property
+    def portable(self) -> bool:
+        """Whether another process can train it. That one lacks what is given, and the classes of a notebook."""
+        parts = self.agent.algorithm, *self.agent.models.values()
+        return not self.given and all(type(part).__module__ != "__main__" for part in parts)
 
     @property
     def history(self) -> History:
@@ -50,7 +58,7 @@ class Job:
     def load_task(self, warn: bool = True) -> Task:
         if self.without_data:
             return random_start(self.settings.dataset, self.settings.env)
-        return load_task(self.settings.dataset, self.settings.env, self.data, warn)
+        return load_task(self.settings.dataset, self.settings.env, self.given.data, warn)
 
     def require_fit(self, task: Task) -> None:
         data, settings, chunk = task.training, self.settings, self.agent.algorithm.action_steps
@@ -64,6 +72,10 @@ class Job:
             )
         if settings.eval.candidates or settings.eval.guidance:
             self.agent.critic_to_guide("eval.candidates and eval.guidance")
+        if settings.eval.info and (task.simulator is None or task.simulator.learned):
+            raise UserError("eval.info reads a real simulator's info, and there is none. Name one, or leave it out.")
+        if settings.logger.name == "tensorboard" and not find_spec("tensorboard"):
+            raise missing_extra("logger=tensorboard", "tensorboard")
         if task.simulator and task.simulator.learned:
             require_learnable(task.dataset)
         elif settings.trainer.online_steps:
@@ -72,6 +84,9 @@ class Job:
     @property
     def how_to_resume(self) -> str:
         folder = str(self.folder.parent if self.sweep else self.folder)
+        if not self.portable:
+            again = ", data=data" * (self.given.data is not None) + ", env=env" * bool(self.given.env)
+            return f"go on with `fql_trainer.resume({folder!r}{again})`"
         plugins = [f"plugins=[{','.join(self.settings.plugins)}]"] if self.settings.plugins else []
         return f"go on with `{shlex.join(['fql-trainer', 'resume', folder, *plugins])}`"
 

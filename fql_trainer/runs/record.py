@@ -1,4 +1,4 @@
-"""One run's side of a stack: its policy, its folder, its W&B run and its summary."""
+"""One run's side of a stack: its policy, its folder, its logger and its summary."""
 
 import contextlib
 import logging
@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterator, Mapping
 from torch import Tensor
 
 from fql_trainer.errors import first_line
-from fql_trainer.evaluation.rollouts import Evaluation
+from fql_trainer.evaluation.rollouts import Evaluation, as_metrics
 from fql_trainer.files import sync
 from fql_trainer.learner.acceleration import Acceleration
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import Origin, save_policy
+from fql_trainer.runs.events import Events
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.metrics import Line
 from fql_trainer.runs.saved import SavedRun
@@ -43,7 +44,7 @@ class RunRecord:
         for line in lines:
             self._tally.add_training(line)
             self._tally.add_evaluation(line)
-        #: The newest line, which W&B gets only once any evaluation is in it.
+        #: The newest line, which the logger gets only once any evaluation is in it.
         self._line: Line = lines.pop() if lines and lines[-1]["step"] == step else {"step": step}
         if step and len(self._line) == 1:
             self.log_message(
@@ -56,8 +57,9 @@ class RunRecord:
         if step:
             save_policy(checkpoints.policy, policy, self._origin())
         self._tracker = Tracker(job, summary.dataset, earlier)
-        for line in lines:  # W&B may have missed the last ones before a kill
-            self._tracker.log(line)
+        self._events = Events(job.folder) if job.settings.logger.name == "tensorboard" else None
+        for line in lines:  # a logger may have missed the last ones before a kill
+            (self._events or self._tracker).log(line)
         summary.wandb_id = self._tracker.id
         self.folder.write_summary(summary)
 
@@ -88,15 +90,24 @@ class RunRecord:
 
     def add_evaluation(self, evaluation: Evaluation) -> None:
         self.log_message(logging.INFO, f"Step {self._line['step']:,}: {evaluation}")
-        self._line |= {f"eval/{name}": value for name, value in vars(evaluation).items() if value is not None}
+        self.add_metrics(as_metrics(evaluation.as_json()))
         self._tally.add_evaluation(self._line)
-        with self._writing_metrics():
-            self.folder.metrics.complete(self._line)
         self.folder.write_summary(self.summary)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Those of the newest step."""
+        return {name: value for name, value in self._line.items() if name != "step"}
+
+    def add_metrics(self, metrics: Mapping[str, float]) -> None:
+        if metrics:
+            self._line |= metrics
+            with self._writing_metrics():
+                self.folder.metrics.complete(self._line)
 
     def publish(self) -> None:
         if len(self._line) > 1:
-            self._tracker.log(self._line)
+            (self._events or self._tracker).log(self._line)
 
     def save(self, state: Mapping[str, Tensor]) -> None:
         with self._writing_metrics():
@@ -125,6 +136,13 @@ class RunRecord:
         )
         self.end("interrupted", cause)
 
+    def stop(self) -> None:
+        """For a callback's wish. It is written at once: after a crash, the stack must not wait for this run."""
+        self.log_message(logging.INFO, f"A callback has stopped the run at step {self.summary.step:,}.")
+        self.summary.stopped_early = True
+        self.end("finished")
+        self.folder.write_summary(self.summary)
+
     def end(self, status: Status, error: str | None = None) -> None:
         """A run that is marked finished is never reopened, so its file says that only after `close_all`."""
         self.summary.status = status
@@ -143,6 +161,8 @@ class RunRecord:
         for upload in uploads:
             upload.start()
         for record in records:
+            if record._events:
+                record._events.close()
             record._draw()
         for record, upload in zip(records, uploads, strict=True):
             upload.join()

@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Start:
-    """`step` is 0 for new runs. `runs` are those that go on, by their place in the stack: a diverged one does not."""
+    """`step` is 0 for new runs. `runs` are those that go on, by their place in the stack: a diverged one does not.
+
+    Nor does a run that a callback stopped, if the rest of its stack has gone on without it.
+    """
 
     step: int
     runs: dict[int, SavedRun]
@@ -29,7 +32,11 @@ def decide_start(saved: Sequence[SavedRun], last_step: int) -> Start | None:
                 f"{run.path} diverged by step {run.summary.step:,}, and would again. Start another run with a "
                 "lower algo.lr or dataset.reward_scale."
             )
-    going = {place: run for place, run in enumerate(saved) if run.status != "diverged"}
+    furthest = max((step for run in saved for step in run.steps), default=0)
+    behind = [run for run in saved if run.summary and run.summary.stopped_early and run.summary.step < furthest]
+    for run in behind:
+        log.info(f"A callback stopped {run.path} before the rest of its stack. To extend it, resume it alone.")
+    going = {place: run for place, run in enumerate(saved) if run.status != "diverged" and run not in behind}
     if not (runs := list(going.values())):
         return None
     finished = all(run.finished_at(last_step) for run in runs)

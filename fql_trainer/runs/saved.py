@@ -1,12 +1,13 @@
 """A run as its folder holds it."""
 
 import functools
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fql_trainer.runs.checkpoints import Checkpoints
 from fql_trainer.runs.folder import RunFolder
+from fql_trainer.runs.given import NOTHING, Given
+from fql_trainer.runs.run import Run
 from fql_trainer.runs.summary import Summary
 
 
@@ -45,29 +46,5 @@ class SavedRun:
         """A field of the summary's evaluation, if there is one."""
         return getattr(self.summary.eval, name) if self.summary and self.summary.eval else None
 
-    def for_the_user(self) -> "Run":
-        return Run(self.path, self.summary.as_json() if self.summary else {"status": self.status})
-
-
-@dataclass(frozen=True)
-class Run:
-    """What `train` returns.
-
-    Args:
-        path: The run's folder, which `load_policy` takes.
-        summary: The content of its `summary.json`.
-
-    Example:
-        >>> import json
-        >>> run = Run(run_folder, json.loads((run_folder / "summary.json").read_text()))
-        >>> run.summary["status"]
-        'finished'
-    """
-
-    path: Path
-    summary: dict[str, Any]
-
-    @property
-    def objective(self) -> float | None:
-        """The evaluation's mean return, if there is one. Hydra's optimising sweepers get this."""
-        return (self.summary.get("eval") or {}).get("return_mean")
+    def for_the_user(self, given: Given = NOTHING) -> Run:
+        return Run(self.path, self.summary.as_json() if self.summary else {"status": self.status}, given)

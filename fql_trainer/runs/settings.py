@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, WrapValidator, field_validator, model_validator
 
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.settings import EnvSettings
@@ -26,8 +26,15 @@ def is_free(key: str) -> bool:
     return any(fnmatchcase(key, pattern) for pattern in FREE_KEYS)
 
 
+def _auto_or_count(key: str) -> WrapValidator:
+    return word_or_number(key, "auto or a whole number from 1")
+
+
+EvaluationEpisodes = Annotated[int, Field(ge=1, le=MOST_EVALUATION_EPISODES)]
+
+
 class TrainerSettings(LearnerSettings):
-    log_every: Count
+    log_every: Annotated[Literal["auto"] | Count, _auto_or_count("trainer.log_every")]
     init_from: str | None = None
 
     @model_validator(mode="after")
@@ -50,11 +57,12 @@ class ModelSettings(Settings):
 
 
 class EvalSettings(Settings):
-    every: Count
-    episodes: Annotated[int, Field(ge=1, le=MOST_EVALUATION_EPISODES)]
+    every: Annotated[Literal["auto"] | Count, _auto_or_count("eval.every")]
+    episodes: EvaluationEpisodes
     average_last: Count
     candidates: Candidates | None = None
     guidance: NonNegative = 0.0
+    info: list[str] = Field(default_factory=list)
 
 
 class CheckpointSettings(Settings):
@@ -63,11 +71,11 @@ class CheckpointSettings(Settings):
 
 
 class SweepSettings(Settings):
-    stack: Annotated[Literal["auto"] | Count, word_or_number("sweep.stack", "auto or a whole number from 1")]
+    stack: Annotated[Literal["auto"] | Count, _auto_or_count("sweep.stack")]
 
 
 class LoggerSettings(Settings):
-    name: Literal["wandb", "none"]
+    name: Literal["wandb", "tensorboard", "none"]
     project: str
     entity: str | None
     group: str | None
@@ -93,6 +101,27 @@ class RunSettings(Settings):
         if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", device):
             raise ValueError(f"device cannot be {device!r}: it should be auto, cpu, cuda or cuda:N.")
         return device
+
+    @property
+    def log_interval(self) -> int:
+        every = self.trainer.log_every
+        return _interval(self.trainer.last_step, 50, 10, 1_000) if every == "auto" else every
+
+    @property
+    def eval_interval(self) -> int:
+        """Papers that average their last evaluations make them 100,000 updates apart, however short the run."""
+        every, shortest = self.eval.every, 100 if self.eval.average_last == 1 else 100_000
+        return _interval(self.trainer.last_step, 5, shortest, 100_000) if every == "auto" else every
+
+
+def _interval(steps: int, points: int, shortest: int, longest: int) -> int:
+    """A round number of steps that gives a curve at least that many points, if the bounds allow it.
+
+    >>> _interval(7_777, 5, 100, 100_000)
+    1500
+    """
+    exact = min(max(steps // points, shortest), longest)
+    return exact - exact % 10 ** max(0, len(str(exact)) - 2)
 
 
 def check_config(config: Any) -> None:

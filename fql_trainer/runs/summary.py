@@ -88,6 +88,7 @@ class EvaluationSummary(_Part):
     episodes: int
     normalized_score: float | None
     success_rate: float | None
+    info: dict[str, float | None] = {}
 
 
 class AccelerationSummary(_Part):
@@ -129,6 +130,8 @@ class Summary(_Part):
     offline_eval: EvaluationSummary | None = None
     #: What stopped the run, unless that was a signal.
     error: str | None = None
+    #: Whether a callback ended it.
+    stopped_early: bool = False
     #: The last step that is known to be in W&B's files.
     wandb_step: int = 0
 
@@ -175,6 +178,6 @@ class Tally:
         if line.get("eval/episodes"):
             self._evaluations.append(Evaluation.from_metrics(line))
             mean = average(self._evaluations[-self._settings.eval.average_last :])
-            summary.eval = EvaluationSummary.model_construct(**strict_json(dataclasses.asdict(mean)))
+            summary.eval = EvaluationSummary.model_construct(**strict_json(mean.as_json()))
             if line["step"] == trainer.steps < trainer.last_step:
                 summary.offline_eval = summary.eval

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fql_trainer.errors import first_line
+from fql_trainer.evaluation.rollouts import as_metrics
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.metrics import RATE
 from fql_trainer.runs.summary import DataSummary, Summary
@@ -27,7 +28,7 @@ SYNC = "wandb sync --include-online"
 
 
 class Tracker:
-    """One W&B run, or nothing under `logger=none`. Several can be live in one process.
+    """One W&B run, or nothing under another logger. Several can be live in one process.
 
     It passes over the steps that an earlier launch has logged, since `wandb sync` would upload them twice.
     `earlier` is that launch's summary.
@@ -39,7 +40,7 @@ class Tracker:
         self.id = (earlier.wandb_id if earlier else None) or _id_on_disk(job.folder)
         #: The last step in W&B's files, once they are known to be whole.
         self.last_step: int | None = None
-        if job.settings.logger.name == "none":
+        if job.settings.logger.name != "wandb":
             return
         files, was_offline = _files(job.folder), any(job.folder.glob("wandb/offline-run-*"))
         for mode in dict.fromkeys([_preferred_mode(), "offline"]):
@@ -63,7 +64,7 @@ class Tracker:
         if self._run is not None:
             runs = f"{shlex.quote(str(self._job.folder))}/wandb/*run-*"
             with self._guard("could not finish the run", f" `{SYNC} {runs}` uploads the rest."):
-                final = {f"eval/{name}": value for name, value in summary.eval or () if value is not None}
+                final = as_metrics(summary.eval.as_json() if summary.eval else {})
                 self._run.summary.update({"status": summary.status, **final})
                 self._run.finish(exit_code=int(summary.status != "finished"))
                 self.last_step = self._logged

@@ -35,6 +35,11 @@ class Cluster:
     settings: Mapping[str, Any]
 
     def train(self, jobs: Sequence[Job], folder: Path) -> None:
+        if not all(job.portable for job in jobs):
+            raise UserError(
+                "A cluster's nodes cannot get data=, env=, callbacks or a notebook's classes. Save the data and add "
+                "dataset.path, move the code into a module and add plugins=[MODULE], or train on this machine."
+            )
         # Only a node knows its memory. If a stack is too large there, its job trains it in parts.
         stacks = [stack for group in groups(jobs) for stack in split(group, MOST_RUNS) if not all(map(_done, stack))]
         if stacks:

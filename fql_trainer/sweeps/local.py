@@ -24,8 +24,8 @@ def run_here(stacks: Sequence[Planned]) -> None:
     queues = defaultdict(list)
     for number, stack in enumerate(stacks, 1):
         queues[stack.device].append((number, stack))
-    if len(queues) == 1:
-        _in_turn(queues[stacks[0].device])
+    if len(queues) == 1 or not all(job.portable for stack in stacks for job in stack.jobs):
+        _in_turn(list(enumerate(stacks, 1)))
     else:
         _side_by_side(list(queues.values()))
 
@@ -38,6 +38,8 @@ def _in_turn(queue: Sequence[tuple[int, Planned]], bar: bool = True) -> None:
         except (UserError, UnfinishedError):
             raise
         except Exception:  # out of memory, say: the other stacks may still succeed
+            if stack.jobs[0].given.callbacks:  # it may be a callback's own error, which its author wants to catch
+                raise
             log.exception("Stack %d failed. If memory ran out, lower sweep.stack.", number)
         gc.collect()  # reference cycles would keep this stack's data on the device beside the next one's
         torch.cuda.empty_cache()  # or the memory that torch has cached would count as taken

@@ -11,6 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fql_trainer.outlets import outlets
+from fql_trainer.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -80,15 +81,7 @@ class Progress:
 
     def __init__(self, first: int, total: int, runs: int, bar: bool) -> None:
         layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} {desc}"
-        self._bar = tqdm(
-            initial=first,
-            total=total,
-            file=sys.stderr,
-            disable=None if bar else True,
-            leave=False,
-            dynamic_ncols=True,
-            bar_format=layout,
-        )
+        self._bar = progress_bar(shown=bar, initial=first, total=total, dynamic_ncols=True, bar_format=layout)
         self._first, self._total, self._runs = first, total, runs
         self._began = self._last_line = time.monotonic()
         self.last_return: float | None = None

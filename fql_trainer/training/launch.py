@@ -9,7 +9,7 @@ import torch
 
 from fql_trainer.data.task import Task
 from fql_trainer.device import free_memory, pick_device
-from fql_trainer.errors import first_line
+from fql_trainer.errors import DivergedError, UnfinishedError, first_line
 from fql_trainer.files import disk_faults
 from fql_trainer.learner.acceleration import threads_for
 from fql_trainer.runs.compatibility import read_as_before, read_compatible, require_same_data
@@ -17,6 +17,7 @@ from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.record import RunRecord
 from fql_trainer.runs.resume import Start, decide_start, stack_id
+from fql_trainer.runs.run import Run
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.summary import Summary
 from fql_trainer.signals import Signals
@@ -26,6 +27,16 @@ from fql_trainer.training.stack import Stack
 from fql_trainer.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+
+def train_alone(job: Job) -> Run:
+    """Any end but a finished run is an error."""
+    (run,) = train_stack([job])
+    if run.status == "diverged":
+        raise DivergedError(f"The run in {run.path} diverged.")
+    if run.status != "finished":
+        raise UnfinishedError(f"The run in {run.path} is saved, but did not finish. {run.error or ''}")
+    return run.for_the_user(job.given)
 
 
 def train_stack(

@@ -92,9 +92,7 @@ class Stack:
             log.info("Compiling the update. The first time, this takes a minute or two.")
         learner.accelerate()
         if shared := sorted(learner.layout.shared & self.policy(0).networks.keys()):
-            log.info(
-                f"Each {learner.layout.members} runs with one seed train these networks once: {', '.join(shared)}."
-            )
+            log.info(f"The {learner.layout.members} runs of each seed share these networks: {', '.join(shared)}.")
         log.info(f"Training for {steps:,} updates on {learner.device}: {learner.acceleration}")
 
 

@@ -14,6 +14,7 @@ from fql_trainer.evaluation.rollouts import Evaluation, Evaluator
 from fql_trainer.runs.metrics import RATE
 from fql_trainer.runs.record import RunRecord
 from fql_trainer.signals import Signals
+from fql_trainer.training.callbacks import call_back
 from fql_trainer.training.console import Progress
 from fql_trainer.training.online import Collector
 from fql_trainer.training.stack import Stack
@@ -37,10 +38,11 @@ class Trainer:
         self.stack, self.learner, self.records, self.signals = stack, stack.learner, records, signals
         self.settings = settings = stack.jobs[0].settings
         self.progress = Progress(self.learner.step, settings.trainer.last_step, len(records), bar)
-        options: dict[str, Any] = settings.eval.model_dump(include={"candidates", "guidance"}) | {"model": stack.model}
+        options: dict[str, Any] = settings.eval.model_dump(include={"candidates", "guidance", "info"})
+        options["model"] = stack.model
         self._evaluator = Evaluator(stack.simulator, settings.eval.episodes, **options) if stack.simulator else None
         self._collector: Collector | None = None
-        self._rate = 0.0
+        self._rate, self._saved_at = 0.0, self.learner.step
         #: What went wrong with a simulator in the online phase.
         self._fault: SimulatorError | None = None
         #: The step of a checkpoint that only an evaluation asked for. It goes once there is a newer one.
@@ -56,7 +58,7 @@ class Trainer:
                 if self._evaluator and stack.earlier_status == "running" and self._evaluation_due:
                     # The simulator may be what ended the launch before, and must not end every launch.
                     self._evaluator.isolated = not all(record.evaluated for record in self.records.values())
-                self._conclude_step()  # the launch before may have stopped within an evaluation
+                self._conclude_step(new=False)  # the launch before may have stopped within an evaluation
             self._train(trainer.steps)
             if stack.simulator and learner.step < trainer.last_step and self._live() and not self._stopping:
                 log.info(f"Going online at step {learner.step:,}: one step in {stack.simulator.id} for each update.")
@@ -76,7 +78,7 @@ class Trainer:
 
     def _train(self, last: int) -> None:
         settings, learner = self.settings, self.learner
-        intervals = settings.trainer.log_every, settings.eval.every, settings.checkpoint.every
+        intervals = settings.log_interval, settings.eval_interval, settings.checkpoint.every
         saved = True
         while learner.step < last and self._live() and not (saved and self._stopping):
             self._log(self._update(min(last, *((learner.step // n + 1) * n for n in intervals))))
@@ -90,7 +92,7 @@ class Trainer:
 
     @property
     def _evaluation_due(self) -> bool:
-        return self._evaluator is not None and self._due(self.settings.eval.every)
+        return self._evaluator is not None and self._due(self.settings.eval_interval)
 
     def _interim_step(self) -> int | None:
         return self.learner.step if self._evaluation_due and not self._due(self.settings.checkpoint.every) else None
@@ -143,6 +145,9 @@ class Trainer:
 
     def _save(self) -> None:
         """Older checkpoints go only once every run has the new one, so that the stack always has a step in common."""
+        if self._saved_at == self.learner.step:
+            return
+        self._saved_at = self.learner.step
         with ThreadPoolExecutor(WRITERS) as writers:
             list(writers.map(lambda run: self.records[run].save(self.stack.state(run)), self._live()))
         for checkpoints in (self.records[run].checkpoints for run in self._live()):
@@ -159,43 +164,65 @@ class Trainer:
         ]
         return {run: losses[run] or ["the weights"] for run in self._live() if losses[run] or not finite[run]}
 
-    def _conclude_step(self) -> None:
-        """Adds any evaluation to the step's line, and hands that to W&B. After a signal, both wait for the resume."""
-        records = [self.records[run] for run in self._live()]
-        if self._evaluation_due and not all(record.evaluated for record in records):
-            try:
-                with self.signals.breakable():
-                    if self.signals.received:
-                        return
-                    results = self._evaluate(records)
-            except Interrupted:
-                return
-            self._report(records, results)
-        for record in records:
-            if record.running:
-                record.publish()
+    def _conclude_step(self, new: bool = True) -> None:
+        """Adds any evaluation and the callbacks' metrics to the step's line, and hands that to the logger.
 
-    def _evaluate(self, records: list[RunRecord]) -> Sequence[Evaluation | Exception]:
-        assert self._evaluator is not None
+        After a signal, all this waits for the resume. Callbacks have seen a step that is not `new`, unless it waited.
+        """
+        waiting = self._evaluation_due and not all(self.records[run].evaluated for run in self._live())
+        with contextlib.suppress(Interrupted):
+            if waiting:
+                self._evaluate(self._live(), last=self.learner.step == self.settings.trainer.last_step)
+            stopped = self._call_back() if new or waiting else []
+            if stopped and self.learner.step < self.settings.trainer.last_step:
+                self._stop(stopped)
+            for run in self._live():
+                self.records[run].publish()
+
+    def _call_back(self) -> list[int]:
+        """Returns the runs that are to stop. A callback's error costs no training."""
         try:
-            return self._evaluator([own.policy for own in records], [own.job.settings.seed for own in records])
-        except Exception as error:
-            log.info("The evaluation's error in full:", exc_info=True, extra={"quiet": True})
-            return [error] * len(records)
+            return [run for run in self._live() if call_back(self.records[run])]
+        except Exception:
+            self._save()
+            raise
 
-    def _report(self, records: list[RunRecord], results: Sequence[Evaluation | Exception]) -> None:
+    def _stop(self, runs: list[int]) -> None:
+        self._save()
+        if self._evaluator and not all(self.records[run].evaluated for run in runs):
+            self._evaluate(runs, last=True)
+        for record in (self.records[run] for run in runs if self.records[run].running):
+            record.publish()
+            record.stop()
+
+    def _evaluate(self, runs: list[int], last: bool) -> None:
+        """A run whose `last` evaluation fails does not count as finished."""
+        assert self._evaluator is not None
+        records = [self.records[run] for run in runs]
+        results: Sequence[Evaluation | Exception]
+        with self.signals.breakable():
+            if self.signals.received:
+                raise Interrupted(self.signals.received[0])
+            try:
+                results = self._evaluator([own.policy for own in records], [own.job.settings.seed for own in records])
+            except Exception as error:
+                log.info("The evaluation's error in full:", exc_info=True, extra={"quiet": True})
+                results = [error] * len(records)
+        self._report(records, results, last)
+
+    def _report(self, records: list[RunRecord], results: Sequence[Evaluation | Exception], last: bool) -> None:
         step = self.learner.step
         for record, result in zip(records, results, strict=True):
             if record.evaluated:
                 continue
             if isinstance(result, Evaluation):
                 record.add_evaluation(result)
-            elif step == self.settings.trainer.last_step:
+            elif last:
                 record.fail(f"The last evaluation failed. {first_line(result)}.")
             else:
                 message = f"The evaluation at step {step:,} failed, and training goes on. {first_line(result)}."
                 record.log_message(logging.WARNING, message)
         if returns := [result.return_mean for result in results if isinstance(result, Evaluation)]:
             self.progress.last_return = sum(returns) / len(returns)
-            if len(self.records) > 1:
+            if len(records) > 1:
                 log.info(f"Step {step:,}: the runs' returns range from {min(returns):,.1f} to {max(returns):,.1f}")

@@ -1,22 +1,22 @@
 """Ordering the policies of some runs by what the witnesses say of them, with no real simulator."""
 
 import logging
-from collections.abc import MutableMapping, Sequence
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.device import pick_device
 from fql_trainer.evaluation.learned.backtest import Backtest, Check, backtest, check, logged_backtest
 from fql_trainer.evaluation.learned.model import Model, why_not_learnable
 from fql_trainer.evaluation.offline.estimates import Estimate, default_steps, estimate_values, why_not_trusted
+from fql_trainer.progress import progress_bar
 from fql_trainer.specs import History
 from fql_trainer.training.console import fit_progress
 from fql_trainer.tuning.memo import Memo
-from fql_trainer.tuning.subjects import Subjects, read_subjects
+from fql_trainer.tuning.subjects import Subjects
 from fql_trainer.tuning.verdict import Judgement, judge
 
 log = logging.getLogger(__name__)
@@ -52,19 +52,14 @@ class Ranking:
     labels: dict[str, list[str]]
 
 
-def rank(
-    runs: Sequence[Path],
-    overrides: Sequence[str] = (),
+def rank_subjects(
+    subjects: Subjects,
     discount: float | None = None,
     steps: int | None = None,
     fits: int | None = None,
     memo: Path | None = None,
 ) -> Ranking:
-    """Ranks the runs on the data that they were trained on, unless `overrides` name other data.
-
-    Finished fits are kept in the folder `memo`, if one is given, and are not made again.
-    """
-    subjects = read_subjects(runs, overrides)
+    """Finished fits are kept in the folder `memo`, if one is given, and are not made again."""
     dataset, device = subjects.dataset, pick_device(subjects.settings.device)
     discount, fits = subjects.discount if discount is None else discount, fits or FITS
     data, estimates = _estimates(
@@ -116,7 +111,7 @@ def _simulate(
     log.info(f"Playing {len(subjects.candidates)} policies in the learned simulator.")
     backtests = {
         run: backtest(model, own.load().to(device))
-        for run, own in tqdm(subjects.candidates.items(), unit="policy", disable=None, leave=False)
+        for run, own in progress_bar(subjects.candidates.items(), unit="policy")
     }
     judgements = {
         run: judge(own, logged, checked, trusted and (trusted[1][run], trusted[0])) for run, own in backtests.items()

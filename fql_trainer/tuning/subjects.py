@@ -20,6 +20,7 @@ from fql_trainer.evaluation.offline.estimates import Candidate
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import POLICY_FILE, load_policy, read_policy
 from fql_trainer.runs.folder import RunFolder
+from fql_trainer.runs.given import Given
 from fql_trainer.runs.settings import RunSettings
 from fql_trainer.runs.summary import Summary
 from fql_trainer.specs import ObservationSpec, TaskSpec
@@ -41,8 +42,11 @@ class Subjects(NamedTuple):
     discount: float
 
 
-def read_subjects(runs: Sequence[Path], overrides: Sequence[str]) -> Subjects:
-    """The data is that which the runs were trained on, unless `overrides` name other data."""
+def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = None, other_data: Any = None) -> Subjects:
+    """The runs are judged on the data that they were trained on, which is `data` if that was in memory.
+
+    `other_data`, or a dataset that `overrides` name, takes its place.
+    """
     for run in (run for run in runs if not (run / POLICY_FILE).exists()):
         log.warning(f"{run} has saved no policy, and is left out.")
     if not (configs := {run: RunFolder(run).read_config() for run in runs if (run / POLICY_FILE).exists()}):
@@ -50,8 +54,8 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str]) -> Subjects:
     if len({str(config["dataset"].get("image_size")) for config in configs.values()}) > 1:
         raise UserError("These runs differ in dataset.image_size. Rank the runs of each size apart.")
     first = min(configs, key=lambda run: configs[run]["dataset"].get("keep") is not None)
-    dataset, settings = _read_data(first, configs[first], overrides)
-    chosen = any(word.startswith("dataset.") for word in overrides)
+    dataset, settings = _read_data(first, configs[first], overrides, data, other_data)
+    chosen = other_data is not None or any(word.startswith("dataset.") for word in overrides)
     candidates, seeds = {}, {}
     for run, config in configs.items():
         policy, origin = read_policy(run)
@@ -80,15 +84,18 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str]) -> Subjects:
     return Subjects(dataset, settings, candidates, labels, max(discounts, default=DISCOUNT))
 
 
-def _read_data(run: Path, config: dict[str, Any], overrides: Sequence[str]) -> tuple[Dataset, RunSettings]:
-    other_data = any(word.startswith(("dataset.path=", "dataset.id=")) for word in overrides)
-    unset = ["dataset.path=null", "dataset.id=null"] * other_data
-    job = stored_job(run, config, ["device=auto", *unset, *overrides])
+def _read_data(
+    run: Path, config: dict[str, Any], overrides: Sequence[str], data: Any, other_data: Any
+) -> tuple[Dataset, RunSettings]:
+    replaced = other_data is not None or any(word.startswith(("dataset.path=", "dataset.id=")) for word in overrides)
+    unset = ["dataset.path=null", "dataset.id=null"] * replaced
+    in_memory = other_data if replaced else data
+    job = stored_job(run, config, ["device=auto", *unset, *overrides], Given(in_memory))
     if job.without_data:
         raise UserError(f"{run} learnt online, with no dataset. Use `evaluate`, or add dataset.path=FILE.")
     try:
         spaces_of = functools.partial(_remembered_spaces, load_policy(run), RunFolder(run).read_summary())
-        dataset = load_task(job.settings.dataset, job.settings.env, spaces_of=spaces_of).dataset
+        dataset = load_task(job.settings.dataset, job.settings.env, in_memory, spaces_of=spaces_of).dataset
     except NoSimulatorError as error:
         raise UserError(
             f"{error.cause} This data is made with it: add plugins=[MODULE], or name a copy with dataset.path=FILE."

@@ -1,8 +1,10 @@
 """Train a grid, choose, and leave the choice at `best`."""
 
+import dataclasses
 import functools
 import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,40 +15,51 @@ from fql_trainer.evaluation.learned.model import STEPS
 from fql_trainer.evaluation.learned.stretches import terminations
 from fql_trainer.evaluation.offline.exploration import TOO_LITTLE, unexplained_shares
 from fql_trainer.files import BEST, CHOICE, write_output
-from fql_trainer.reports.evidence import write_choice
+from fql_trainer.reports.evidence import Choice, write_choice
+from fql_trainer.runs.given import Given
 from fql_trainer.runs.job import Job
+from fql_trainer.runs.saved import SavedRun
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.sweep import run_sweep
-from fql_trainer.training.console import logging_to_console
 from fql_trainer.tuning.choice import by_estimates, by_simulator
 from fql_trainer.tuning.grid import Grid, main_key
-from fql_trainer.tuning.ranking import Ranking, rank
+from fql_trainer.tuning.ranking import Ranking, rank_subjects
+from fql_trainer.tuning.subjects import read_subjects
 from fql_trainer.tuning.wording import as_evidence, as_text
 
 #: The share of the logged episodes that may be cut off before the simulator's time limit, such as the last one.
 MOST_CUT_SHORT = 0.02
 
 
-def tune(grid: Grid, fit_steps: int | None = None, cluster: Cluster | None = None, resumed: bool = False) -> str:
-    """Returns the verdict and its reasons, which `choice.txt` keeps too. A run that diverges is just not chosen.
+class Outcome(NamedTuple):
+    folder: Path
+    runs: list[SavedRun]
+    choice: Choice
+    #: None if a real simulator decided.
+    ranking: Ranking | None
+    #: The verdict and its reasons, which `choice.txt` keeps too.
+    text: str
 
-    A grid that is `resumed` gains no candidates.
-    """
-    first, best = grid.jobs[0], grid.folder / BEST
+
+def train_and_choose(
+    grid: Grid, fit_steps: int | None, cluster: Cluster | None, given: Given, resumed: bool = False
+) -> Outcome:
+    """A run that diverges is just not chosen. A grid that is `resumed` gains no candidates."""
+    first, best = dataclasses.replace(grid.jobs[0], given=given), grid.folder / BEST
     if best.exists() and not best.is_symlink():
         raise UserError(f"{best} is where the link to the chosen run goes. Move it away, or remove it if it is a copy.")
-    with logging_to_console():
-        task = first.load_task(warn=False)
+    task = first.load_task(warn=False)
     first.require_fit(task)
     grid = grid if resumed else grid.for_task(task, fit_steps)
-    trained = run_sweep(grid.jobs, grid.folder, cluster, notes={"tune": {"fit_steps": fit_steps}})
+    jobs = [dataclasses.replace(job, given=given) for job in grid.jobs]
+    trained = run_sweep(jobs, grid.folder, cluster, notes={"tune": {"fit_steps": fit_steps}})
     for run in (run for run in trained if run.status not in ("finished", "diverged")):
         raise UnfinishedError(
             f"{run.path} did not finish, so nothing is chosen yet. Mend what its train.log names, and "
             f"{first.how_to_resume}."
         )
     finished = {run.path: run for run in trained if run.status == "finished"}
-    tuned, cloning = ([job.folder for job in jobs if job.folder in finished] for jobs in (grid.tuned, grid.cloning))
+    tuned, cloning = ([job.folder for job in part if job.folder in finished] for part in (grid.tuned, grid.cloning))
     if not cloning:
         raise UnfinishedError(f"Not even cloning finished in {grid.folder}, so nothing is chosen. See its train.log.")
 
@@ -67,15 +80,17 @@ def tune(grid: Grid, fit_steps: int | None = None, cluster: Cluster | None = Non
         f"For real trials: {', '.join(Path(run).name for run in choice.shortlist)}\nIt is at {best}",
     ]
     write_output(grid.folder / CHOICE, ((text := "\n\n".join(paragraphs)) + "\n").encode())
-    return text
+    return Outcome(grid.folder, trained, choice, ranking, text)
 
 
 def _rank(runs: list[Path], job: Job, folder: Path, steps: int | None, cluster: Cluster | None) -> Ranking:
     given = {"device": job.settings.device, "dataset.path": job.settings.dataset.path, "plugins": job.settings.plugins}
     needed = [f"{key}={spelled(value)}" for key, value in given.items() if value is not None]
-    ranked = functools.partial(rank, runs, needed, steps=steps, memo=folder)
-    with logging_to_console():
-        ranking = cluster.run([ranked], folder, "Ranking")[0] if cluster else ranked()
+
+    def ranked() -> Ranking:
+        return rank_subjects(read_subjects(runs, needed, job.given.data), steps=steps, memo=folder)
+
+    ranking = cluster.run([ranked], folder, "Ranking")[0] if cluster else ranked()
     if ranking is None:
         raise UnfinishedError(f"The runs are trained, but could not be ranked. To try again, {job.how_to_resume}.")
     return ranking

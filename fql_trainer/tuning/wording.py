@@ -1,10 +1,13 @@
-"""A ranking as text, as JSON, and as the evidence for a report."""
+"""A ranking as text, as JSON, as a data frame, and as the evidence for a report."""
 
 import dataclasses
+import math
 import os
 import textwrap
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from fql_trainer.evaluation.learned.backtest import Backtest
 from fql_trainer.evaluation.offline.estimates import COVERAGE, Estimate
@@ -30,6 +33,28 @@ def as_json(ranking: Ranking) -> dict[str, Any]:
     about = {"data_low": data.low, "data_high": data.high, "discount": ranking.discount, "data_model": simulated(None)}
     about["model_check"] = dataclasses.asdict(simulation.check) if simulation else None
     return {"data": data.estimate, "runs": runs, **about, "note": " ".join(notes(ranking))}
+
+
+def as_frame(ranking: Ranking) -> pd.DataFrame:
+    """The learned simulator's columns are empty where it has nothing to say."""
+
+    def figures(run: Path | None, estimate: Estimate) -> dict[str, Any]:
+        own = _simulated(ranking, run)
+        judged = own if run and not ranking.model_fault else None
+        simulated = (own.mean, own.low, own.high, own.unfamiliar) if own else [math.nan] * 4
+        return {
+            **dict(zip(("return", "return_low", "return_high", "unfamiliar"), simulated, strict=True)),
+            "sure_gain": judged.sure_gain if judged else math.nan,
+            "objection": judged.objection if judged else None,
+            **dataclasses.asdict(estimate),
+        }
+
+    rows = [
+        {"run": str(run), "setting": ranking.settings[run], **figures(run, own)} for run, own in ranking.runs.items()
+    ]
+    frame = pd.DataFrame(rows)
+    frame.attrs |= {"logged": figures(None, ranking.data), "note": " ".join(notes(ranking))}
+    return frame
 
 
 def as_evidence(ranking: Ranking) -> Evidence:

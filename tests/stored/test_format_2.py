@@ -13,6 +13,7 @@ import yaml
 import fql_trainer
 from fql_trainer.cli.main import main
 from fql_trainer.policy.archive import read_archive
+from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.verdict import verdict_section
 from tests.helpers import TINY, summary
 
@@ -36,7 +37,7 @@ def test_a_stored_run_is_ranked_and_goes_on_as_its_release_would_have():
 
 
 def test_what_tune_stored_still_gives_its_verdict_and_flags_unfamiliar_steps():
-    section = verdict_section(FOLDER / "tuned")
+    section = verdict_section(FOLDER / "tuned", Figures(Path("figures"), "svg"))
     assert (section["choice"].verdict, len(section["rows"])) == ("unproven", 7)
     policy = fql_trainer.load_policy(FOLDER / "tuned/policy.safetensors")
     rooms = pd.DataFrame({"Room [°C]": [20.0, 60.0], "Mode": "weekend"})

@@ -17,5 +17,3 @@ algo:
 trainer:
   steps: 20000
   batch_size: 128
-eval:
-  every: 10000

@@ -63,13 +63,15 @@ class Algorithm(Settings):
         chunk: How many consecutive actions its networks treat as one. Pass it on to the loss.
 
     Example:
-        >>> from fql_trainer.algorithms.bc import BC
+        >>> from fql_trainer.algorithms import BC
         >>> BC(name="bc", lr=1e-3, lr_schedule="constant", max_grad_norm=None).phases()[0].outputs
         ['loss_actor']
     """
 
     #: The networks that it needs: each one's key under `model`, and its kind.
     roles: ClassVar[dict[str, str]]
+    #: The class of loss that a built-in algorithm's `loss` makes. A variant names its own subclass of it here.
+    loss_class: ClassVar[type[Loss]]
     #: Whether its actions are choices, and not vectors.
     discrete: ClassVar[bool] = False
     #: Whether its loss is a `TeamLoss`, to which it passes the network `mixer` if there is one.
@@ -216,8 +218,10 @@ A = TypeVar("A", bound=type[Algorithm])
 def register_algorithm(name: str) -> Callable[[A], A]:
     """A class decorator that lets configs and stored policies ask for an algorithm by `name`.
 
+    A subclass of a built-in algorithm needs no YAML file: `algo=NAME` then has its parent's defaults and presets.
+
     Example:
-        >>> from fql_trainer.algorithms.bc import BC
+        >>> from fql_trainer.algorithms import BC
         >>> @register_algorithm("slow_bc")
         ... class SlowBC(BC):
         ...     def phases(self):

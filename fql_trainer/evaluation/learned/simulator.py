@@ -124,6 +124,7 @@ class LearnedEnvs:
             action_mask=np.ones((count, action.size * action.discrete), bool),
             masked=np.zeros(count, bool),
             state=np.zeros((count, 0)),
+            info=np.zeros((count, 0)),
             fault=np.full(count, ""),
         )
 

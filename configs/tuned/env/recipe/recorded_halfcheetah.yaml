@@ -8,8 +8,6 @@ algo:
   lr_schedule: ${if_recorded:cosine,constant}
 trainer:
   steps: ${if_recorded:8000,1000000}
-  log_every: ${if_recorded:200,1000}
   compile: ${if_recorded:true,auto}
 eval:
-  every: ${if_recorded:4000,100000}
   episodes: ${if_recorded:30,10}

@@ -1,0 +1,114 @@
+"""What the functions share: reading their arguments, and the surroundings in which they run."""
+
+import contextlib
+import inspect
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fql_trainer.config.compose import compose
+from fql_trainer.config.jobs import run_settings
+from fql_trainer.envs.given import EnvOrFactory, GivenEnv
+from fql_trainer.errors import UserError
+from fql_trainer.files import disk_faults
+from fql_trainer.runs.given import NOTHING, Callback, Given
+from fql_trainer.runs.run import Run
+from fql_trainer.runs.settings import RunSettings
+from fql_trainer.sweeps.listing import LISTING
+from fql_trainer.training.console import logging_to_console
+
+#: A `Run`, a `Tuning`, or the name of a file or folder.
+Place = str | os.PathLike[str]
+Places = Place | Iterable[Place]
+
+
+def words(overrides: Sequence[str], *allowed: str) -> list[str]:
+    """The settings, checked. `allowed` lists the forms that a function takes, if it does not take every key."""
+    if isinstance(overrides, str):
+        raise UserError(f"The settings must be a list of settings, as in {overrides.split()}.")
+    example = 'such as ["algo=fql", "seed=1"]. Data in memory goes in data='
+    if hasattr(overrides, "keys") or not isinstance(overrides, Iterable):
+        raise UserError(f"The settings are a {type(overrides).__name__}, but must be a list of texts, {example}.")
+    starts = tuple(re.split(r"[A-Z[]", form)[0] for form in allowed)
+    for word in (listed := list(overrides)):
+        if not isinstance(word, str) or word.startswith("-"):
+            raise UserError(f"{word!r:.60} is not a setting. Give a list of texts, {example}.")
+        if allowed and not word.lstrip("+").startswith(starts):
+            raise UserError(f"This command takes only {', '.join(allowed)}, not {word}. See its --help.")
+    return listed
+
+
+def settings_with(overrides: Sequence[str], *more: str) -> tuple[RunSettings, dict[str, Any]]:
+    """The settings and the keys under `algo`, for functions that take only the simulator's keys and `more`.
+
+    `algo=` picks the variant of a preset.
+    """
+    overrides = words(overrides, *more, "env=NAME", "env.KEY=VALUE", "algo=NAME", "plugins=[MODULE]")
+    untuned = [] if any(override.startswith("algo=") for override in overrides) else ["~tuned/env"]
+    config = compose([*untuned, *overrides])[0]
+    return run_settings(config, Path.cwd()), config["algo"]
+
+
+def path_of(place: Place) -> Path:
+    if not isinstance(place, str | os.PathLike):
+        raise UserError(f"A Run or a path is needed here, and not a {type(place).__name__}. Pass one of them.")
+    return Path(place).expanduser()
+
+
+def listed(places: Places) -> list[Place]:
+    several = isinstance(places, Iterable) and not isinstance(places, str) and not hasattr(places, "columns")
+    if not (found := list(places) if several else [places]):  # type: ignore[arg-type]
+        raise UserError("The list of runs is empty. Pass what train or sweep returned, or the folder of a run.")
+    return found  # type: ignore[return-value]
+
+
+def sweep_of(places: Sequence[Place]) -> Path | None:
+    """The folder of the sweep that those runs belong to, if there is one."""
+    paths = [path_of(place).resolve() for place in places]
+    common = Path(os.path.commonpath([path.parent for path in paths]))
+    return next((folder for folder in (common, *common.parents) if (folder / LISTING).is_file()), None)
+
+
+def remembered(*places: Place) -> Given:
+    """The data and the environment that a `Run` or a `Tuning` was trained with."""
+    runs = [getattr(place, "chosen", place) for place in places]
+    return next((run._given for run in runs if isinstance(run, Run) and run._given), NOTHING)
+
+
+def gather(
+    data: Any = None, env: EnvOrFactory | None = None, callbacks: Iterable[Callback] = (), before: Given = NOTHING
+) -> Given:
+    """`before` fills in the data and the environment where none is passed."""
+    functions = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in functions:
+        try:
+            signature = inspect.signature(callback)
+            signature.bind(0, {}, None, **{"run": None} if "run" in signature.parameters else {})
+        except (TypeError, ValueError):
+            raise UserError(
+                f"{callback!r:.60} cannot be called as callback(step, metrics, policy). Give it those three arguments."
+            ) from None
+    return Given(before.data if data is None else data, before.env if env is None else GivenEnv(env), functions)
+
+
+def naming_env(overrides: Sequence[str], given: Given) -> list[str]:
+    """The settings, with the id of any environment that was passed as `env=`."""
+    overrides = words(overrides)
+    if given.env is None:
+        return overrides
+    for word in filter(names_a_simulator, overrides):
+        raise UserError(f"Both env= and the setting {word} name a simulator. Keep one of them.")
+    return [*overrides, f"env.id={given.env.id}"]
+
+
+def names_a_simulator(word: str) -> bool:
+    return word.startswith(("env=", "env.id=")) and word not in ("env=gym", "env=auto")
+
+
+@contextlib.contextmanager
+def working(given: Given = NOTHING) -> Iterator[None]:
+    """Messages are shown, a fault of the disk is explained, and the given environment can be made by its id."""
+    with disk_faults(), logging_to_console(), given.env.registered() if given.env else contextlib.nullcontext():
+        yield

@@ -1,0 +1,122 @@
+"""Playing a trained policy in a simulator."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fql_trainer.api.arguments import (
+    Place,
+    gather,
+    names_a_simulator,
+    naming_env,
+    path_of,
+    remembered,
+    settings_with,
+    words,
+    working,
+)
+from fql_trainer.device import pick_device
+from fql_trainer.envs.given import EnvOrFactory
+from fql_trainer.envs.settings import EnvSettings, LearnedSettings, Simulator
+from fql_trainer.envs.spaces import read_spaces
+from fql_trainer.envs.video import filming
+from fql_trainer.errors import NoSimulatorError, UserError
+from fql_trainer.evaluation import rollouts
+from fql_trainer.evaluation.learned.model import Model
+from fql_trainer.evaluation.rollouts import Evaluation
+from fql_trainer.limits import free_host_memory
+from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.storage import Origin, read_policy
+from fql_trainer.runs.folder import RunFolder
+from fql_trainer.runs.settings import EvaluationEpisodes
+from fql_trainer.schema import Settings
+from fql_trainer.training.console import fit_progress
+from fql_trainer.training.room import require_room_to_evaluate
+from fql_trainer.tuning.subjects import read_subjects
+
+log = logging.getLogger(__name__)
+
+
+class _Options(Settings):
+    episodes: EvaluationEpisodes | None
+
+
+def evaluate(
+    run: Place,
+    overrides: Sequence[str] = (),
+    *,
+    env: EnvOrFactory | None = None,
+    episodes: int | None = None,
+    video: Place | None = None,
+) -> Evaluation:
+    """Play a run's policy, from the same starts as its evaluation during training.
+
+    Args:
+        run: A `Run`, a run's folder, its policy file or one of its checkpoints.
+        overrides: Changes to its simulator as `env` keys, and `eval.candidates`, `eval.guidance` and `eval.info`.
+        env: Another simulator, as for `train`.
+        episodes: By default, the run's `eval.episodes`.
+        video: An .mp4 or .gif file, in which the first episode is filmed.
+
+    Example:
+        >>> import fql_trainer
+        >>> small = ["algo=bc", "env.behaviour.episodes=1", "eval.episodes=1", "trainer.steps=1", "logger=none"]
+        >>> evaluate(fql_trainer.train(["env=pendulum", *small]), episodes=2).episodes
+        2
+    """
+    path, episodes = path_of(run), _Options.parse({"episodes": episodes}).episodes
+    with working(given := gather(env=env, before=remembered(run))):
+        overrides = words(overrides)
+        if env is not None or not any(map(names_a_simulator, overrides)):
+            overrides = naming_env(overrides, given)
+        settings, _ = settings_with(overrides, "eval.candidates=N", "eval.guidance=STEP", "eval.info=[NAME]")
+        policy, origin, simulator = policy_and_simulator(path, settings.env, may_be_learned=not video)
+        if simulator.caveat:
+            log.info(simulator.caveat)
+        keys = {word.partition("=")[0] for word in overrides}
+        options = {
+            key: getattr(settings.eval if f"eval.{key}" in keys else origin, key) for key in ("candidates", "guidance")
+        }
+        episodes = episodes or origin.episodes
+        require_room_to_evaluate(policy.agent, policy.spec, 1, episodes, options["candidates"], free_host_memory())
+        options["info"] = settings.eval.info
+        if simulator.learned:
+            options["model"] = _learned_model(path.resolve(), simulator, given.data)
+        with filming(path_of(video)) if video else contextlib.nullcontext() as camera:
+            return rollouts.evaluate([policy], [origin.seed], simulator, episodes, camera, **options)[0]
+
+
+def policy_and_simulator(run: Path, env: EnvSettings, may_be_learned: bool = False) -> tuple[Policy, Origin, Simulator]:
+    """The run's policy, and the simulator to play it in: its own, unless `env` says otherwise."""
+    policy, origin = read_policy(run)
+    simulator = env.simulator(origin.simulator)
+    if simulator is None:
+        raise UserError(f"{run} has no simulator to play in. Name one by adding env=gym env.id=ID.")
+    if simulator.learned and may_be_learned:
+        return policy, origin, simulator
+    if origin.simulator and origin.simulator.sparse and not simulator.sparse:
+        simulator = simulator.with_sparse_rewards()
+    simulator = simulator.reading(policy.spec.observation.names)
+    try:
+        spaces = read_spaces(simulator)
+    except NoSimulatorError as error:
+        modules = ",".join(origin.plugins) or "MODULE"
+        remedy = f"Install what it needs, add plugins=[{modules}], or name another with env=gym env.id=ID."
+        raise NoSimulatorError(error.cause, remedy) from None
+    spaces.check_fit("The policy", policy.spec)
+    return policy, origin, simulator
+
+
+def _learned_model(path: Path, simulator: Simulator, data: Any) -> Model:
+    """From the data of the run that `path` lies in."""
+    if not (run := next((own for own in (path, *path.parents[:2]) if RunFolder(own).config.is_file()), None)):
+        raise UserError(f"env=learned needs the data that {path} was trained on. Name its run's folder.")
+    dataset, settings, candidates, *_ = read_subjects([run], [], data)
+    steps, device = LearnedSettings.parse(simulator.kwargs, "env.kwargs").steps, pick_device(settings.device)
+    model = Model(
+        dataset, settings.dataset, device, steps, candidates[run].history, simulator.max_episode_steps, fit_progress
+    )
+    model.ensemble("judge")
+    return model

@@ -1,0 +1,63 @@
+"""Writing a policy as a graph that runs without this package."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fql_trainer.api.arguments import Place, path_of, settings_with, words, working
+from fql_trainer.errors import UserError
+from fql_trainer.policy import export as graphs
+from fql_trainer.policy.storage import read_policy
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `export` returns. It can stand wherever a path can.
+
+    Args:
+        path: The file.
+        signature: The names and shapes of the graph's inputs and outputs, in words.
+
+    Example:
+        >>> Export(Path("policy.onnx"), "  takes observation")
+        Wrote policy.onnx
+          takes observation
+    """
+
+    path: Path
+    signature: str
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Wrote {self.path}\n{self.signature}"
+
+
+def export(
+    run: Place,
+    out: Place,
+    overrides: Sequence[str] = (),
+    *,
+    deterministic: bool = False,
+    unfamiliar: bool | None = None,
+) -> Export:
+    """Write a run's policy for ONNX Runtime or `torch.export`, with its scaling inside and for any batch size.
+
+    Args:
+        run: A `Run`, a run's folder, its policy file or one of its checkpoints.
+        out: The file, ending in .onnx or .pt2.
+        overrides: `plugins=[MODULE]`, if the run needs a plugin that is not imported yet.
+        deterministic: Fix the noise at zero, so that the graph takes none.
+        unfamiliar: Whether the graph has an output that flags steps unlike the data's.
+
+    Example:
+        >>> export(run_folder, "policy.pt2").path.exists()
+        True
+    """
+    if (file := path_of(out)).suffix.lower() not in (".onnx", ".pt2"):
+        raise UserError(f"The format of {file} is not known. End it in .onnx, or in .pt2 for torch.export.")
+    with working():
+        settings_with(words(overrides, "plugins=[MODULE]"))
+        policy, origin = read_policy(path_of(run))
+        return Export(file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar))

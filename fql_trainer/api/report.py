@@ -1,0 +1,35 @@
+"""Writing a page, a table and figures for finished runs."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from fql_trainer.api.arguments import Place, Places, listed, path_of, settings_with, sweep_of, words, working
+from fql_trainer.config.stored import find_runs
+from fql_trainer.errors import UserError
+from fql_trainer.reports.page import Report, write_report
+
+
+def report(
+    runs: Places, overrides: Sequence[str] = (), *, out: Place | None = None, format: Literal["pdf", "svg"] = "pdf"
+) -> Report:
+    """Write `report.html`, `results.csv`, and each figure as a file of its own.
+
+    Args:
+        runs: Runs, a `Tuning`, or the folders of runs and sweeps.
+        overrides: `plugins=[MODULE]`, if the runs need a plugin that is not imported yet.
+        out: The folder to write into. By default it is the sweep's for several of its runs, or else the first one.
+        format: That of the figures' files.
+
+    Example:
+        >>> written = report(run_folder, out="paper")
+        >>> written.page.name, written.figures[0].name, list(written.results["status"])
+        ('report.html', 'train_loss_qvalue.pdf', ['finished'])
+    """
+    if format not in ("pdf", "svg"):
+        raise UserError(f"format cannot be {format!r}: it should be pdf or svg.")
+    places = listed(runs)
+    with working():
+        settings_with(words(overrides, "plugins=[MODULE]"))
+        found = find_runs([*map(path_of, places)])
+        folder = (len(places) > 1 and sweep_of(places)) or path_of(places[0]).resolve()
+        return write_report(found, folder, folder if out is None else path_of(out).resolve(), format)

@@ -1,0 +1,84 @@
+"""Going on with a run, a sweep or a `tune` from its checkpoints."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from fql_trainer.api.arguments import Places, gather, listed, path_of, remembered, sweep_of, words, working
+from fql_trainer.api.tune import Tuning
+from fql_trainer.config.clusters import cluster_to_resume_on
+from fql_trainer.config.stored import jobs_to_resume
+from fql_trainer.config.text import is_launcher_key
+from fql_trainer.envs.given import EnvOrFactory
+from fql_trainer.errors import UserError
+from fql_trainer.runs.given import Callback
+from fql_trainer.runs.run import Run
+from fql_trainer.runs.saved import SavedRun
+from fql_trainer.runs.settings import FREE_KEYS, is_free
+from fql_trainer.sweeps.listing import read_listing, read_notes
+from fql_trainer.sweeps.sweep import run_sweep, shortfall
+from fql_trainer.training.launch import train_alone
+from fql_trainer.tuning.grid import Grid
+from fql_trainer.tuning.tune import train_and_choose
+
+
+def resume(
+    run: Places,
+    overrides: Sequence[str] = (),
+    data: Any = None,
+    *,
+    env: EnvOrFactory | None = None,
+    callbacks: Iterable[Callback] = (),
+) -> Run | list[Run] | Tuning:
+    """Go on from the newest checkpoint. It returns what `train`, `sweep` or `tune` would have returned.
+
+    Args:
+        run: What one of those three returned, or its folder.
+        overrides: The settings that change, such as a higher `trainer.steps`.
+        data, env: Those that it was trained with. They are needed only if `run` is a folder.
+        callbacks: As for `train`. Those of the earlier call are not remembered.
+
+    Example:
+        >>> import fql_trainer
+        >>> run = fql_trainer.train([f"dataset.path={data_file}", "algo=bc", "trainer.steps=2", "logger=none"])
+        >>> resume(run, ["trainer.steps=4"]).summary["step"]
+        4
+    """
+    places, overrides = listed(run), words(overrides)
+    folder = _whole_sweep(places) if isinstance(run, list | tuple) else path_of(places[0])
+    keys = _changes(overrides, folder)
+    given = gather(data, env, callbacks, remembered(*places))
+    with working(given):
+        jobs, folder = jobs_to_resume(folder, keys, given), folder.resolve()
+        given = jobs[0].given
+        cluster = cluster_to_resume_on([folder, jobs[0].folder.parent], overrides)
+        if jobs[0].sweep is None:
+            if cluster is None:
+                return train_alone(jobs[0])
+            cluster.train(jobs, folder)
+            if error := shortfall([SavedRun(folder)]):
+                raise error
+            return SavedRun(folder).for_the_user()
+        if notes := read_notes(folder).get("tune"):
+            grid = Grid.of(folder, jobs)
+            return Tuning.of(train_and_choose(grid, notes["fit_steps"], cluster, given, resumed=True), given)
+        return [saved.for_the_user(given) for saved in run_sweep(jobs, folder, cluster)]
+
+
+def _whole_sweep(places: Sequence[Any]) -> Path:
+    folder = sweep_of(places)
+    if folder is None or read_listing(folder).keys() != {path_of(place).resolve() for place in places}:
+        raise UserError("resume takes one run, or all the runs of one sweep. Call it once for each of these runs.")
+    return folder
+
+
+def _changes(overrides: Sequence[str], folder: Path) -> list[str]:
+    keys = [word.replace("logger=", "logger.name=", word.startswith("logger=")) for word in overrides]
+    keys = [word for word in keys if not is_launcher_key(word)]
+    for word in (word for word in keys if not is_free(word.partition("=")[0])):
+        raise UserError(
+            f"A run that is resumed cannot take {word}: only {', '.join(FREE_KEYS)} may change. For other settings, "
+            f"start a new run from its weights with trainer.init_from={shlex.quote(str(folder))}."
+        )
+    return keys
