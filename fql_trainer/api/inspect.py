@@ -79,6 +79,6 @@ def inspect(
 
 
 def _episodes(dataset: Dataset) -> pd.DataFrame:
-    lengths = np.diff(np.flatnonzero(dataset.last[dataset.index]), prepend=-1)
+    lengths = np.bincount(dataset.episode_of_each, minlength=len(dataset.returns))
     returns = dataset.returns if dataset.rows.reward_origin else np.nan
     return pd.DataFrame({"transitions": lengths, "return": returns}).rename_axis("episode")

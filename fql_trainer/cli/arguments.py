@@ -1,23 +1,9 @@
 """What the commands' argument parsers share."""
 
-import argparse
-import math
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from fql_trainer.errors import UserError
-
-
-def at_least(minimum: int, limit: float = math.inf) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if not text.isdecimal() or int(text) < minimum:
-            raise argparse.ArgumentTypeError(f"{text!r} should be a whole number, {minimum} or more")
-        if int(text) > limit:
-            raise argparse.ArgumentTypeError(f"{text} is above the limit of {limit:,}; give a lower number")
-        return int(text)
-
-    return whole_number
 
 
 def folders_and_keys(words: list[str]) -> tuple[list[str], list[str]]:

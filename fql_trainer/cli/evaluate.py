@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 
 import fql_trainer
-from fql_trainer.cli.arguments import at_least
-from fql_trainer.limits import MOST_EVALUATION_EPISODES
 
 
 def run(arguments: list[str]) -> None:
@@ -21,9 +19,7 @@ def run(arguments: list[str]) -> None:
         metavar="env.KEY=VALUE",
         help="changes to the simulator; also eval.candidates=N, eval.guidance=STEP, eval.info=[NAME], plugins=[MODULE]",
     )
-    parser.add_argument(
-        "--episodes", type=at_least(1, MOST_EVALUATION_EPISODES), metavar="N", help="default: the run's eval.episodes"
-    )
+    parser.add_argument("--episodes", type=int, metavar="N", help="default: the run's eval.episodes")
     parser.add_argument("--video", type=Path, metavar="FILE", help="film the first episode, as .mp4 or .gif")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_intermixed_args(arguments)

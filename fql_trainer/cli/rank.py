@@ -5,8 +5,7 @@ import contextlib
 import json
 import sys
 
-from fql_trainer.cli.arguments import at_least, folders_and_keys
-from fql_trainer.limits import MOST_FITS
+from fql_trainer.cli.arguments import folders_and_keys
 
 
 def run(arguments: list[str]) -> None:
@@ -17,11 +16,9 @@ def run(arguments: list[str]) -> None:
         metavar="RUN_OR_SWEEP",
         help="also dataset.path=FILE and other dataset keys, to judge them on other data; device=; plugins=",
     )
-    parser.add_argument("--discount", type=_discount, metavar="G", help="default: the runs' highest algo.discount")
-    parser.add_argument("--steps", type=at_least(1), metavar="N", help="bounds the updates of each fit")
-    parser.add_argument(
-        "--fits", type=at_least(2, MOST_FITS), metavar="N", help="for each policy's interval; default: 4"
-    )
+    parser.add_argument("--discount", type=float, metavar="G", help="default: the runs' highest algo.discount")
+    parser.add_argument("--steps", type=int, metavar="N", help="bounds the updates of each fit")
+    parser.add_argument("--fits", type=int, metavar="N", help="for each policy's interval; default: 4")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_intermixed_args(arguments)
     folders, keys = folders_and_keys(options.words)
@@ -32,10 +29,3 @@ def run(arguments: list[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # simulators print things
         found = ranking(folders, keys, discount=options.discount, steps=options.steps, fits=options.fits)
     print(json.dumps(as_json(found)) if options.json else as_text(found))
-
-
-def _discount(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 <= float(text) <= 1:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} should be a number from 0 to 1")

@@ -7,8 +7,7 @@ import argparse
 from pathlib import Path
 
 import fql_trainer
-from fql_trainer.cli.arguments import at_least
-from fql_trainer.limits import MOST_RECORDED_EPISODES, RECORDED_EPISODES
+from fql_trainer.limits import RECORDED_EPISODES
 
 
 def run(arguments: list[str]) -> None:
@@ -20,11 +19,11 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--policy", metavar="RUN|random", help="default: the preset's behaviour policy")
     parser.add_argument(
         "--episodes",
-        type=at_least(1, MOST_RECORDED_EPISODES),
+        type=int,
         metavar="N",
         help=f"default: the preset's number, or {RECORDED_EPISODES}",
     )
-    parser.add_argument("--seed", type=at_least(0), default=0, metavar="S", help="default: 0")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: 0")
     options = parser.parse_intermixed_args(arguments)
     how = {"policy": options.policy, "episodes": options.episodes, "seed": options.seed}
     print(fql_trainer.record(options.env, options.out, **how))

@@ -81,9 +81,13 @@ class Dataset:
         return int(of_the_team(self.episodes.terminated).sum())
 
     @property
+    def stretch_lengths(self) -> np.ndarray:
+        """The length of each run of consecutive transitions. An episode with a gap in it has several."""
+        return np.diff(np.flatnonzero(self.last[self.index]), prepend=-1)
+
+    @property
     def longest_stretch(self) -> int:
-        """The length of the longest run of consecutive transitions."""
-        return int(np.diff(np.flatnonzero(self.last[self.index]), prepend=-1).max())
+        return int(self.stretch_lengths.max())
 
     @property
     def episode_of_each(self) -> np.ndarray:

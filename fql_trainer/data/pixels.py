@@ -29,12 +29,18 @@ def resized(frames: Tensor, size: tuple[int, int] | None) -> Tensor:
     [10.0, 70.0]
     """
     for axis, new in zip((-3, -2), size or (), strict=False):
-        if (old := frames.shape[axis]) != new:
-            frames = (frames.movedim(axis, -1) @ overlaps(old, new, frames.device) / old).round().movedim(-1, axis)
+        if frames.shape[axis] != new:
+            frames = averaged(frames, axis, new).round()
     return frames
 
 
-def overlaps(old: int, new: int, device: torch.device) -> Tensor:
+def averaged(values: Tensor, axis: int, length: int) -> Tensor:
+    """Brings that axis to a new length. Each new value is the mean of the stretch that it covers."""
+    old = values.shape[axis]
+    return (values.movedim(axis, -1) @ _overlaps(old, length, values.device) / old).movedim(-1, axis)
+
+
+def _overlaps(old: int, new: int, device: torch.device) -> Tensor:
     """[old, new]: how much of each old cell of a line lies in each new one, where a new cell has the length `old`."""
     before, after = torch.arange(old, device=device)[:, None] * new, torch.arange(new, device=device) * old
     return (torch.minimum(before + new, after + old) - torch.maximum(before, after)).clamp(min=0).float()

@@ -72,6 +72,7 @@ class Feed:
         self._draws: list[Draw] = []
         #: The first of the steps that are prepared.
         self._first: int | None = None
+        self._on_disk = {run: own for run, own in enumerate(sources) if isinstance(own, OnDisk) and own.on_disk}
         #: The first of those whose rows were last asked for from disk.
         self._fetched: int | None = None
         self._cursor = torch.zeros(1, dtype=torch.long, device=device)
@@ -101,10 +102,9 @@ class Feed:
 
     def _fetch_ahead(self, first: int, draws: Sequence[Draw] | None) -> None:
         """Data on disk is read while the updates before it run. A block that has no `draws` yet is drawn for this."""
-        for run, source in enumerate(self._sources if first != self._fetched else ()):
-            if isinstance(source, OnDisk) and source.on_disk:
-                draw = draws[run] if draws else self._draw(run, first // BLOCK)
-                source.fetch_ahead(draw.part(first % BLOCK, self.steps_ahead).numbers, self._sampler.spec)
+        for run, source in self._on_disk.items() if first != self._fetched else ():
+            draw = draws[run] if draws else self._draw(run, first // BLOCK)
+            source.fetch_ahead(draw.part(first % BLOCK, self.steps_ahead).numbers, self._sampler.spec)
         self._fetched = first
 
     def _draw(self, run: int, block: int) -> Draw:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fql_trainer.data.cameras import Camera
 from fql_trainer.data.column import spans
-from fql_trainer.data.pixels import overlaps
+from fql_trainer.data.pixels import averaged
 from fql_trainer.data.store import key_of, stored
 from fql_trainer.preprocessing.backbone import Backbone
 
@@ -68,8 +68,8 @@ class Features(nn.Module):
     def _cells(self, frames: Tensor) -> Tensor:
         cells = frames / 255 if self.backbone is None else self.backbone(frames)
         for axis in (1, 2):
-            if (side := cells.shape[axis]) > self.grid:
-                cells = (cells.movedim(axis, -1) @ overlaps(side, self.grid, cells.device) / side).movedim(-1, axis)
+            if cells.shape[axis] > self.grid:
+                cells = averaged(cells, axis, self.grid)
         return cells.flatten(1)
 
     def _principal_components(self, camera: Camera, count: int, device: torch.device) -> list[np.ndarray]:

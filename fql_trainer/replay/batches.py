@@ -36,19 +36,22 @@ def gather(
     observation is its frames, joined.
     """
     windows = find_windows(rows, index, numbers.to(index.device), spec)
-    successor = windows.last + rows["has_next_row"][windows.last]
     current = {key: values[windows.first] for key, values in rows["current"].items()}
     after = {
-        key: rows["next", key][windows.last] if key in rows["next"] else values[successor]
+        key: rows["next", key][windows.last] if key in rows["next"] else values[windows.successor]
         for key, values in rows["current"].items()
     }
-    for step in (current, after) if FRAME in current else ():
-        step["observation"] = images.joined(step["observation"], step.pop(FRAME))
+    if FRAME in after:
+        after["observation"] = images.joined(after["observation"], after.pop(FRAME))
+    frame = current.pop(FRAME, None)
     if task.history:
-        current["observation"] = _frames(rows, windows.first, task, images).flatten(-2)
+        frames = _frames(rows, windows.first, task, images)
+        older = frames if spec.window == 1 else _frames(rows, windows.last, task, images)
         newest = _frame(after["observation"], rows["action"][windows.last], torch.ones_like(windows.last) > 0, task)
-        older = _frames(rows, windows.last, task, images)[..., 1:, :]
-        after["observation"] = torch.cat([older.flatten(-2), newest], -1)
+        current["observation"] = frames.flatten(-2)
+        after["observation"] = torch.cat([older[..., 1:, :].flatten(-2), newest], -1)
+    elif frame is not None:
+        current["observation"] = images.joined(current["observation"], frame)
     for step, actions in ((current, windows.actions), (after, windows.next_actions)):
         if actions is not None:
             step["action"] = rows["action"][actions].movedim(numbers.ndim, -2)
@@ -62,7 +65,7 @@ def rows_read(
     """The rows whose `current` entries `gather` reads, and those whose `next` ones it reads."""
     windows = find_windows(rows, index, numbers.to(index.device), spec)
     read = [find_history(rows, own, task.history.steps)[0].flatten() for own in (windows.first, windows.last)]
-    return torch.cat([*read, (windows.last + rows["has_next_row"][windows.last]).flatten()]), windows.last.flatten()
+    return torch.cat([*read, windows.successor.flatten()]), windows.last.flatten()
 
 
 def _frames(rows: TensorDict, newest: Tensor, task: TaskSpec, images: Frames) -> Tensor:

@@ -83,7 +83,8 @@ class Replay:
 
     @property
     def nbytes(self) -> int:
-        return int(stored_rows(self._buffer).bytes()) + self._index.nbytes
+        frames = sum(own.nbytes for own in self._frames.cameras)
+        return int(stored_rows(self._buffer).bytes()) + frames + self._index.nbytes
 
     def __len__(self) -> int:
         return len(self._index)

@@ -37,6 +37,8 @@ class Windows(NamedTuple):
     inside: Tensor
     #: The last one that is inside.
     last: Tensor
+    #: The row whose `current` entries are what `last` led to, unless `last` has those under `next`.
+    successor: Tensor
     #: [..., chunk].
     actions: Tensor
     next_actions: Tensor | None
@@ -66,7 +68,8 @@ def find_windows(rows: TensorDict, index: Tensor, numbers: Tensor, spec: BatchSp
     if spec.next_action:
         next_actions = from_each(torch.where(done, last, last + 1), spec.chunk, len(rows))
         done = done | is_end("episode_end", next_actions[..., :-1]).any(-1)
-    return Windows(first, steps, inside, last, index[from_each(numbers, spec.chunk, len(index))], next_actions, done)
+    successor, actions = last + rows["has_next_row"][last], index[from_each(numbers, spec.chunk, len(index))]
+    return Windows(first, steps, inside, last, successor, actions, next_actions, done)
 
 
 def find_history(rows: TensorDict, newest: Tensor, length: int) -> tuple[Tensor, Tensor]:

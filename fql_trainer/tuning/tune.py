@@ -6,8 +6,6 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from fql_trainer.config.text import spelled
 from fql_trainer.data.task import Task
 from fql_trainer.errors import UnfinishedError, UserError
@@ -100,7 +98,7 @@ def _comparable_returns(task: Task, job: Job) -> list[float] | None:
     """The log's returns, unless it has other rewards or episodes than the simulator, or limits that nothing checks."""
     dataset = task.dataset
     limit, ends = task.time_limit or dataset.longest_stretch, dataset.last[dataset.index]
-    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
+    lengths = dataset.stretch_lengths
     cut_short = (lengths < limit - 1) & ~terminations(dataset)[ends]
     same_length = lengths.max() <= limit and cut_short.mean() <= MOST_CUT_SHORT
     comparable = dataset.rows.reward_origin == "file" and same_length and not job.settings.dataset.limits

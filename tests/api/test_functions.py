@@ -55,6 +55,11 @@ def test_inspect_has_the_commands_figures_and_a_row_for_each_episode(capsys):
     assert "12 episodes" in repr(inspection)
 
 
+def test_an_episode_with_a_gap_or_with_no_transition_still_has_one_row():
+    frame = logged(episodes=3).assign(step=np.arange(30) % 10).drop([4, *range(21, 30)])
+    assert list(fql_trainer.inspect(data=frame).episodes["transitions"]) == [7, 9, 0]
+
+
 def test_rank_finds_the_data_that_its_runs_remember(runs):
     table = fql_trainer.rank(runs, steps=3, fits=2)
     assert sorted(table["run"]) == [str(run.path) for run in runs]
