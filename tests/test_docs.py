@@ -8,9 +8,7 @@ import pytest
 from fql_trainer.cli.main import main
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 #: Added to each training command, so that it takes seconds.
 SMALL = ["trainer.steps=20", "model.hidden=[16]", "logger=none", "device=cpu"]
 
@@ -25,33 +23,47 @@ def run_commands(block, keys):
             small = [key for key in SMALL if key != "trainer.steps=20" or "trainer.steps=0" not in words]
             words += small * training + ["--steps", "5"] * (words[0] in ("rank", "tune"))
             words = [re.sub(r"online_steps=\d+", "online_steps=5", word) for word in words]
-            words += ["env.behaviour.episodes=2", "eval.episodes=1"] * ("env=pendulum" in words)
+            words += ["env.behaviour.episodes=2", *["eval.episodes=1"] * training] * ("env=pendulum" in words)
             assert main(words) == 0, line
+
+
+def run_pages(*pages):
+    """Every Python block, and every shell block that calls the program `fql-trainer`."""
+    keys = []
+    for page in pages:
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+            if language == "python":
+                exec(block.replace("trainer.steps=200", "trainer.steps=20"), {"__name__": "__main__"})
+            elif language != "text" and "fql-trainer " in block:
+                run_commands(block, keys)
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
-def test_the_examples_run(monkeypatch, tmp_path, capsys):
-    """Every Python block, and every shell block that calls the program `fql-trainer`, in the order of the pages."""
+def test_the_examples_run(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    keys = []
-    for page in (
-        "logs.md",
-        "data.md",
-        "python.md",
-        "teams.md",
-        "resuming.md",
-        "deployment.md",
-        "online.md",
-        "cameras.md",
-    ):
-        for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
-            if language == "python":
-                exec(block, {})
-            elif language != "text" and "fql-trainer " in block:
-                run_commands(block, keys)
-    assert "60 episodes of 120 steps" in capsys.readouterr().out
-    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 6
+    run_pages(
+        *(
+            f"{name}.md"
+            for name in ["logs", "data", "python", "extending", "teams", "resuming", "deployment", "online", "cameras"]
+        )
+    )
+    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "printed", "written"),
+    [
+        ("benchmark", "9 runs in 1 stack", "outputs/pendulum/figures/eval_return_mean.pdf"),
+        ("controller-log", "60 episodes of 120 steps", "boiler/report.html"),
+        ("camera", "708 of 1,000 episodes are kept", "outputs/reach.onnx"),
+    ],
+)
+def test_a_tutorial_runs_by_itself(page, printed, written, tmp_path, capsys):
+    run_pages(f"tutorials/{page}.md")
+    assert printed in capsys.readouterr().out
+    assert (tmp_path / written).is_file()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

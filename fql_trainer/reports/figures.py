@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 import re
 import warnings
 from pathlib import Path
@@ -10,6 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from fql_trainer.files import write_output
+from fql_trainer.patching import replaced
 
 #: The date is left out, so that the same runs give the same files.
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -33,7 +35,10 @@ class Figures:
 
 
 def _drawn(figure: Figure, format: str) -> bytes:
-    # Publishers refuse Type 3 fonts, which are Matplotlib's default. The warnings are of letters that the font lacks.
-    with rc_context({"svg.hashsalt": "fql_trainer", "pdf.fonttype": 42}), warnings.catch_warnings(action="ignore"):
+    with (
+        rc_context({"svg.hashsalt": "fql_trainer", "pdf.fonttype": 42}),  # publishers refuse the default Type 3 fonts
+        warnings.catch_warnings(action="ignore"),  # of letters that the font lacks
+        replaced(logging.getLogger("fontTools.subset"), "disabled", True),  # it logs a hundred lines for each font
+    ):
         figure.savefig(content := io.BytesIO(), format=format, metadata=UNDATED[format])
     return content.getvalue()

@@ -63,10 +63,10 @@ def test_memory_that_training_has_freed_is_not_handed_to_every_worker():
 
 def test_groups_change_no_episode(monkeypatch):
     three = policies(UNRELIABLE, 3)
-    whole = [vars(result) for result in evaluate(three, [4, 5, 4], UNRELIABLE, 7)]
+    whole = [result.as_json() for result in evaluate(three, [4, 5, 4], UNRELIABLE, 7)]
     monkeypatch.setattr(rollouts, "MOST_AT_ONCE", 3)
     for result, expected in zip(evaluate(three, [4, 5, 4], UNRELIABLE, 7), whole, strict=True):
-        assert vars(result) == pytest.approx(expected, abs=1e-4)
+        assert result.as_json() == pytest.approx(expected, abs=1e-4)
 
 
 def test_one_policys_fault_spoils_no_other_evaluation():

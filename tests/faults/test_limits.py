@@ -58,9 +58,8 @@ def test_too_many_jobs_are_refused(command, capsys):
 
 def test_options_have_limits_too(capsys):
     for command in (["evaluate", "run", "--episodes"], ["record", "--out", "x", "--episodes"], ["rank", "x", "--fits"]):
-        with pytest.raises(SystemExit, match="2"):
-            main([*command, "10000000000"])
-        assert "above the limit" in capsys.readouterr().err
+        assert main([*command, "10000000000"]) == 2
+        assert f"{command[-1][2:]} cannot be 10000000000: the limit is" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("suffix", "packer"), [(".gz", gzip), (".xz", lzma)])

@@ -145,6 +145,6 @@ def test_a_note_among_the_metrics_is_kept_and_not_read(capsys):
     with Path("run/metrics.jsonl").open("a") as file:
         print('{"note": "hi"}', file=file)
     assert main(["resume", "run", "trainer.steps=30"]) == main(["report", "run"]) == 0
-    assert "first line 2" in capsys.readouterr().err
+    assert "first line 3" in capsys.readouterr().err
     lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
-    assert [line.get("step", "note") for line in lines] == [20, "note", 30]
+    assert [line.get("step", "note") for line in lines] == [10, 20, "note", 30]

@@ -81,6 +81,6 @@ def test_a_longer_time_limit_reaches_the_inner_environment(settings, steps, term
     assert (len(data), data.terminations) == (4 * steps, terminations)
 
 
-def test_a_limit_that_cannot_be_raised_is_reported(caplog):
+def test_a_limit_that_cannot_be_raised_is_reported(capsys):
     assert len(recorded("+env.kwargs.limit=4", "+env.kwargs.hidden=true", "env.max_episode_steps=8")) == 16
-    assert caplog.text.count("cut an episode off before the 8 steps") == 1
+    assert capsys.readouterr().err.count("cut an episode off before the 8 steps") == 1
