@@ -17,4 +17,5 @@ dataset:
   normalize: false
 eval:
   episodes: 50
+  every: 100000
   average_last: 3

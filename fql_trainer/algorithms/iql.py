@@ -159,10 +159,10 @@ class IQL(ValueAlgorithm):
     def phases(self) -> list[Phase]:
         # The actor's weights see the updated V, and only the actor's rate follows the schedule.
         values = ["loss_qvalue", "loss_value", "value_mean", "q_mean", "q_min", "q_max"]
-        others = [name for name in self.loss_class.outputs.field_names() if name not in values]
+        added = self._added_outputs(IQLLosses)
         return [
-            Phase(["critic", "value"], values, scheduled=False),
-            Phase(["actor"], others, targets_after=["critic"]),
+            Phase(["critic", "value"], [*values, *added], scheduled=False),
+            Phase(["actor"], ["loss_actor", "weight_mean", *added], targets_after=["critic"]),
         ]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:

@@ -154,11 +154,11 @@ class ReBRAC(ValueAlgorithm):
 
     def phases(self) -> list[Phase]:
         # The actor has an Adam step count of its own, and rests completely between its updates.
-        critics = ["loss_qvalue", "q_mean", "q_min", "q_max"]
-        others = [name for name in self.loss_class.outputs.field_names() if name not in critics]
+        added = self._added_outputs(ReBRACLosses)
+        actors = ["loss_actor", "action_mse", "policy_q", *added]
         return [
-            Phase(["critic"], critics),
-            Phase(["actor"], others, self.actor_every, targets_after=[*self.roles]),
+            Phase(["critic"], ["loss_qvalue", "q_mean", "q_min", "q_max", *added]),
+            Phase(["actor"], actors, self.actor_every, targets_after=[*self.roles]),
         ]
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:

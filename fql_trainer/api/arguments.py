@@ -13,7 +13,7 @@ from fql_trainer.config.jobs import run_settings
 from fql_trainer.envs.given import EnvOrFactory, GivenEnv
 from fql_trainer.errors import UserError
 from fql_trainer.files import disk_faults
-from fql_trainer.runs.given import NOTHING, Callback, Given
+from fql_trainer.runs.given import NOTHING, Callback, Given, extra_arguments
 from fql_trainer.runs.run import Run
 from fql_trainer.runs.settings import RunSettings
 from fql_trainer.sweeps.listing import LISTING
@@ -71,7 +71,7 @@ def sweep_of(places: Sequence[Place]) -> Path | None:
     return next((folder for folder in (common, *common.parents) if (folder / LISTING).is_file()), None)
 
 
-def remembered(*places: Place) -> Given:
+def remembered(*places: object) -> Given:
     """The data and the environment that a `Run` or a `Tuning` was trained with."""
     runs = [getattr(place, "chosen", place) for place in places]
     return next((run._given for run in runs if isinstance(run, Run) and run._given), NOTHING)
@@ -84,8 +84,7 @@ def gather(
     functions = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     for callback in functions:
         try:
-            signature = inspect.signature(callback)
-            signature.bind(0, {}, None, **{"run": None} if "run" in signature.parameters else {})
+            inspect.signature(callback).bind(0, {}, None, **extra_arguments(callback, None))
         except (TypeError, ValueError):
             raise UserError(
                 f"{callback!r:.60} cannot be called as callback(step, metrics, policy). Give it those three arguments."

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from fql_trainer.api.arguments import (
@@ -44,7 +43,7 @@ class _Options(Settings):
 
 
 def evaluate(
-    run: Place,
+    run: Place | Policy,
     overrides: Sequence[str] = (),
     *,
     env: EnvOrFactory | None = None,
@@ -54,7 +53,8 @@ def evaluate(
     """Play a run's policy, from the same starts as its evaluation during training.
 
     Args:
-        run: A `Run`, a run's folder, its policy file or one of its checkpoints.
+        run: A `Run`, a run's folder, its policy file or one of its checkpoints. It may also be a `Policy`, such as a
+            callback's, if you name the simulator.
         overrides: Changes to its simulator as `env` keys, and `eval.candidates`, `eval.guidance` and `eval.info`.
         env: Another simulator, as for `train`.
         episodes: By default, the run's `eval.episodes`.
@@ -66,13 +66,18 @@ def evaluate(
         >>> evaluate(fql_trainer.train(["env=pendulum", *small]), episodes=2).episodes
         2
     """
-    path, episodes = path_of(run), _Options.parse({"episodes": episodes}).episodes
+    episodes = _Options.parse({"episodes": episodes}).episodes
     with working(given := gather(env=env, before=remembered(run))):
         overrides = words(overrides)
         if env is not None or not any(map(names_a_simulator, overrides)):
             overrides = naming_env(overrides, given)
         settings, _ = settings_with(overrides, "eval.candidates=N", "eval.guidance=STEP", "eval.info=[NAME]")
-        policy, origin, simulator = policy_and_simulator(path, settings.env, may_be_learned=not video)
+        if isinstance(run, Policy):
+            unknown: dict[str, Any] = {"step": 0, "dataset": "", "fingerprint": "", "simulator": None, "plugins": []}
+            policy, origin = run, Origin(seed=settings.seed, episodes=settings.eval.episodes, **unknown)
+        else:
+            policy, origin = read_policy(path_of(run))
+        simulator = simulator_for(policy, origin, settings.env, may_be_learned=not video)
         if simulator.caveat:
             log.info(simulator.caveat)
         keys = {word.partition("=")[0] for word in overrides}
@@ -83,19 +88,18 @@ def evaluate(
         require_room_to_evaluate(policy.agent, policy.spec, 1, episodes, options["candidates"], free_host_memory())
         options["info"] = settings.eval.info
         if simulator.learned:
-            options["model"] = _learned_model(path.resolve(), simulator, given.data)
+            options["model"] = _learned_model(run, simulator, given.data)
         with filming(path_of(video)) if video else contextlib.nullcontext() as camera:
             return rollouts.evaluate([policy], [origin.seed], simulator, episodes, camera, **options)[0]
 
 
-def policy_and_simulator(run: Path, env: EnvSettings, may_be_learned: bool = False) -> tuple[Policy, Origin, Simulator]:
-    """The run's policy, and the simulator to play it in: its own, unless `env` says otherwise."""
-    policy, origin = read_policy(run)
+def simulator_for(policy: Policy, origin: Origin, env: EnvSettings, may_be_learned: bool = False) -> Simulator:
+    """The simulator to play a policy in: that of its run, unless `env` says otherwise."""
     simulator = env.simulator(origin.simulator)
     if simulator is None:
-        raise UserError(f"{run} has no simulator to play in. Name one by adding env=gym env.id=ID.")
+        raise UserError("The policy has no simulator to play in. Add env=gym env.id=ID, or pass env= in Python.")
     if simulator.learned and may_be_learned:
-        return policy, origin, simulator
+        return simulator
     if origin.simulator and origin.simulator.sparse and not simulator.sparse:
         simulator = simulator.with_sparse_rewards()
     simulator = simulator.reading(policy.spec.observation.names)
@@ -106,13 +110,14 @@ def policy_and_simulator(run: Path, env: EnvSettings, may_be_learned: bool = Fal
         remedy = f"Install what it needs, add plugins=[{modules}], or name another with env=gym env.id=ID."
         raise NoSimulatorError(error.cause, remedy) from None
     spaces.check_fit("The policy", policy.spec)
-    return policy, origin, simulator
+    return simulator
 
 
-def _learned_model(path: Path, simulator: Simulator, data: Any) -> Model:
-    """From the data of the run that `path` lies in."""
-    if not (run := next((own for own in (path, *path.parents[:2]) if RunFolder(own).config.is_file()), None)):
-        raise UserError(f"env=learned needs the data that {path} was trained on. Name its run's folder.")
+def _learned_model(place: Place | Policy, simulator: Simulator, data: Any) -> Model:
+    """From the data of the run that `place` lies in."""
+    folders = [] if isinstance(place, Policy) else [path := path_of(place).resolve(), *path.parents[:2]]
+    if not (run := next((own for own in folders if RunFolder(own).config.is_file()), None)):
+        raise UserError("env=learned needs the data that the policy was trained on. Name its run's folder.")
     dataset, settings, candidates, *_ = read_subjects([run], [], data)
     steps, device = LearnedSettings.parse(simulator.kwargs, "env.kwargs").steps, pick_device(settings.device)
     model = Model(

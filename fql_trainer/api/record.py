@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fql_trainer.api.arguments import Place, gather, naming_env, path_of, remembered, settings_with, words, working
-from fql_trainer.api.evaluate import policy_and_simulator
+from fql_trainer.api.evaluate import simulator_for
 from fql_trainer.config.text import spelled
 from fql_trainer.data import cache
 from fql_trainer.data.regenerate import Recipe, regenerate
@@ -24,6 +24,7 @@ from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.errors import UserError
 from fql_trainer.limits import RECORDED_EPISODES
 from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.storage import read_policy
 from fql_trainer.schema import RecordedEpisodes, Settings, Whole
 
 
@@ -100,13 +101,19 @@ def record(
 def _player(env: EnvSettings, run: Place | None, seed: int) -> tuple[Simulator, Actor, str]:
     """Where to play, who acts, and a description of who that is."""
     if run is not None and run != "random":
-        policy, origin, own = policy_and_simulator(path_of(run), env)
-        return own, _exploring(policy, seed), f"a policy trained on {Path(origin.dataset).name}"
+        policy, origin = read_policy(path_of(run))
+        return (
+            simulator_for(policy, origin, env),
+            _exploring(policy, seed),
+            f"a policy trained on {Path(origin.dataset).name}",
+        )
     if (simulator := env.simulator()) is None:
         raise UserError("Recording needs a simulator. Add a preset such as env=halfcheetah, or env=gym env.id=ID.")
     behaviour = Behaviour(policy="random", noise=0, episodes=1) if run else env.behaviour
     if behaviour is None:
-        raise UserError(f"env={env.name} has no behaviour policy. Add --policy random or --policy RUN.")
+        raise UserError(
+            f"{simulator.id} has no behaviour policy here. Add --policy random or --policy RUN (policy= in Python)."
+        )
     return simulator, behaviour_policy(behaviour, read_spaces(simulator), seed), behaviour.describe()
 
 

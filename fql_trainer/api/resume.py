@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.api.arguments import Places, gather, listed, path_of, remembered, sweep_of, words, working
+from fql_trainer.api.arguments import Place, Places, gather, listed, path_of, remembered, sweep_of, words, working
 from fql_trainer.api.tune import Tuning
 from fql_trainer.config.clusters import cluster_to_resume_on
 from fql_trainer.config.stored import jobs_to_resume
@@ -46,7 +46,7 @@ def resume(
         4
     """
     places, overrides = listed(run), words(overrides)
-    folder = _whole_sweep(places) if isinstance(run, list | tuple) else path_of(places[0])
+    folder = _folder(places, as_a_list=isinstance(run, list | tuple))
     keys = _changes(overrides, folder)
     given = gather(data, env, callbacks, remembered(*places))
     with working(given):
@@ -66,11 +66,13 @@ def resume(
         return [saved.for_the_user(given) for saved in run_sweep(jobs, folder, cluster)]
 
 
-def _whole_sweep(places: Sequence[Any]) -> Path:
-    folder = sweep_of(places)
-    if folder is None or read_listing(folder).keys() != {path_of(place).resolve() for place in places}:
+def _folder(places: Sequence[Place], as_a_list: bool) -> Path:
+    folder = sweep_of(places) if as_a_list else None
+    if folder and read_listing(folder).keys() == {path_of(place).resolve() for place in places}:
+        return folder
+    if len(places) > 1:
         raise UserError("resume takes one run, or all the runs of one sweep. Call it once for each of these runs.")
-    return folder
+    return path_of(places[0])
 
 
 def _changes(overrides: Sequence[str], folder: Path) -> list[str]:

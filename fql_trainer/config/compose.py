@@ -203,9 +203,9 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
         )
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        return (
-            f"There is no {group}={name}.{did_you_mean(name, error.options)} The choices: {', '.join(error.options)}."
-        )
+        choices = f"{did_you_mean(name, error.options)} The choices: {', '.join(error.options)}."
+        own = " For one of your own, import its module first, or add plugins=[MODULE]." * (group == "algo")
+        return f"There is no {group}={name}.{choices}{own}"
     if found := re.match(r"Ambiguous value for argument '(.*)'", text):
         return (
             f"{found[1]} has several values. A sweep needs -m on the command line, or fql_trainer.sweep in Python. "

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fql_trainer.algorithms.base.algorithm import ALGORITHMS
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS
 from fql_trainer.config.location import options
@@ -15,6 +16,7 @@ from fql_trainer.schema import flatten
 INCIDENTAL = (
     *("seed", "device", "plugins", "logger", "checkpoint.", "sweep.", "dataset.cache"),
     *("trainer.compile", "trainer.cuda_graph", "trainer.streams", "trainer.debug"),
+    *("trainer.log_every", "eval.every"),
 )
 
 
@@ -42,8 +44,8 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each config, the settings other than the seed that set it apart from the rest."""
     flat = [dict(flatten(config)) for config in configs]
     words = [word for config in configs for word in overrides_for(config) if not word.startswith("~")]
-    words = [word.replace("algo.name=", "algo=") for word in words]
-    keys = [key for key in dict.fromkeys(word.lstrip("+").partition("=")[0] for word in words) if "/" not in key]
+    named = (word.lstrip("+").partition("=")[0].replace("algo.name", "algo") for word in words)
+    keys = [key for key in dict.fromkeys(named) if "/" not in key]
 
     def value(config: dict[str, Any], key: str) -> Any:
         return config.get(f"{key}.name", config.get(key))
@@ -73,13 +75,24 @@ def _choices(wanted: dict[str, Any]) -> list[str]:
     for group in ("algo", "mixer", "env", "model/flow", "model/actor", "model/critic", "model/value", "logger"):
         key = f"{group.replace('/', '.')}.name"
         usual = _composed(*chosen).get(key)
-        if wanted.get(key) in options(group) and (wanted[key] != usual or group == "algo"):
+        known = wanted.get(key) in options(group) or (group == "algo" and _is_a_variant(wanted[key]))
+        if known and (wanted[key] != usual or group == "algo"):
             chosen.append(f"{'+' * (usual is None and '/' in group)}{group}={wanted[key]}")
     if (encoder := wanted.get("model.encoder.kind")) in options("model/encoder"):
         chosen.append(f"model/encoder={encoder}")
     return chosen
 
 
-@functools.cache
+def _is_a_variant(name: str) -> bool:
+    kind = ALGORITHMS.get(name)
+    return kind is not None and any(ALGORITHMS.get(parent) in kind.__mro__ for parent in options("algo"))
+
+
 def _composed(*overrides: str) -> dict[str, Any]:
+    return _cached(overrides, overrides and ALGORITHMS.get(overrides[0].removeprefix("algo=")))
+
+
+@functools.cache
+def _cached(overrides: tuple[str, ...], algorithm: object) -> dict[str, Any]:
+    """The algorithm's class is a part of the key, because a notebook may define it again with other defaults."""
     return dict(flatten(compose(overrides)[0]))

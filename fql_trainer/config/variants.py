@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS, Algorithm
 from fql_trainer.patching import replaced
@@ -32,7 +33,9 @@ def inheriting(names: Sequence[str], files: Mapping[str, list[str]]) -> Iterator
 
 def _new_defaults(variant: type[Algorithm], base: type[Algorithm]) -> dict[str, Any]:
     def defaults(kind: type[Algorithm]) -> dict[str, Any]:
-        fields = kind.model_fields.items()
-        return {key: field.get_default(call_default_factory=True) for key, field in fields if not field.is_required()}
+        return {
+            key: MISSING if field.is_required() else field.get_default(call_default_factory=True)
+            for key, field in kind.model_fields.items()
+        }
 
     return {key: value for key, value in defaults(variant).items() if (key, value) not in defaults(base).items()}

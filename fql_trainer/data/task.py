@@ -27,6 +27,7 @@ from fql_trainer.data.rewards import add_rewards, rows_to_keep, spread_success
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.behaviour import behaviour_policy
+from fql_trainer.envs.given import is_missing
 from fql_trainer.envs.guarded import Outcome
 from fql_trainer.envs.oracles import world_of
 from fql_trainer.envs.recording import record
@@ -111,6 +112,9 @@ def load_task(
     """`data` is data in memory, which takes the place of a file."""
     (name, _, origin, notices), rows = _read(settings, env, data)
     simulator, spaces = env.simulator(rows.simulator), None
+    if simulator and env.id is None and is_missing(simulator.id):
+        rows.notes.append(f"The data was recorded in {simulator.id}. To evaluate there, pass it as env= in Python.")
+        simulator = None
     if simulator and rows.caveat:
         simulator = simulator.with_caveat(rows.caveat)
     if settings.sparse and (settings.reward or rows.reward_origin is None):

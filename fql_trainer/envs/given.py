@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import functools
+import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,12 +24,13 @@ class GivenEnv:
 
     def __init__(self, env: EnvOrFactory) -> None:
         if callable(env):
+            _require_no_arguments(env)
             example, other = _checked(env()), _checked(env())
             shared = example.unwrapped is other.unwrapped
         else:
             example, shared = _checked(env), True
         # Episodes are played side by side, so each needs an environment of its own.
-        self._make: Any = functools.partial(_copy, _copy(example)) if shared else env
+        self._make: Any = functools.partial(_copy_of, _copy_of(example)) if shared else env
         name = example.spec.name if example.spec else type(example.unwrapped).__name__
         self.id = NAMESPACE + re.sub(r"\W", "_", name)
         self._limit = _time_limit(example)
@@ -53,6 +56,26 @@ class GivenEnv:
                 del gym.registry[self.id]
 
 
+def without_time_limits(env: gym.Env) -> None:
+    """Lifts the limits that an environment came with, so that `env.max_episode_steps` can also lengthen episodes."""
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            env._max_episode_steps = sys.maxsize
+        env = env.env
+
+
+def is_missing(name: str) -> bool:
+    """Whether that is the id of an environment that an earlier call was given."""
+    return name.startswith(NAMESPACE) and name not in gym.registry
+
+
+def _require_no_arguments(function: Callable[..., Any]) -> None:
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise UserError(f"env= takes a function that needs no arguments ({error}). Give them defaults.") from None
+
+
 def _checked(env: Any) -> gym.Env:
     if not isinstance(env, gym.Env):
         advice = f'For a registered id, write "env.id={env}" among the settings. ' if isinstance(env, str) else ""
@@ -67,8 +90,10 @@ def _time_limit(env: gym.Env) -> int | None:
     return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
 
 
-def _copy(env: gym.Env) -> gym.Env:
+def _copy_of(env: gym.Env, **kwargs: Any) -> gym.Env:
     """A plain `deepcopy` would build a MuJoCo task anew from its arguments, and so lose any change made since."""
+    if kwargs:
+        raise UserError("env.kwargs cannot reach an environment that is already made. Pass a function that takes them.")
     twin = object.__new__(type(env.unwrapped))
     copied = {id(env.unwrapped): twin}
     try:

@@ -137,8 +137,11 @@ class Guarded:
 
 def _entry(info: Mapping[str, Any], name: str) -> float:
     """A nested entry is named with dots. An array, such as a team's value for each agent, counts by its mean."""
-    values = np.array(info[name] if name in info else dict(flatten(info)).get(name))
-    return float(values.mean()) if values.dtype.kind in "biuf" and values.size else np.nan
+    with contextlib.suppress(ValueError):  # a ragged list
+        values = np.array(info[name] if name in info else dict(flatten(info)).get(name))
+        if values.dtype.kind in "biuf" and values.size:
+            return float(values.mean())
+    return np.nan
 
 
 def _numbers(what: str, value: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:

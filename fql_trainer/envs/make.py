@@ -8,9 +8,8 @@ from collections.abc import Iterator
 import gymnasium as gym
 import mujoco
 
-from fql_trainer.envs import ogbench
+from fql_trainer.envs import given, ogbench
 from fql_trainer.envs.flatten import flattened
-from fql_trainer.envs.given import NAMESPACE
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import NoSimulatorError, UserError, did_you_mean, first_line, install_hint
 
@@ -33,7 +32,7 @@ def make_env(simulator: Simulator) -> gym.Env:
 
 
 def _make(simulator: Simulator) -> gym.Env:
-    if simulator.id.startswith(NAMESPACE) and simulator.id not in gym.registry:
+    if given.is_missing(simulator.id):
         raise UserError(
             f"The simulator {simulator.id} was passed as env= in Python, and is not stored. Pass it as env= again, or "
             "name a registered one with env=gym env.id=ID."
@@ -59,6 +58,8 @@ def _make(simulator: Simulator) -> gym.Env:
             )
     with _quiet_mujoco(), ogbench.without_leaks(simulator.id):
         env = gym.make(simulator.id, simulator.max_episode_steps, disable_env_checker=True, **simulator.kwargs)
+    if simulator.max_episode_steps and simulator.id.startswith(given.NAMESPACE):
+        given.without_time_limits(env.env)  # type: ignore[attr-defined]  # all but the one that `gym.make` has added
     return flattened(env, simulator.observation_keys)
 
 

@@ -1,5 +1,6 @@
 """What a Python caller can give a run beside its settings. No run folder stores any of it."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,3 +23,8 @@ class Given:
 
 
 NOTHING = Given()
+
+
+def extra_arguments(callback: Callback, run: Any) -> dict[str, Any]:
+    """A callback gets the `Run` only if it has a parameter for it."""
+    return {"run": run} if "run" in inspect.signature(callback).parameters else {}

@@ -109,9 +109,8 @@ class RunSettings(Settings):
 
     @property
     def eval_interval(self) -> int:
-        """Papers that average their last evaluations make them 100,000 updates apart, however short the run."""
-        every, shortest = self.eval.every, 100 if self.eval.average_last == 1 else 100_000
-        return _interval(self.trainer.last_step, 5, shortest, 100_000) if every == "auto" else every
+        every = self.eval.every
+        return _interval(self.trainer.last_step, 5, 100, 100_000) if every == "auto" else every
 
 
 def _interval(steps: int, points: int, shortest: int, longest: int) -> int:

@@ -37,9 +37,9 @@ def _in_turn(queue: Sequence[tuple[int, Planned]], bar: bool = True) -> None:
             train_stack(stack.jobs, stack.device, stack.task, bar)
         except (UserError, UnfinishedError):
             raise
-        except Exception:  # out of memory, say: the other stacks may still succeed
-            if stack.jobs[0].given.callbacks:  # it may be a callback's own error, which its author wants to catch
-                raise
+        except Exception as error:  # out of memory, say: the other stacks may still succeed
+            if stack.jobs[0].given.callbacks and not isinstance(error, MemoryError | torch.OutOfMemoryError):
+                raise  # it may be a callback's own error, which its author wants to catch
             log.exception("Stack %d failed. If memory ran out, lower sweep.stack.", number)
         gc.collect()  # reference cycles would keep this stack's data on the device beside the next one's
         torch.cuda.empty_cache()  # or the memory that torch has cached would count as taken

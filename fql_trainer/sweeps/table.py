@@ -47,7 +47,7 @@ def counted(runs: Sequence[R]) -> list[R]:
 
 
 def table_row(runs: Sequence[SavedRun]) -> dict[str, str]:
-    statuses = Counter("failed" if run.error else run.status for run in runs)
+    statuses = Counter(map(_status, runs))
     columns = defaultdict(list)
     for run in counted(runs):
         for column, value in _figures(run).items():
@@ -57,6 +57,10 @@ def table_row(runs: Sequence[SavedRun]) -> dict[str, str]:
         deviation = f" ± {statistics.stdev(values):{style}}" if len(values) > 1 else ""
         row[heading] = f"{statistics.mean(values):{style}}{deviation}"
     return row
+
+
+def _status(run: SavedRun) -> str:
+    return "failed" if run.error else "stopped early" if run.summary and run.summary.stopped_early else run.status
 
 
 def _figures(run: SavedRun) -> dict[tuple[str, str], float]:

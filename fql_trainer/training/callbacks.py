@@ -1,13 +1,13 @@
 """Calling the user's functions at a logged step, and checking what they return."""
 
 import copy
-import inspect
 import numbers
 from collections.abc import Mapping
 from typing import Any
 
 from fql_trainer.errors import StopTraining, UserError
 from fql_trainer.evaluation.rollouts import FIGURES
+from fql_trainer.runs.given import extra_arguments
 from fql_trainer.runs.record import RunRecord
 from fql_trainer.runs.run import Run
 
@@ -17,16 +17,12 @@ RESERVED = ("step", *(f"eval/{name}" for name in FIGURES))
 
 def call_back(record: RunRecord) -> bool:
     """Adds the callbacks' metrics to the run's newest line, and returns whether one of them stopped the run."""
-    if not (callbacks := record.job.given.callbacks):
-        return False
-    policy, stop = copy.deepcopy(record.policy), False  # the record's weights are the learner's own
-    for callback in callbacks:
-        metrics = record.metrics
+    stop = False
+    for callback in record.job.given.callbacks:
+        metrics, policy = record.metrics, copy.deepcopy(record.policy)  # the record's weights are the learner's own
         run = Run(record.job.folder, record.summary.as_json(), record.job.given)
-        extra = {"run": run} if "run" in inspect.signature(callback).parameters else {}
-        policy.reset()
         try:
-            returned = callback(record.summary.step, dict(metrics), policy, **extra)
+            returned = callback(record.summary.step, dict(metrics), policy, **extra_arguments(callback, run))
         except StopTraining:
             stop = True
         else:

@@ -183,7 +183,7 @@ class Trainer:
         """Returns the runs that are to stop. A callback's error costs no training."""
         try:
             return [run for run in self._live() if call_back(self.records[run])]
-        except Exception:
+        except BaseException:
             self._save()
             raise
 

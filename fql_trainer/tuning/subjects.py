@@ -64,7 +64,7 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = No
             raise UserError(
                 f"{run} was trained on {origin.dataset} with the fingerprint {origin.fingerprint}, but the data to "
                 f"judge it on, {dataset.name}, has {dataset.fingerprint}. Rank the runs of each dataset apart, or add "
-                "dataset.path=FILE to judge all of them on that file."
+                "dataset.path=FILE (or pass data= in Python) to judge all of them on that data."
             )
         try:
             _require_fit(run, policy, dataset)

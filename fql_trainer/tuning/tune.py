@@ -82,8 +82,8 @@ def train_and_choose(
 
 
 def _rank(runs: list[Path], job: Job, folder: Path, steps: int | None, cluster: Cluster | None) -> Ranking:
-    given = {"device": job.settings.device, "dataset.path": job.settings.dataset.path, "plugins": job.settings.plugins}
-    needed = [f"{key}={spelled(value)}" for key, value in given.items() if value is not None]
+    keys = {"device": job.settings.device, "dataset.path": job.settings.dataset.path, "plugins": job.settings.plugins}
+    needed = [f"{key}={spelled(value)}" for key, value in keys.items() if value is not None]
 
     def ranked() -> Ranking:
         return rank_subjects(read_subjects(runs, needed, job.given.data), steps=steps, memo=folder)

@@ -64,10 +64,11 @@ def test_a_stopped_run_is_evaluated_and_saved_and_can_go_on(step):
     assert longer.objective == fql_trainer.train(KEYS).objective
 
 
-def test_the_rest_of_a_stack_goes_on_and_can_be_extended():
+def test_the_rest_of_a_stack_goes_on_and_can_be_extended(capsys):
     keys = [*KEYS, "seed=0,1", "checkpoint.keep=1"]
     stopped, other = fql_trainer.sweep(keys, callbacks=[stop_at(5)])
     assert (stopped.summary["step"], other.summary["step"]) == (5, 20)
+    assert "1 stopped early, 1 finished" in capsys.readouterr().out
     assert stopped.objective == pytest.approx(fql_trainer.evaluate(stopped).return_mean)
     assert other.objective == pytest.approx(fql_trainer.sweep(keys)[1].objective)
     assert [run.summary["step"] for run in fql_trainer.resume([stopped, other], ["trainer.steps=30"])] == [5, 30]

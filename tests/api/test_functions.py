@@ -78,12 +78,12 @@ def test_a_report_of_a_sweeps_runs_goes_into_the_sweeps_folder(runs):
     assert all(row in report.figures[0].read_text() for row in report.results["setting"])  # its legend
 
 
-def test_resume_extends_runs_with_the_data_that_they_remember():
+def test_resume_extends_runs_with_the_data_that_they_remember(run_folder):
     runs = fql_trainer.sweep([*TINY, "algo=bc", "seed=0,1"], data=logged())
     longer = fql_trainer.resume(runs, ["trainer.steps=30"])
     assert [(run.path, run.summary["step"]) for run in longer] == [(run.path, 30) for run in runs]
     with pytest.raises(UserError, match="all the runs of one sweep"):
-        fql_trainer.resume(runs[:1])
+        fql_trainer.resume([runs[0], run_folder])
     assert fql_trainer.resume(longer[0], ["trainer.steps=40"]).summary["step"] == 40
     with pytest.raises(UserError, match="The data has changed"):
         fql_trainer.resume(longer[1].path, ["trainer.steps=40"], data=logged(seed=1))

@@ -79,9 +79,28 @@ def test_a_change_to_a_mujoco_model_is_copied():
 def test_it_serves_for_recording_and_online_training():
     recording = fql_trainer.record(out="counts", env=limited, policy="random", episodes=3)
     assert set(recording.returns) <= {3, 5}
+    assert fql_trainer.train([*TINY, f"dataset.path={recording.path}"]).summary["simulator"] is None
     online = [*TINY, "trainer.online_steps=10"]
     assert fql_trainer.train([*online, f"dataset.path={recording.path}"], env=limited).summary["step"] == 30
     assert fql_trainer.train([*online, "trainer.steps=0"], env=limited).objective == 4
+
+
+def test_settings_reach_the_function_and_can_lengthen_its_episodes():
+    def make(pay=1.0):
+        return gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(Counter(pay), 2))
+
+    runs = fql_trainer.sweep([*CLONE, "+env.kwargs.pay=1,10"], DATA, env=make)
+    assert list(fql_trainer.report(runs).results["return_mean"]) == [2, 20]
+    assert fql_trainer.report(runs).results["setting"].nunique() == 2
+    assert [fql_trainer.evaluate(runs[0], [f"env.max_episode_steps={n}"]).return_mean for n in (1, 4)] == [1, 3.5]
+
+
+def test_a_callback_can_evaluate_its_policy_in_another_environment():
+    def elsewhere(step, metrics, policy):
+        return {"rich": fql_trainer.evaluate(policy, env=limited(10), episodes=2).return_mean}
+
+    run = fql_trainer.train(CLONE, DATA, env=limited, callbacks=[elsewhere])
+    assert (list(run.metrics["rich"]), run.objective) == ([40, 40], 4)
 
 
 def locked():
@@ -96,6 +115,8 @@ def locked():
         ([], lambda: 3, "not a int"),
         ([], Counter, "Set env.max_episode_steps"),
         ([], locked(), "Pass a function"),
+        ([], lambda pay: limited(pay), "needs no arguments"),
+        (["+env.kwargs.pay=2"], limited(), "already made"),
         (["env=pendulum"], limited, "Keep one of them"),
         (["eval.info=[count]"], None, "there is none"),
     ],

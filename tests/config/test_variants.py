@@ -77,6 +77,28 @@ def test_the_replaced_term_is_what_trains(data_file):
     assert 0 < doubled.metrics["train/effort"].iloc[-1] < 1
     results = fql_trainer.report([doubled, plain]).results
     assert list(results["setting"]) == ["algo=scaled_fql algo.alpha=5", "algo=fql algo.alpha=10"]
+    assert results["command"][0].startswith("fql-trainer algo=scaled_fql ")
+    assert "~" not in results["command"][0]
+
+
+@pytest.mark.parametrize("name", ["fql", "iql", "rebrac"])
+def test_an_added_loss_trains_the_critic_and_must_be_declared(name, data_file):
+    kind, keys = algorithms.base.algorithm.ALGORITHMS.get(name), [*TINY, f"dataset.path={data_file}", "algo.lr=0.01"]
+
+    class Pulled(kind.loss_class):
+        def critic_terms(self, batch):
+            pull = (self.critic(batch.observation, batch.action) - 50).square().mean(0)
+            return super().critic_terms(batch) | {"loss_pull": pull}
+
+    class Declared(kind.loss_class.outputs):
+        loss_pull: torch.Tensor
+
+    register_algorithm(f"pulled_{name}")(type("Variant", (kind,), {"loss_class": Pulled, "__module__": __name__}))
+    with pytest.raises(fql_trainer.UserError, match="loss_pull, which would not be minimised"):
+        fql_trainer.train([*keys, f"algo=pulled_{name}"])
+    Pulled.outputs = Declared
+    pulled, plain = (fql_trainer.train([*keys, f"algo={own}"]).metrics.iloc[-1] for own in (f"pulled_{name}", name))
+    assert pulled["train/q_mean"] > plain["train/q_mean"] + 1
 
 
 def test_a_mistyped_key_is_compared_with_the_variants_own():

@@ -37,7 +37,8 @@ def test_without_tensorboard_the_extra_is_named(data_file, monkeypatch, capsys):
         (["trainer.steps=2000"], (40, 400)),
         (["trainer.steps=2000", "env=pendulum"], (40, 400)),
         (["trainer.steps=2000", "trainer.log_every=1000", "eval.every=7"], (1_000, 7)),
-        (["trainer.steps=2000", "eval.average_last=3"], (40, 100_000)),
+        (["trainer.steps=2000", "eval.average_last=3"], (40, 400)),
+        (["trainer.steps=2000", "env=ogbench", "env.id=cube-single-play-singletask-v0"], (40, 100_000)),
     ],
 )
 def test_a_short_run_logs_and_evaluates_more_often(keys, intervals):

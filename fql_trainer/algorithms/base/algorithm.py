@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.guidance import best_by_critic, for_each_candidate
 from fql_trainer.algorithms.base.loss import Loss
+from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.replay.windows import BatchSpec
 from fql_trainer.schema import Count, Fraction, Positive, Registry, Settings
 
@@ -123,6 +124,10 @@ class Algorithm(Settings):
     ) -> tuple[Tensor, Tensor | None]:
         """`act` with the legal actions and a memory, which is None at an episode's start. Returns the next one too."""
         return self.act(networks, observation, noise, explore), None
+
+    def _added_outputs(self, built_in: type[Losses]) -> list[str]:
+        """Those that a variant's loss adds. Every phase takes them, so each trains whichever networks it depends on."""
+        return [name for name in self.loss_class.outputs.field_names() if name not in built_in.field_names()]
 
     def noise_size(self, action_size: int) -> int:
         return action_size
