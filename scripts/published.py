@@ -67,9 +67,9 @@ def ogbench(world: str, full: bool) -> Comparison:
 
 def table(comparison: Comparison, study: Study, device: torch.device) -> list[str]:
     data, scored = study.dataset, comparison.metric == "normalized_score"
-    about = f"{data.episodes:,} regenerated episodes"
+    about = f"The data is {data.episodes:,} regenerated episodes"
     if scored and (simulator := study.settings[0].runs[0].summary.simulator) and data.mean_return is not None:
-        about += f", whose own score is **{simulator.normalized_score(data.mean_return):.1f}**"
+        about += f", with a mean score of **{simulator.normalized_score(data.mean_return):.1f}**"
     what = "Score" if scored else "Success, %"
     lines = [f"{about}. Hardware: {hardware(device)}.", ""]
     lines += [f"| | {what} | Published | Seeds that finished | Networks | Updates |", "|---|---|---|---|---|---|"]

@@ -32,7 +32,10 @@ def row(setting: Setting) -> str:
 
 def table(study: Study, device: torch.device) -> list[str]:
     data, own = study.dataset, f"{study.dataset.mean_return:,.1f}".replace("-", "−")
-    lines = [f"{data.episodes:,} episodes, whose own mean return is **{own}**. Hardware: {hardware(device)}.", ""]
+    lines = [
+        f"The data is {data.episodes:,} episodes, with a mean return of **{own}**. Hardware: {hardware(device)}.",
+        "",
+    ]
     lines += ["| | Return | Seeds that finished | Networks | Updates |", "|---|---|---|---|---|"]
     return [*lines, *map(row, study.settings)]
 

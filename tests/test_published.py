@@ -28,7 +28,7 @@ def table_after(task, *arguments):
 @needs_shared
 def test_the_door_expert_scores_as_d4rls_and_the_table_goes_into_the_page():
     table = table_after("door", str(SHARED / "dapg-experts"), "--episodes=10")
-    assert 90 < float(re.search(r"10 regenerated episodes, whose own score is \*\*([\d.]+)", table)[1]) < 110
+    assert 90 < float(re.search(r"10 regenerated episodes, with a mean score of \*\*([\d.]+)", table)[1]) < 110
     rows = re.findall(r"\| (\w+) \| [−\d.]+ \| (\d+) \| 1 of 1 \| 1 × 16 \| 4 \|", table)
     assert dict(rows) == {"BC": "105", "IQL": "107", "ReBRAC": "106", "FQL": "104"}
 

@@ -2,4 +2,4 @@
 kwargs:
   steps: null  # bounds the updates of each fit
   penalty: 1.0  # for doubtful steps in the online phase, in standard deviations of the logged rewards
-caveat: Returns in the learned simulator are estimates. It may flatter a policy that leaves the data.
+caveat: Returns in the learned simulator are estimates. It may overrate a policy that acts unlike the log.

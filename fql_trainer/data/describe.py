@@ -76,7 +76,7 @@ def _episodes(task: Task) -> Iterator[str]:
     yield f"{len(steps):,} episode{'s' * (len(steps) > 1)} of {lengths} step{'s' * int(steps.max() > 1)}: {ends}"
     yield f"{len(dataset):,} transitions, with {dataset.spec}"
     if dropped := steps.sum() - len(dataset):
-        yield f"Steps that have no next observation, and so start no transition: {dropped:,}"
+        yield f"Rows that are not trained on, because no next observation follows them: {dropped:,}"
     if task.validation:
         yield f"{len(task.validation.returns):,} episodes are held out for validation"
     yield f"Simulator: {task.simulator.id if task.simulator else 'none, so training will not evaluate'}"
@@ -107,7 +107,7 @@ def _ranges(dataset: Dataset) -> Iterator[str]:
         few = {at: part for at, part in levels.items() if len(part.values) <= MOST_COLUMNS}
         remarks = [f"whole numbers, {own}" if at in levels else own for at, own in enumerate(bounds)]
         table += _columns("action", rows.action_columns, chosen, few, remarks)
-    table += _columns("reward", [""], rows.rewards[~rows.final][..., None], {}) if rows.reward_origin else []
+    table += _columns("reward", [""], rows.rewards[dataset.index][..., None], {}) if rows.reward_origin else []
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *numbers, remark in table:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), remark]).rstrip()
@@ -135,7 +135,7 @@ def _exploration(unexplained: Mapping[str, float]) -> Iterator[str]:
     if not unexplained:
         yield "There are too few transitions to measure exploration."
         return
-    yield "The share of each action's variance that the observation and its history leave unexplained:"
+    yield "The share of each action's variance that recent observations do not explain (higher is more exploration):"
     shares = [f"{name}: {share:.1%}" for name, share in itertools.islice(unexplained.items(), MOST_COLUMNS)]
     yield from _wrapped(", ".join(shares), "")
 

@@ -54,7 +54,7 @@ def _hold(rows: Rows, episodes: Episodes) -> None:
     if count := int(_any_empty([rows.observations]).sum()):
         rows.current["observation"] = _held(rows.observations, starts)
         if held := count - int(_any_empty([rows.observations]).sum()):
-            rows.notes.append(f"In {held:,} rows, an empty observation keeps the value before it.")
+            rows.notes.append(f"Empty observations in {held:,} rows are filled with the previous value.")
     if (after := rows.next.get("observation")) is not None and _any_empty([after]).any():
         rows.next["observation"] = np.where(np.isnan(after), rows.observations, after)
     for name in rows.observed_extras:

@@ -49,7 +49,8 @@ def add_rewards(
             rows.rewards, rows.reward_origin = (REWARD_OF_SUCCESS * paid).astype(np.float32), "success"
             episodes = replace(episodes, terminated=(episodes.terminated.T | paid).T)
             rows.notes.append(
-                f"A success earns {REWARD_OF_SUCCESS:g} and terminates its episode. Every other step earns 0."
+                f"The rewards come from that label. A success earns {REWARD_OF_SUCCESS:g} and terminates its episode, "
+                "and every other step earns 0."
             )
         elif settings.keep != "successful":
             remedy = "leave dataset.reward out" if settings.reward else "set dataset.columns.reward=[]"

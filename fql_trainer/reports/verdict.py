@@ -48,7 +48,7 @@ def _rows(candidates: list[Candidate], evidence: Evidence) -> list[dict[str, str
     return [
         {
             "Return": f"{own.mean:{style}}",
-            "Members": f"{own.low:{style}} to {own.high:{style}}" if number else "",
+            "Ensemble's range": f"{own.low:{style}} to {own.high:{style}}" if number else "",
             "Sure gain": f"{own.sure_gain:+{style}}" if number and trusted else "",
             "Unfamiliar": f"{own.unfamiliar:.1%}",
             **{f"Mean {name}": f"{mean:{styles[name]}}" for name, mean in own.columns.items()},
@@ -72,7 +72,7 @@ def _fixed_point(values: list[float]) -> str:
 def _breaks(own: Simulated, limit: str) -> str:
     if share := own.broken[limit]:
         return f"{100 * share:.3g}%"
-    return "unknown" if own.leaves_the_data else "never"
+    return "unknown (leaves the data)" if own.leaves_the_data else "never"
 
 
 def _returns(evidence: Evidence, choice: Choice) -> Figure:

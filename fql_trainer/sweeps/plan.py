@@ -1,6 +1,7 @@
 """Which jobs share a stack, and on which device each stack runs."""
 
 import json
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,6 +21,8 @@ from fql_trainer.runs.job import Job
 from fql_trainer.runs.resume import earlier_stack
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.training.console import each_message_once
+
+log = logging.getLogger(__name__)
 
 #: `sweep.stack=auto` stops here even if more would fit: each run also holds a W&B run, and online a simulator.
 MOST_RUNS = 64
@@ -65,8 +68,12 @@ def split(group: list[Job], fitting: int) -> list[list[Job]]:
 
 def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
     """Each distinct dataset, by `task_key`. Loading all of them first finds a bad one before anything trains."""
+    tasks: dict[str, Task] = {}
     with each_message_once("fql_trainer.data.task"):  # several tasks may read one file
-        tasks = {key: job.load_task() for key, job in {task_key(job): job for job in jobs}.items()}
+        for job in (job for job in jobs if task_key(job) not in tasks):
+            if tasks:  # so that it is clear which runs any further warning is about
+                log.info(f"Reading the data for {job.setting or job.name}.")
+            tasks[task_key(job)] = job.load_task()
     for job in jobs:
         task = tasks[task_key(job)]
         job.require_fit(task)

@@ -22,7 +22,9 @@ def results_table(jobs: Sequence[Job], runs: Sequence[SavedRun]) -> str:
     """Only finished runs enter a figure, and the others are counted beside it. Different data is never pooled."""
     groups = defaultdict(list)
     for job, run in zip(jobs, runs, strict=True):
-        groups[job.setting or "all", run.summary and run.summary.dataset.fingerprint].append(run)
+        groups[
+            job.setting or f"algo={job.agent.algorithm.name}", run.summary and run.summary.dataset.fingerprint
+        ].append(run)
     datasets = Counter(setting for setting, fingerprint in groups if fingerprint)
     rows = []
     for (setting, fingerprint), own in groups.items():

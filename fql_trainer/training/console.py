@@ -92,7 +92,7 @@ class Progress:
         stacked = f" × {self._runs} runs" if self._runs > 1 else ""
         text = f"{rate:,.1f} updates/s{stacked}, {duration(left)} left"
         if self.last_return is not None:
-            text += f", {'mean' if stacked else 'last'} return {self.last_return:,.1f}"
+            text += f", last return {self.last_return:,.1f}{' on average' * (self._runs > 1)}"
         if not self._bar.disable:
             self._bar.set_description_str(text, refresh=False)
             self._bar.update(step - self._bar.n)
@@ -107,9 +107,20 @@ class Progress:
 @contextlib.contextmanager
 def fit_progress(steps: int, fits: int) -> Iterator[Callable[[int], None]]:
     """For fits that belong to no run. It gives a function to call with the updates made so far."""
-    began = time.monotonic()
-    with contextlib.closing(Progress(0, steps, fits, bar=True)) as progress:
-        yield lambda step: progress.show(step, step / (time.monotonic() - began))
+    progress, first, began = None, 0, 0.0
+
+    def show(step: int) -> None:
+        nonlocal progress, first, began
+        if progress is None:  # the time before this is mostly start-up, and would spoil the estimate of the time left
+            progress, first, began = Progress(step, steps, fits, bar=True), step, time.monotonic()
+        elif step > first:
+            progress.show(step, (step - first) / (time.monotonic() - began))
+
+    try:
+        yield show
+    finally:
+        if progress:
+            progress.close()
 
 
 @contextlib.contextmanager

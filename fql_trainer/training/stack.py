@@ -92,8 +92,11 @@ class Stack:
             log.info("Compiling the update. The first time, this takes a minute or two.")
         learner.accelerate()
         if shared := sorted(learner.layout.shared & self.policy(0).networks.keys()):
-            log.info(f"The {learner.layout.members} runs of each seed share these networks: {', '.join(shared)}.")
-        log.info(f"Training for {steps:,} updates on {learner.device}: {learner.acceleration}")
+            networks = " and ".join(shared)
+            log.info(f"Runs with the same seed share their {networks} network, which their differences do not affect.")
+        online = min(steps, self.jobs[0].settings.trainer.online_steps)
+        phases = f" ({steps - online:,} offline, then {online:,} online)" if 0 < online < steps else ""
+        log.info(f"Training for {steps:,} updates{phases} on {learner.device}: {learner.acceleration}")
 
 
 def _learned(job: Job, task: Task, device: torch.device) -> Model:

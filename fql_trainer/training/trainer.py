@@ -61,7 +61,7 @@ class Trainer:
                 self._conclude_step(new=False)  # the launch before may have stopped within an evaluation
             self._train(trainer.steps)
             if stack.simulator and learner.step < trainer.last_step and self._live() and not self._stopping:
-                log.info(f"Going online at step {learner.step:,}: one step in {stack.simulator.id} for each update.")
+                log.info(f"From step {learner.step:,}, each update also takes one step in {stack.simulator.id}.")
                 with self._playing():
                     self._collector = held.enter_context(
                         contextlib.closing(Collector(stack, stack.simulator, self.signals))

@@ -61,7 +61,7 @@ def by_estimates(ranking: Ranking, cloning: Sequence[Path], advice: Callable[[],
         [run for run in ranking.runs if judgements[run].gain > 0 and not judgements[run].objection],
     )
     if judgements[top].better:
-        care = "This rests on estimates: try it with care, and fall back where it flags a step as unfamiliar."
+        care = "These are estimates, so try it with care, and use your existing controller at unfamiliar steps."
         return _choice(True, top, f"{_figures(ranking.simulation, top)} {care}", hopeful)
     highest = max(judgements, key=lambda run: judgements[run].gain)
     if (own := judgements[highest]).gain <= 0:
@@ -82,8 +82,8 @@ def _figures(simulation: Simulation, run: Path) -> str:
     limits = ", and it keeps the limits at least as well as the log" * bool(own.broken)
     return (
         f"In the learned simulator it returns {own.returns.mean():{style}}, where the log has {logged:{style}}. "
-        f"Of that gain, {simulation.judgements[run].sure_gain:{style}} is beyond the estimate's error. "
-        f"{own.unfamiliar:.1%} of its steps are unfamiliar{limits}."
+        f"After allowing for errors, its gain is still {simulation.judgements[run].sure_gain:{style}}. "
+        f"{own.unfamiliar:.1%} of its steps are unfamiliar (unlike the log){limits}."
     )
 
 

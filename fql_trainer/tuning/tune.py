@@ -69,13 +69,14 @@ def train_and_choose(
         ranking = _rank(list(finished), first, grid.folder, fit_steps, cluster)
         choice = by_estimates(ranking, cloning, functools.partial(_advice, task, first, fit_steps, ranking))
     best.unlink(missing_ok=True)
-    best.symlink_to(Path(choice.chosen).name, target_is_directory=True)
+    best.symlink_to(chosen := Path(choice.chosen).name, target_is_directory=True)
     write_choice(grid.folder, choice, as_evidence(ranking) if ranking else None)
     setting = next(job.setting for job in grid.jobs if job.folder == Path(choice.chosen))
     paragraphs = [
         *([as_text(ranking)] if ranking else []),
-        textwrap.fill(f"Verdict: {choice.verdict}. Chose {setting}. {choice.reason}", 100),
-        f"For real trials: {', '.join(Path(run).name for run in choice.shortlist)}\nIt is at {best}",
+        textwrap.fill(f"Verdict: {choice.verdict}. Chose {chosen} ({setting}). {choice.reason}", 100),
+        f"To try on the real system: {', '.join(Path(run).name for run in choice.shortlist)}\n"
+        f"The chosen run is linked as {best}",
     ]
     write_output(grid.folder / CHOICE, ((text := "\n\n".join(paragraphs)) + "\n").encode())
     return Outcome(grid.folder, trained, choice, ranking, text)

@@ -88,9 +88,7 @@ def as_text(ranking: Ranking) -> str:
     if not all(estimate.settled for estimate in (ranking.data, *ranking.runs.values())):
         paragraphs.append("* This fit was too short, or still moving when it ended. Raise --steps.")
     judgements = ranking.simulation.judgements if ranking.simulation and not ranking.model_fault else {}
-    objections = [
-        f"{run.name} cannot be called better: {own.objection}." for run, own in judgements.items() if own.objection
-    ]
+    objections = [f"{run.name} is ruled out: {own.objection}." for run, own in judgements.items() if own.objection]
     return "\n\n".join(
         filter(None, [aligned(rows), "\n".join(objections), *(textwrap.fill(own, 100) for own in paragraphs)])
     )
@@ -102,8 +100,8 @@ def notes(ranking: Ranking) -> list[str]:
     if not ranking.discrete:
         stray = "root mean square distance from the logged actions, as a share of their range"
     fitted = (
-        f"The estimate is fitted Q evaluation of the return, discounted by {ranking.discount:g}, from the first "
-        f"observations of the logged episodes. Its {COVERAGE:.0%} interval comes from {ranking.fits} fits on "
+        "A second method, fitted Q evaluation, estimates the return from the start of the logged episodes, "
+        f"discounted by {ranking.discount:g}. Its {COVERAGE:.0%} interval comes from {ranking.fits} fits on "
         "resampled episodes, and does not cover the error of valuing actions that the data never tried. So the "
         f"further a policy strays (the {stray}), the less its estimate is worth."
     )
@@ -117,16 +115,16 @@ def _about_the_model(ranking: Ranking) -> str:
         return f"No simulator can be learned from this data, because {ranking.model_fault}."
     check, logged = simulation.check, simulation.logged
     text = (
-        f"The return is undiscounted, in a simulator that was learned from the data, over {logged.returns.size:,} "
-        f"stretches of the log with {logged.steps:,.0f} steps on average. The sure gain is what is left of the gain "
-        "over the log once unfamiliar steps and the estimate's error are allowed for. "
+        "Return is the mean undiscounted return in a simulator that was learned from the data. Its rollouts start from "
+        f"{logged.returns.size:,} points in the log, and last {logged.steps:,.0f} steps on average. Sure gain is the "
+        "gain over the log, less an allowance for that simulator's errors and for steps that are unlike the log's. "
     )
     if check.fault:
         return f"{text}This simulator has failed its own check, and has no say in the order: {check.fault}."
     return (
-        f"{text}On held-out steps, its predictions leave {check.mean_error:.1%} of the variance unexplained. Replayed "
-        f"for {check.piece:,} steps at a time, the logged actions earn {check.replayed_reward:.4g} a step in it, and "
-        f"{check.logged_reward:.4g} in the log."
+        f"{text}On held-out steps, the simulator leaves {check.mean_error:.1%} of the variance unexplained. As a "
+        f"check, the logged actions were replayed in it for {check.piece:,} steps at a time. Their mean reward was "
+        f"{check.replayed_reward:.4g}, against {check.logged_reward:.4g} in the log."
     )
 
 

@@ -68,9 +68,9 @@ def test_the_table_never_pools_different_data_or_unfinished_runs(run_folder):
 
     runs = [*[run("finished", "a", 1)] * 2, run("finished", "a", 3), run("diverged", "a", 99), run("finished", "b", 7)]
     assert results_table([job()] * 6, [*runs, SavedRun(Path())]).splitlines()[2:] == [
-        "all on d (a)  3 finished, 1 diverged  2.0 ± 1.4  50% ± 0%",
-        "all on d (b)  1 finished              7.0        50%",
-        "all           1 not started",
+        "algo=fql on d (a)  3 finished, 1 diverged  2.0 ± 1.4  50% ± 0%",
+        "algo=fql on d (b)  1 finished              7.0        50%",
+        "algo=fql           1 not started",
     ]
 
 

@@ -172,8 +172,8 @@ class Model:
             weights, description = read_archive(file)
             return self._assembled(weights, self._history if description["history"] else NO_HISTORY)
         history = self._needed_history() if role == "judge" else self.ensemble("judge").preprocessor.spec.history
-        purpose = "judge policies" if role == "judge" else "practise"
-        log.info(f"Learning a simulator to {purpose} in: {MEMBERS} networks, for {self.steps:,} updates.")
+        purpose = "evaluating" if role == "judge" else "fine-tuning"
+        log.info(f"Learning a simulator for {purpose} policies: {MEMBERS} networks, for {self.steps:,} updates.")
         first = MEMBERS * (role == "practice")
         with self._reporter(self.steps, MEMBERS) as report:
             weights = self._fit(history, range(first, first + MEMBERS), self.steps, report)

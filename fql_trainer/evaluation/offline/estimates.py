@@ -105,7 +105,7 @@ def estimate_values(
     if missing := [
         (key, own) for key, own in dict(zip(keys, [None, *candidates], strict=True)).items() if key not in known
     ]:
-        log.info(f"Fitting {len(missing) * fits} critics on {dataset.name}, for {steps:,} updates on {device}.")
+        log.info(f"Fitted Q evaluation: training {len(missing) * fits} critics for {steps:,} updates on {device}.")
         replay, algorithm = (
             Replay(dataset, fit_preprocessor(dataset, plain, longest, fit_thumbnails(dataset)), device),
             _algorithm(dataset, discount),
