@@ -55,7 +55,7 @@ def test_the_examples_run(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("page", "printed", "written"),
     [
-        ("benchmark", "9 runs in 1 stack", "outputs/pendulum/figures/eval_return_mean.pdf"),
+        ("benchmark", "algo.alpha=10   3 finished", "outputs/pendulum/figures/eval_return_mean.pdf"),
         ("controller-log", "60 episodes of 120 steps", "boiler/report.html"),
         ("camera", "708 of 1,000 episodes are kept", "outputs/reach.onnx"),
     ],

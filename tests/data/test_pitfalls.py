@@ -123,7 +123,7 @@ def test_inspect_shows_what_became_what_and_the_rewards_before_any_training(caps
         r"observation +obs_speed",
         r"not read +\\x1b\[2Jnote",
         r"3 episodes of 4 steps: 0 terminated, 3 truncated",
-        r"Steps that have no next observation.*: 3",
+        r"Rows that are not trained on, because no next observation.*: 3",
         r"-4  #{40} 1",
         r"reward +-1 +0 +1",
         r"action +0 +0.75 +1.5  bounds 0 to 1.5",

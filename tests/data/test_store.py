@@ -47,9 +47,9 @@ def test_it_ends_the_same_from_disk_and_every_mapped_array_is_fetched_ahead(data
 
 def test_each_batch_is_asked_for_one_turn_before_it_is_read_also_across_a_block(monkeypatch):
     monkeypatch.setattr("fql_trainer.replay.sampler.BUDGET", 1)
+    monkeypatch.setattr("fql_trainer.replay.replay.free_host_memory", lambda: -1)  # so that all data counts as on disk
     made, fetched, read = unaccelerated(job("algo=bc")), [], []
     source = made.feed._sources[0]
-    monkeypatch.setattr(source, "on_disk", True)
     monkeypatch.setattr(source, "fetch_ahead", lambda numbers, spec: fetched.append(numbers))
     monkeypatch.setattr(
         source, "read", lambda numbers, spec, usual=source.read: read.append(numbers) or usual(numbers, spec)

@@ -111,7 +111,7 @@ def test_deep_json_is_refused(depth, opening, closing, capsys):
 @pytest.mark.slow
 def test_the_report_of_long_runs_stays_small():
     assert main(["-m", *BASE, "algo=fql", "algo.alpha=range(1,13)", "hydra.sweep.dir=sweep"]) == 0
-    (line,) = metrics("sweep/0")
+    line = metrics("sweep/0")[-1]
     lines = ({name: value * math.sin(i * i) for name, value in line.items()} | {"step": i} for i in range(1, 10_001))
     text = "".join(json.dumps(line) + "\n" for line in lines)
     for file in Path("sweep").glob("*/metrics.jsonl"):

@@ -81,7 +81,7 @@ def test_each_run_has_a_whole_checkpoint_and_the_sweep_resumes_exactly(capsys):
 
     sweep = ["-m", *TINY, save(), *PENDULUM, "algo.flow_steps=2", "algo.alpha=3e38,1,2", "trainer.log_every=2"]
     assert main([*sweep, "trainer.steps=8", "hydra.sweep.dir=whole"]) == 1
-    assert "train these networks once: flow" in capsys.readouterr().err
+    assert "share their flow network" in capsys.readouterr().err
     assert main([*sweep, "trainer.steps=4", "hydra.sweep.dir=parts"]) == 1
     assert main(["resume", "parts", "trainer.steps=8"]) == 1
     assert [summary(f"parts/{run}")["status"] for run in range(3)] == ["diverged", "finished", "finished"]

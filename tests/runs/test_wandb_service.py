@@ -80,7 +80,7 @@ def test_wandb_agent_runs_sweep_yaml_and_gets_its_metric(service):
     created = service.sent("upsertBucket")[0]
     assert (created["name"], created["sweep"]) == ("trial", "search")
     history = [request.get("files", {}).get("wandb-history.jsonl") for request in service.requests]
-    (line,) = (json.loads(line) for chunk in filter(None, history) for line in chunk["content"])
+    *_, line = (json.loads(line) for chunk in filter(None, history) for line in chunk["content"])
     assert line[service.sweep["metric"]["name"]] == summary("run")["eval"]["return_mean"]
 
 

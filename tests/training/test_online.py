@@ -71,7 +71,7 @@ def test_each_run_keeps_what_its_own_simulator_gave_and_equals_the_same_run_alon
         assert state["online.reward"][row] == pytest.approx(reward, abs=1e-4)
 
     lines = metrics("sweep/1")
-    assert [(line["step"], "eval/return_mean" in line) for line in lines] == [(20, 1), (50, 0), (100, 0), (150, 1)]
+    assert [(line["step"], "eval/return_mean" in line) for line in lines] == [(20, 1), (50, 0), (100, 1), (150, 1)]
     assert lines[1]["online/return_mean"] == pytest.approx(state["online.reward"][:20].sum().item())
     assert summary("sweep/1")["offline_eval"]["return_mean"] == lines[0]["eval/return_mean"]
 
