@@ -51,6 +51,12 @@ def settings_with(overrides: Sequence[str], *more: str) -> tuple[RunSettings, di
     return run_settings(config, Path.cwd()), config["algo"]
 
 
+def only_plugins(overrides: Sequence[str]) -> None:
+    """Imports the plugins that the settings name, for functions that take no other setting."""
+    if keys := words(overrides, "plugins=[MODULE]"):
+        settings_with(keys)
+
+
 def path_of(place: Place) -> Path:
     if not isinstance(place, str | os.PathLike):
         raise UserError(f"A Run or a path is needed here, and not a {type(place).__name__}. Pass one of them.")

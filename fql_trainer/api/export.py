@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fql_trainer.api.arguments import Place, path_of, settings_with, words, working
+from fql_trainer.api.arguments import Place, only_plugins, path_of, working
 from fql_trainer.errors import UserError
 from fql_trainer.policy import export as graphs
 from fql_trainer.policy.storage import read_policy
@@ -58,6 +58,6 @@ def export(
     if (file := path_of(out)).suffix.lower() not in (".onnx", ".pt2"):
         raise UserError(f"The format of {file} is not known. End it in .onnx, or in .pt2 for torch.export.")
     with working():
-        settings_with(words(overrides, "plugins=[MODULE]"))
+        only_plugins(overrides)
         policy, origin = read_policy(path_of(run))
         return Export(file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from fql_trainer.api.arguments import Place, Places, listed, path_of, settings_with, sweep_of, words, working
+from fql_trainer.api.arguments import Place, Places, listed, only_plugins, path_of, sweep_of, working
 from fql_trainer.config.stored import find_runs
 from fql_trainer.errors import UserError
 from fql_trainer.reports.page import Report, write_report
@@ -29,7 +29,7 @@ def report(
         raise UserError(f"format cannot be {format!r}: it should be pdf or svg.")
     places = listed(runs)
     with working():
-        settings_with(words(overrides, "plugins=[MODULE]"))
+        only_plugins(overrides)
         found = find_runs([*map(path_of, places)])
         folder = (len(places) > 1 and sweep_of(places)) or path_of(places[0]).resolve()
         return write_report(found, folder, folder if out is None else path_of(out).resolve(), format)

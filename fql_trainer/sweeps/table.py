@@ -22,9 +22,8 @@ def results_table(jobs: Sequence[Job], runs: Sequence[SavedRun]) -> str:
     """Only finished runs enter a figure, and the others are counted beside it. Different data is never pooled."""
     groups = defaultdict(list)
     for job, run in zip(jobs, runs, strict=True):
-        groups[
-            job.setting or f"algo={job.agent.algorithm.name}", run.summary and run.summary.dataset.fingerprint
-        ].append(run)
+        label = job.setting or f"algo={job.agent.algorithm.name}"
+        groups[label, run.summary and run.summary.dataset.fingerprint].append(run)
     datasets = Counter(setting for setting, fingerprint in groups if fingerprint)
     rows = []
     for (setting, fingerprint), own in groups.items():
