@@ -110,9 +110,17 @@ def test_hydras_sweep_syntax_and_folder_settings_work():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["basic", "submitit_local"])
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        pytest.param(["hydra/launcher=basic"], id="basic"),
+        # By default each job logs to a folder of its own. submitit makes that only after starting the job, which dies
+        # if it gets there first.
+        pytest.param(["hydra/launcher=submitit_local", "hydra.launcher.submitit_folder=logs"], id="submitit_local"),
+    ],
+)
 def test_hydras_own_launchers_train_each_job_alone(launcher):
-    assert sweep("algo=bc", "seed=5,6", f"hydra/launcher={launcher}") == 0
+    assert sweep("algo=bc", "seed=5,6", *launcher) == 0
     assert [(summary(f"sweep/{n}")["seed"], summary(f"sweep/{n}")["stacked_runs"]) for n in (0, 1)] == [(5, 1), (6, 1)]
 
 
