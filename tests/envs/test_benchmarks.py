@@ -109,3 +109,11 @@ def test_a_visual_task_is_regenerated_trained_and_evaluated_at_the_papers_shapes
 def test_ogbench_tasks_get_their_published_settings(name, published):
     algorithm = job("env=ogbench", f"env.id={name}-singletask-task3-v0").agent.algorithm
     assert (algorithm.alpha, algorithm.q_agg, algorithm.discount) == published
+
+
+@pytest.mark.parametrize(
+    ("recorded", "sparse", "alpha"), [(True, True, 100), (False, True, 300), (True, False, 1000), (False, False, 1000)]
+)
+def test_the_puzzles_tuned_alpha_reaches_only_regenerated_data_with_sparse_rewards(recorded, sparse, alpha):
+    data = [f"dataset.recorded={recorded}", f"dataset.sparse={sparse}"]
+    assert job("env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0", *data).agent.algorithm.alpha == alpha
