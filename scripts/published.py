@@ -32,6 +32,8 @@ SMALL = "model.hidden=[256,256] trainer.steps={steps} algo.lr=2e-3 algo.lr_sched
 STEPS = {"door": 15_000, "hammer": 30_000, "pen": 30_000, "relocate": 30_000}
 #: At the papers' rate, the target networks would not carry the values through an episode in so few updates.
 QUICK_TARGETS = "algo.tau=0.05"
+#: What each algorithm adds to `SMALL`. docs/results.md gives the reason for ReBRAC's discount.
+SMALL_FOR = {"bc": "", "iql": QUICK_TARGETS, "rebrac": f"{QUICK_TARGETS} algo.discount=0.995", "fql": QUICK_TARGETS}
 CHUNKED = "dataset.recorded=true dataset.sparse=true algo.chunk=5 trainer.steps=100000 eval.average_last=1"
 
 
@@ -54,7 +56,7 @@ class Comparison:
 
 def adroit(task: str, full: bool) -> Comparison:
     def keys(name: str) -> list[str]:
-        small = [*SMALL.format(steps=STEPS[task]).split(), *([] if name == "bc" else [QUICK_TARGETS])]
+        small = [*SMALL.format(steps=STEPS[task]).split(), *SMALL_FOR[name].split()]
         return [f"env={task}_expert", "dataset.path=$DATA", *([] if full else small)]
 
     return Comparison({name: keys(name) for name in ADROIT[task]}, ADROIT[task], "normalized_score", "0,1,2")
