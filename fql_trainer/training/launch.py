@@ -120,7 +120,8 @@ def _describe(task: Task, job: Job) -> None:
     earned = f"mean return {data.returns.mean():,.1f}, rewards {rewards.min():.3g} to {rewards.max():.3g}"
     log.info(
         f"Data: {data.name}, {len(data):,} transitions in {len(data.returns):,} episode{'s' * (len(data.returns) > 1)} "
-        f"({data.terminations:,} terminated), {earned if data.rows.reward_origin else 'no rewards'}; {data.spec}"
+        f"({data.terminations:,} terminal step{'s' * (data.terminations != 1)}), "
+        f"{earned if data.rows.reward_origin else 'no rewards'}; {data.spec}"
     )
     if job.agent.reads_state(data.spec) and not data.spec.state_size:
         log.info("The data has no global state, so the mixer reads the agents' joined observations.")
