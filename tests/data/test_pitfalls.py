@@ -40,6 +40,21 @@ def test_a_switch_that_trembles_may_jump():
     assert warnings_of(save(rows=600, length=200, observations=observations)) == ""
 
 
+def test_an_impact_in_a_column_that_resets_leave_alone_is_not_taken_for_one():
+    observations = walk(6000, 200, width=10)
+    observations[:, 1] = 1e-4 * np.random.default_rng(0).normal(size=6000) + 0.01 * (np.arange(6000) % 200 == 50)
+    assert warnings_of(save(rows=6000, length=200, observations=observations)) == ""
+    observations[300:400, 0] += 30
+    found = warnings_of(save(rows=6000, length=200, observations=observations))
+    assert "in 1 places. The first is after step 99 of episode 1 (counting from 0), where column 0" in found
+
+
+def test_resets_are_noticed_in_a_stream_that_was_cut_into_equal_pieces():
+    observations = walk(6000, 6000, width=10)
+    observations[:, 1] = 0.01 * (np.arange(6000) % 2050)
+    assert "jump inside an episode in 2 places" in warnings_of(save(rows=6000, length=200, observations=observations))
+
+
 @pytest.mark.parametrize("flag", ["terminals", "timeouts"])
 @pytest.mark.parametrize(("flagged", "lengths"), [([19, 39, 59], [20] * 6), (range(50, 60), [60] * 2)])
 def test_lone_flags_divide_a_group_and_flags_that_stay_set_do_not(flag, flagged, lengths):

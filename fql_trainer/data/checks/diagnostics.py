@@ -141,6 +141,7 @@ def _about_jumps(rows: Rows, episodes: Episodes) -> Iterator[str]:
     large = np.where(median > 1e-6 * spread, 1.2 * spread, np.inf)
     large[[at for at, part in rows.observation_parts.items() if not isinstance(part, Vector)]] = np.inf
     limit, far = (np.maximum(times * usual, large).astype(np.float32) for times in JUMP)
+    far[_unmoved_by_resets(observations, episodes, limit)] = np.inf
     jumps = np.zeros(len(rows), bool)
     for span in spans(len(rows) - 1, observations.shape[1]):
         change = np.abs(observations[1:][span] - observations[span])
@@ -159,6 +160,16 @@ def _about_jumps(rows: Rows, episodes: Episodes) -> Iterator[str]:
             f"steps under {usual[column]:.2g} are usual. "
             "If these are resets, mark them as episode ends. An impact or a wrapping angle does no harm."
         )
+
+
+def _unmoved_by_resets(observations: np.ndarray, episodes: Episodes, limit: np.ndarray) -> np.ndarray:
+    """The columns that seldom change by more than `limit` at the marked resets, so that their jumps suggest none."""
+    ends = np.flatnonzero(episodes.ends[:-1])[:200]
+    jumped = np.abs(observations[ends + 1] - observations[ends]) > limit
+    # Marks at which nothing jumps only cut a longer stream into pieces, and do not show what a reset looks like.
+    if len(ends) < 20 or jumped.any(1).mean() < 0.5:
+        return np.zeros(len(limit), bool)
+    return jumped.mean(0) < 0.2
 
 
 def _about_copies(rows: Rows, episodes: Episodes) -> Iterator[str]:
