@@ -23,6 +23,7 @@ from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.errors import UserError
 from fql_trainer.limits import RECORDED_EPISODES
+from fql_trainer.plurals import amount
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.schema import RecordedEpisodes, Settings, Whole
@@ -94,7 +95,8 @@ def record(
         dataset_id = name if re.search(r".-v\d+$", name) else f"{name}-v0"
         with _writing(folder):
             returns = recording.record(simulator, actor, count, options.seed, folder, dataset_id, who)
-    text = f"Recorded {count:,} episodes of {simulator.id} from {who}, mean return {returns.mean():,.1f}: {folder}"
+    what = f"{amount(count, 'episode')} of {simulator.id} from {who}"
+    text = f"Recorded {what}, mean return {returns.mean():,.1f}: {folder}"
     return Recording(folder, returns, text)
 
 

@@ -11,6 +11,7 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.episodes import last_steps
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.task import Task
+from fql_trainer.plurals import amount
 from fql_trainer.specs import Category, Clock
 
 WIDTH, BARS, LONGEST_BAR, MOST_COLUMNS = 100, 10, 40, 40
@@ -71,14 +72,14 @@ def _episodes(task: Task) -> Iterator[str]:
     rows, episodes = dataset.rows, dataset.episodes
     last, steps = last_steps(episodes.ends, rows.final)
     terminated = int(of_the_team(episodes.terminated)[last].sum())
-    lengths = f"{steps.min():,} to {steps.max():,}" if np.ptp(steps) else f"{steps[0]:,}"
+    shortest = f"{steps.min():,} to " if np.ptp(steps) else ""
     ends = f"{terminated:,} terminated, {len(steps) - terminated:,} truncated"
-    yield f"{len(steps):,} episode{'s' * (len(steps) > 1)} of {lengths} step{'s' * int(steps.max() > 1)}: {ends}"
+    yield f"{amount(len(steps), 'episode')} of {shortest}{amount(steps.max(), 'step')}: {ends}"
     yield f"{len(dataset):,} transitions, with {dataset.spec}"
     if dropped := steps.sum() - len(dataset):
         yield f"Rows that are not trained on, because no next observation follows them: {dropped:,}"
     if task.validation:
-        yield f"{len(task.validation.returns):,} episodes are held out for validation"
+        yield f"Validation holds out {amount(len(task.validation.returns), 'episode')}"
     yield f"Simulator: {task.simulator.id if task.simulator else 'none, so training will not evaluate'}"
 
 

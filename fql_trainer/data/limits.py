@@ -6,6 +6,7 @@ from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.names import matching
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.plurals import amount
 from fql_trainer.specs import Clock, ObservationSpec
 
 
@@ -36,7 +37,7 @@ def about_limits(rows: Rows, has_next_row: np.ndarray, index: np.ndarray, settin
         holds = Expression("dataset.limits", text).evaluate(lambda *asked: logged_column(rows, has_next_row, *asked))
         broken = int((np.broadcast_to(holds, len(rows))[index] == 0).sum())
         notes.append(
-            f"The log breaks the limit {text} in {broken:,} steps."
+            f"The log breaks the limit {text} in {amount(broken, 'step')}."
             if broken
             else f"The log never breaks the limit {text}."
         )

@@ -8,6 +8,7 @@ from fql_trainer.data.extras import SUCCESS
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
+from fql_trainer.plurals import amount
 
 
 def hold_or_find_empty(rows: Rows, episodes: Episodes, settings: DatasetSettings) -> np.ndarray:
@@ -26,7 +27,7 @@ def hold_or_find_empty(rows: Rows, episodes: Episodes, settings: DatasetSettings
         )
     if empty.any():
         rows.rewards = np.nan_to_num(rows.rewards)
-        rows.notes.append(f"{empty.sum():,} rows with an empty cell are left out, and their episodes are cut there.")
+        rows.notes.append(f"An empty cell rules out {amount(empty.sum(), 'row')}, and the episodes are cut there.")
     return empty
 
 
@@ -54,7 +55,7 @@ def _hold(rows: Rows, episodes: Episodes) -> None:
     if count := int(_any_empty([rows.observations]).sum()):
         rows.current["observation"] = _held(rows.observations, starts)
         if held := count - int(_any_empty([rows.observations]).sum()):
-            rows.notes.append(f"Empty observations in {held:,} rows are filled with the previous value.")
+            rows.notes.append(f"Empty observations in {amount(held, 'row')} are filled with the previous value.")
     if (after := rows.next.get("observation")) is not None and _any_empty([after]).any():
         rows.next["observation"] = np.where(np.isnan(after), rows.observations, after)
     for name in rows.observed_extras:

@@ -18,6 +18,7 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
 from fql_trainer.keys import plain
 from fql_trainer.limits import LARGEST
+from fql_trainer.plurals import amount
 
 #: Every other step earns 0, so failing is never cheaper than going on. A value then reads as a chance in per cent.
 REWARD_OF_SUCCESS = 100.0
@@ -118,8 +119,9 @@ def _computed(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str) -> n
             )
     if (wrong := ~(np.abs(rewards) <= LARGEST)).any():
         raise UserError(
-            f"dataset.reward gives {rewards[wrong][0]:g} in {wrong.sum():,} steps, first in step {wrong.argmax():,} "
-            "(counting from 0). Look for a division by zero or an empty cell there, and guard it with where() or max()."
+            f"dataset.reward gives {rewards[wrong][0]:g} in {amount(wrong.sum(), 'step')}, first in step "
+            f"{wrong.argmax():,} (counting from 0). Look for a division by zero or an empty cell there, and guard it "
+            "with where() or max()."
         )
     return rewards.astype(np.float32)
 

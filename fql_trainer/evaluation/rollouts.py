@@ -19,6 +19,7 @@ from fql_trainer.errors import SimulatorError
 from fql_trainer.evaluation.info import KINDS, InfoTally, info_figures
 from fql_trainer.evaluation.learned.model import Model
 from fql_trainer.evaluation.learned.simulator import LearnedEnvs
+from fql_trainer.plurals import amount
 from fql_trainer.policy.acting import State, Step
 from fql_trainer.policy.batched import batched_step
 from fql_trainer.policy.policy import Policy
@@ -70,8 +71,7 @@ class Evaluation:
         return {name: value for name, value in asdict(self).items() if value != {}}
 
     def __str__(self) -> str:
-        episodes = f"{self.episodes} episode{'s' * (self.episodes != 1)}"
-        parts = [f"return {self.return_mean:,.1f} ± {self.return_std:,.1f} over {episodes}"]
+        parts = [f"return {self.return_mean:,.1f} ± {self.return_std:,.1f} over {amount(self.episodes, 'episode')}"]
         if self.normalized_score is not None:
             parts.append(f"normalised score {self.normalized_score:.1f}")
         if self.success_rate is not None:

@@ -14,6 +14,7 @@ from fql_trainer.data.task import Task
 from fql_trainer.device import free_memory, pick_device
 from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
+from fql_trainer.plurals import amount
 from fql_trainer.preprocessing.fitting import reward_scale
 from fql_trainer.replay.replay import SHARE_FOR_DATA
 from fql_trainer.runs.compatibility import require_same_data
@@ -125,12 +126,8 @@ def runs_that_fit(job: Job, dataset: Dataset, memory: int) -> int:
 
 
 def describe(stacks: Sequence[Sequence[Job]], places: Sequence[object]) -> str:
-    lines = [f"Plan: {_count(sum(map(len, stacks)), 'run')} in {_count(len(stacks), 'stack')}"]
+    lines = [f"Plan: {amount(sum(map(len, stacks)), 'run')} in {amount(len(stacks), 'stack')}"]
     for number, (jobs, place) in enumerate(zip(stacks, places, strict=True), 1):
-        lines.append(f"  Stack {number}: {_count(len(jobs), 'run')} on {place}")
+        lines.append(f"  Stack {number}: {amount(len(jobs), 'run')} on {place}")
         lines += [f"    {job.folder.name}: {job.name}" for job in jobs]
     return "\n".join(lines)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -12,6 +12,7 @@ from fql_trainer.device import free_memory, pick_device
 from fql_trainer.errors import DivergedError, UnfinishedError, first_line
 from fql_trainer.files import disk_faults
 from fql_trainer.learner.acceleration import threads_for
+from fql_trainer.plurals import amount
 from fql_trainer.runs.compatibility import read_as_before, read_compatible, require_same_data
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.job import Job
@@ -119,14 +120,14 @@ def _describe(task: Task, job: Job) -> None:
     rewards = data.rows.rewards[data.index]
     earned = f"mean return {data.returns.mean():,.1f}, rewards {rewards.min():.3g} to {rewards.max():.3g}"
     log.info(
-        f"Data: {data.name}, {len(data):,} transitions in {len(data.returns):,} episode{'s' * (len(data.returns) > 1)} "
-        f"({data.terminations:,} terminal step{'s' * (data.terminations != 1)}), "
+        f"Data: {data.name}, {len(data):,} transitions in {amount(len(data.returns), 'episode')} "
+        f"({amount(data.terminations, 'terminal step')}), "
         f"{earned if data.rows.reward_origin else 'no rewards'}; {data.spec}"
     )
     if job.agent.reads_state(data.spec) and not data.spec.state_size:
         log.info("The data has no global state, so the mixer reads the agents' joined observations.")
     if task.validation:
-        log.info(f"{len(task.validation.returns):,} episodes are held out for validation.")
+        log.info(f"Validation holds out {amount(len(task.validation.returns), 'episode')}.")
     log.info("Simulator: %s", task.simulator.id if task.simulator else "none, so there is no evaluation")
     if task.simulator and task.simulator.caveat:
         log.info(task.simulator.caveat)

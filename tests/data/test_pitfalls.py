@@ -46,7 +46,7 @@ def test_an_impact_in_a_column_that_resets_leave_alone_is_not_taken_for_one():
     assert warnings_of(save(rows=6000, length=200, observations=observations)) == ""
     observations[300:400, 0] += 30
     found = warnings_of(save(rows=6000, length=200, observations=observations))
-    assert "in 1 places. The first is after step 99 of episode 1 (counting from 0), where column 0" in found
+    assert "in 1 place. The first is after step 99 of episode 1 (counting from 0), where column 0" in found
 
 
 def test_resets_are_noticed_in_a_stream_that_was_cut_into_equal_pieces():

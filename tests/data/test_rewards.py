@@ -61,7 +61,7 @@ def test_an_expression_gives_the_rewards(expression, rewards):
         ('"a"*99', "is not allowed"),
         ("obs.__class__", "which it does not have"),
         ("9**9**9**9", "gives inf"),
-        ("1/(obs-20)", "gives inf in 1 steps, first in step 0"),
+        ("1/(obs-20)", "gives inf in 1 step, first in step 0"),
         ("Energy used", "with _ for a space"),
         ("Energy_usd", "Did you mean energy_used"),
         ("Mode*2", "holds text"),

@@ -164,7 +164,7 @@ def test_a_given_spelling_holds_for_bare_digits():
 
 def test_a_time_that_stands_still_gets_a_warning():
     text = lines("t,obs,action,reward", *(f"{i // 2},{i},0.5,{i}" for i in range(6)))
-    assert "3 rows have the time of the row before, first row 3" in read(text).warnings[0]
+    assert "The time repeats in 3 rows, first in row 3" in read(text).warnings[0]
 
 
 @pytest.mark.parametrize("spelling", ["next_obs_{}", "obs_next_{}", "obs_{}_next", "obs_{}'", "obs_tp1_{}"])
@@ -185,7 +185,7 @@ def test_a_long_pause_or_missing_steps_get_a_warning_and_no_transition_skips_a_s
     dataset = read(lines("t,obs,action,reward", *(f"{t},{t},0.5,{t}" for t in (0, 1, 2, 90, 91))))
     assert "first for 88 seconds after row 4" in dataset.warnings[0]
     dataset = read(lines("step,obs,action,reward", *(f"{t},{t},0.5,{t}" for t in (0, 1, 2, 4, 5))))
-    assert "Steps are missing in 1 places, first after row 4" in dataset.warnings[0]
+    assert "Steps are missing in 1 place, first after row 4" in dataset.warnings[0]
     assert dataset[:].observations[:, 0].tolist() == [0, 1, 4]
 
 

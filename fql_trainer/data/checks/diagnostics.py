@@ -10,6 +10,7 @@ from fql_trainer.data.column import spans
 from fql_trainer.data.episodes import Episodes, last_steps
 from fql_trainer.data.levels import looks_one_hot
 from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.plurals import amount
 from fql_trainer.specs import Vector
 
 #: A jump is large for its column, and this many times what nine steps in ten stay under: the first figure if several
@@ -153,7 +154,7 @@ def _about_jumps(rows: Rows, episodes: Episodes) -> Iterator[str]:
         column = int((np.abs(observations[row + 1] - observations[row]) / limit).argmax())
         step = row - np.flatnonzero(np.append(True, episodes.ends[:row]))[-1]
         yield (
-            f"Observations jump inside an episode in {jumps.sum():,} places. The first is after step "
+            f"Observations jump inside an episode in {amount(jumps.sum(), 'place')}. The first is after step "
             f"{step:,} of episode {episodes.ends[:row].sum():,} "
             f"(counting from 0), where column {rows.observation_columns[column % rows.observations.shape[-1]]} goes "
             f"from {observations[row, column]:.4g} to {observations[row + 1, column]:.4g}; "
@@ -231,6 +232,7 @@ def _about_choices(rows: Rows, actions: Actions) -> Iterator[str]:
         illegal = illegal.reshape(len(rows), -1).any(1) & ~rows.final
         if illegal.any():
             yield (
-                f"In {illegal.sum():,} rows, first in row {illegal.argmax()}, the logged action is one that the mask "
-                "forbids. It counts as legal there. Check that each mask is saved in the row of the action it governs."
+                f"In {amount(illegal.sum(), 'row')}, first in row {illegal.argmax()}, the logged action is one that "
+                "the mask forbids. It counts as legal there. Check that each mask is saved in the row of the action it "
+                "governs."
             )

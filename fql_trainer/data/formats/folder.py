@@ -11,6 +11,7 @@ from fql_trainer.data.formats.faults import naming
 from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.plurals import amount
 
 
 def claims(path: Path) -> bool:
@@ -32,7 +33,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
             own = {key: _closed(source, file, key, name) for key, source in columns.items()}
         episodes += groups.by_episode(own).values() if groups.claims(own) else [own]
     rows = from_episodes(episodes, settings, surely_single=False)
-    rows.notes.append(f"{len(files):,} files were read, from {names[0]} to {names[-1]}.")
+    rows.notes.append(f"The data is in {amount(len(files), 'file')}, from {names[0]} to {names[-1]}.")
     return rows
 
 

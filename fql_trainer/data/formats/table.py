@@ -10,6 +10,7 @@ from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
 from fql_trainer.keys import natural
+from fql_trainer.plurals import amount
 
 #: In a folder, these tell the tables from whatever else lies there.
 SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".arrow", ".feather"}
@@ -81,7 +82,7 @@ def read_files(root: Path, files: Sequence[Path], settings: DatasetSettings, lis
     table = gather(settings, fill)
     rows = rows_of(table, lists_episodes)
     if root.is_dir():
-        rows.notes.append(f"{len(files):,} files were read, from {table.files[0]} to {table.files[-1]}.")
+        rows.notes.append(f"The data is in {amount(len(files), 'file')}, from {table.files[0]} to {table.files[-1]}.")
     if table.title_lines:
-        rows.notes.append(f"{table.title_lines:,} lines above the header were skipped.")
+        rows.notes.append(f"The table starts after {amount(table.title_lines, 'line')} of other text.")
     return rows

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fql_trainer.errors import UserError
+from fql_trainer.plurals import amount
 
 #: A pause this many times the usual one is worth a warning.
 LONG_PAUSE = 20
@@ -62,23 +63,23 @@ def arrange(
         pause = np.where(ends, np.nan, np.diff(ordered(time), append=np.nan))
         if step is None and (still := pause == 0).any():
             warnings.append(
-                f"{still.sum():,} rows have the time of the row before, first {row(still.argmax() + 1)}. They are read "
-                "as separate steps, which is right if the timestamps are coarse. If they are duplicates, remove them. "
-                "If the logs of several machines are mixed, give each its own ids in dataset.columns.episode."
+                f"The time repeats in {amount(still.sum(), 'row')}, first in {row(still.argmax() + 1)}. Such rows are "
+                "read as separate steps, which is right if the timestamps are coarse. If they are duplicates, remove "
+                "them. If the logs of several machines are mixed, give each its own ids in dataset.columns.episode."
             )
         if max_gap is not None:
             _require_seconds(time, pause, max_gap)
             ends |= (pauses := pause > max_gap)
         elif find_holes and step is None and (gaps := _holes(pause)).any():
             warnings.append(
-                f"A row comes every {_usual(pause):g} seconds, but the log has {gaps.sum():,} holes, the first of "
-                f"{pause[gaps][0]:,g} seconds after {row(gaps.argmax())}. No transition is made across them. If "
-                "episodes end there, set dataset.max_gap below a hole's length. If the holes do no harm, set it above "
-                f"the longest, {pause[gaps].max():,g}."
+                f"A row comes every {_usual(pause):g} seconds, but the log has {amount(gaps.sum(), 'hole')}, the "
+                f"first of {pause[gaps][0]:,g} seconds after {row(gaps.argmax())}. No transition is made across a "
+                "hole. If episodes end there, set dataset.max_gap below a hole's length. If the holes do no harm, set "
+                f"it above the longest, {pause[gaps].max():,g}."
             )
         elif (long := pause > LONG_PAUSE * _usual(pause)).any():
             warnings.append(
-                f"The log has {long.sum():,} long pauses, the first for {pause[long][0]:,g} seconds after "
+                f"The log has {amount(long.sum(), 'long pause')}, the first for {pause[long][0]:,g} seconds after "
                 f"{row(long.argmax())}, while rows are usually {_usual(pause):g} seconds apart. If episodes end there, "
                 "set dataset.max_gap."
             )
@@ -86,8 +87,8 @@ def arrange(
         rise = np.where(ends, np.nan, np.diff(ordered(step), append=np.nan))
         if (gaps := rise > 1.5 * _usual(rise)).any():
             warnings.append(
-                f"Steps are missing in {gaps.sum():,} places, first after {row(gaps.argmax())}. No transition is made "
-                "across them. If the step column does not count steps, set dataset.columns.step=[]."
+                f"Steps are missing in {amount(gaps.sum(), 'place')}, first after {row(gaps.argmax())}. No transition "
+                "is made across them. If the step column does not count steps, set dataset.columns.step=[]."
             )
     return Arrangement(order, ends, gaps, pauses, warnings)
 

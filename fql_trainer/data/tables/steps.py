@@ -14,6 +14,7 @@ from fql_trainer.data.tables.gather import Gathered
 from fql_trainer.data.tables.order import Arrangement, arrange
 from fql_trainer.errors import UserError
 from fql_trainer.keys import plain
+from fql_trainer.plurals import amount
 
 FLAGS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts")
 NUMBERS = ("rewards", "steps", "times", *FLAGS)
@@ -189,7 +190,8 @@ def _describe(rows: Rows, table: Gathered, reordered: bool) -> None:
     if reordered:
         rows.notes.append("The rows were not in order, and were sorted.")
     if rows.final.any():
-        rows.notes.append(f"{rows.final.sum():,} rows with no reward are read as their episodes' final observations.")
+        episodes = amount(rows.final.sum(), "episode")
+        rows.notes.append(f"The last row of {episodes} has no reward, so it is read as a final observation.")
     for name in rows.unread:
         if plain(name) in ("agent", "agent_id", "env_id", "env_index", "env_idx") and "episodes" not in table.fields:
             rows.warnings.append(
