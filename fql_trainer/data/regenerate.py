@@ -24,6 +24,7 @@ from fql_trainer.envs.oracles import Player
 from fql_trainer.envs.pool import become_worker, cores, forkable
 from fql_trainer.errors import SimulatorError
 from fql_trainer.files import atomically, write_atomically
+from fql_trainer.plurals import amount
 from fql_trainer.progress import progress_bar
 from fql_trainer.signals import Signals
 
@@ -69,14 +70,16 @@ def regenerate(recipe: Recipe, folder: Path) -> Path:
         missing = [number for number in range(recipe.episodes) if not (parts / f"{number}.npz").exists()]
         done = recipe.episodes - len(missing)
         log.info(
-            f"Regenerating {recipe.episodes:,} episodes of {recipe.world}-play with OGBench's oracles, into {folder}. "
-            + (f"{done:,} are there already." if done else "If this is stopped, the same command goes on with it.")
+            f"Regenerating {amount(recipe.episodes, 'episode')} of {recipe.world}-play with OGBench's oracles, into "
+            f"{folder}. "
+            + (f"An earlier job left {done:,}." if done else "If this is stopped, the same command goes on with it.")
         )
         with contextlib.closing(_played(recipe, missing)) as played:
             for number, content in _with_progress(played, done, recipe.episodes):
                 write_atomically(parts / f"{number}.npz", content)
         _join([parts / f"{number}.npz" for number in range(recipe.episodes)], file)
-        shutil.rmtree(parts)
+        if len(list(parts.glob("*.npz"))) == recipe.episodes:  # any more belong to a longer job that was stopped
+            shutil.rmtree(parts)
     return file
 
 
