@@ -1,7 +1,10 @@
-"""Choosing the device, and asking how much memory it has."""
+"""Choosing the device, and asking what it is and how much memory it has."""
 
 import logging
+import platform
+import re
 import shutil
+from pathlib import Path
 
 import torch
 
@@ -23,6 +26,15 @@ def pick_device(name: str) -> torch.device:
         cause = "this build of torch has no CUDA" if cpu_build else f"torch sees {count} GPU(s), counted from cuda:0"
         raise UserError(f"device={name} is not available: {cause}. Use device=auto or device=cpu.")
     return torch.device("cuda", device.index or 0)
+
+
+def model_of(device: torch.device) -> str:
+    """The model of the GPU or the CPU, and torch's version."""
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
+    cpu = re.search(r"model name\s*: (.*)", info.read_text()) if (info := Path("/proc/cpuinfo")).exists() else None
+    name = f"{cpu[1] if cpu else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{name}, torch {torch.__version__}"
 
 
 def free_memory(device: torch.device) -> int:

@@ -1,5 +1,7 @@
 """D4RL's Adroit `*-expert` data, made again: episodes sampled from the policies of Rajeswaran et al. 2017 (DAPG)."""
 
+import hashlib
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,9 @@ import numpy as np
 from fql_trainer.api.arguments import settings_with
 from fql_trainer.envs.recording import record
 from fql_trainer.envs.rollout import Act
+from fql_trainer.envs.spaces import read_spaces
+from fql_trainer.plurals import amount
+from fql_trainer.specs import TaskSpec
 
 
 def expert(file: Path, seed: int) -> Act:
@@ -23,12 +28,27 @@ def expert(file: Path, seed: int) -> Act:
     return act
 
 
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:6]
+
+
 def regenerate(file: Path, episodes: int, folder: Path) -> None:
     """The file is named after its task, as `door.npz` is. Nothing is done if `folder` is there."""
     if folder.exists():
         return
     simulator = settings_with([f"env={file.stem}_expert"])[0].env.simulator()
     assert simulator is not None
-    print(f"Regenerating {episodes:,} episodes of {simulator.id} into {folder}", flush=True)
+    _require_fit(file, read_spaces(simulator).spec)
+    print(f"Regenerating {amount(episodes, 'episode')} of {simulator.id} into {folder}", flush=True)
     act = expert(file, seed=0)
     record(simulator, lambda: act, episodes, 0, folder, f"{file.stem}-expert-regenerated-v0", "the DAPG expert")
+
+
+def _require_fit(file: Path, spec: TaskSpec) -> None:
+    try:
+        expert(file, seed=0)(np.zeros((1, spec.observation.size)), None).reshape(spec.action.size)
+    except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise SystemExit(
+            f"{file} is not a policy that takes {spec.observation.size} numbers and gives {spec.action.size} "
+            f"({error!r}). docs/results.md says which arrays it must hold."
+        ) from error

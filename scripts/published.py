@@ -6,13 +6,10 @@ It uses the papers' budgets on a GPU, and smaller ones for Adroit otherwise. If 
 import argparse
 from dataclasses import dataclass
 
-import torch
-
 from fql_trainer.device import pick_device
 from fql_trainer.reports.results import Study
 from scripts import adroit_experts
-from scripts.benchmarks.workload import hardware
-from scripts.results_page import as_typed, budget, command_line, figure, places, publish, train
+from scripts.results_page import as_typed, budget, command_line, figure, places, publish, train, trained_on
 
 NAMES = {"bc": "BC", "iql": "IQL", "rebrac": "ReBRAC", "fql": "FQL", "ifql": "IFQL"}
 #: Normalised scores on D4RL's expert data. FQL's are from its paper, and the others from corl-team/CORL.
@@ -67,13 +64,13 @@ def ogbench(world: str, full: bool) -> Comparison:
     return Comparison(dict.fromkeys(OGBENCH[world], keys), OGBENCH[world], "success_rate", "0,1,2" if full else "0")
 
 
-def table(comparison: Comparison, study: Study, device: torch.device) -> list[str]:
+def table(comparison: Comparison, study: Study) -> list[str]:
     data, scored = study.dataset, comparison.metric == "normalized_score"
     about = f"The data is {data.episodes:,} regenerated episodes"
     if scored and (simulator := study.settings[0].runs[0].summary.simulator) and data.mean_return is not None:
         about += f", with a mean score of **{simulator.normalized_score(data.mean_return):.1f}**"
     what = "Score" if scored else "Success, %"
-    lines = [f"{about}. Hardware: {hardware(device)}.", ""]
+    lines = [f"{about}. {trained_on(study)}", ""]
     lines += [f"| | {what} | Published | Seeds that finished | Networks | Updates |", "|---|---|---|---|---|---|"]
     for setting in study.settings:
         name = setting.runs[0].config["algo"]["name"]
@@ -99,14 +96,17 @@ def main(arguments: list[str] | None = None) -> None:
     for task in options.only or [*tasks, *OGBENCH]:
         comparison = adroit(task, full) if task in ADROIT else ogbench(task, full)
         if not (commands := comparison.commands(options)):
+            print(f"Skipping {task}, which has published scores only for {', '.join(comparison.published)}.")
             continue
-        episodes = options.episodes or EPISODES["full" if full else "small"]
-        data = options.runs.resolve() / "data" / f"{task}-expert-regenerated-{episodes}"
+        name, paths = task, {}
         if task in ADROIT:
-            adroit_experts.regenerate(experts[task], episodes, data)
-        study = train(commands, runs / task, {"DATA": data})
+            name += f"-{adroit_experts.digest(experts[task])}"  # a corrected file gets new data and new runs
+            episodes = options.episodes or EPISODES["full" if full else "small"]
+            paths["DATA"] = options.runs.resolve() / "data" / f"{name}-expert-regenerated-{episodes}"
+            adroit_experts.regenerate(experts[task], episodes, paths["DATA"])
+        study = train(commands, runs / name, paths)
         whole = len(commands) == len(comparison.published)
-        publish(task, [*table(comparison, study, device), "", *as_typed(commands)], page if whole else None)
+        publish(task, [*table(comparison, study), "", *as_typed(commands)], page if whole else None)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,8 @@
 If it is stopped, it goes on where it was.
 """
 
-import torch
-
-from fql_trainer.device import pick_device
 from fql_trainer.reports.results import Setting, Study
-from scripts.benchmarks.workload import hardware
-from scripts.results_page import as_typed, budget, command_line, figure, places, publish, train
+from scripts.results_page import as_typed, budget, command_line, figure, places, publish, train, trained_on
 
 EVERY_ALGORITHM = "algo=fql,iql,ifql,rebrac,bc,flow_bc"
 PENDULUM = f"env=pendulum {EVERY_ALGORITHM} dataset.path=$PENDULUM"
@@ -30,10 +26,10 @@ def row(setting: Setting) -> str:
     return f"| {name} | {figure(returns, style)} | {budget(setting)} |"
 
 
-def table(study: Study, device: torch.device) -> list[str]:
+def table(study: Study) -> list[str]:
     data, own = study.dataset, f"{study.dataset.mean_return:,.1f}".replace("-", "−")
     lines = [
-        f"The data is {data.episodes:,} episodes, with a mean return of **{own}**. Hardware: {hardware(device)}.",
+        f"The data is {data.episodes:,} episodes, with a mean return of **{own}**. {trained_on(study)}",
         "",
     ]
     lines += ["| | Return | Seeds that finished | Networks | Updates |", "|---|---|---|---|---|"]
@@ -43,12 +39,12 @@ def table(study: Study, device: torch.device) -> list[str]:
 def main(arguments: list[str] | None = None) -> None:
     parser = command_line(__doc__, "PENDULUM_FOLDER", "d3rlpy's two Pendulum files", "results")
     parser.add_argument("--only", choices=TABLES, nargs="+", default=[*TABLES], help="default: all")
-    options, device = parser.parse_intermixed_args(arguments), pick_device("auto")
+    options = parser.parse_intermixed_args(arguments)
     runs, page = places(options, options.keys)
     for key in options.only:
         commands = {key: ["-m", *TABLES[key].split(), *options.keys, "seed=0,1,2"]}
         study = train(commands, runs, {"PENDULUM": options.folder.resolve()})
-        publish(key, [*table(study, device), "", *as_typed(commands)], page)
+        publish(key, [*table(study), "", *as_typed(commands)], page)
 
 
 if __name__ == "__main__":

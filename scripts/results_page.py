@@ -70,6 +70,12 @@ def budget(setting: Setting) -> str:
     return f"{len(setting.counted)} of {len(setting.runs)} | {networks} | {config['trainer']['steps']:,}"
 
 
+def trained_on(study: Study) -> str:
+    """The sentence that names the hardware of the runs."""
+    machines = {run.summary.hardware or "not recorded" for setting in study.settings for run in setting.runs}
+    return f"Hardware: {'; '.join(sorted(machines))}."
+
+
 def as_typed(commands: Mapping[str, Sequence[str]]) -> list[str]:
     """A block of shell commands. Variables stay unquoted."""
     quoted = ([word if "$" in word else shlex.quote(word) for word in command] for command in commands.values())

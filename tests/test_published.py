@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fql_trainer.envs import oracles
@@ -63,3 +64,25 @@ def test_a_diverged_run_is_a_result_and_a_refused_command_is_not():
     assert (
         results_page.train({"fql": ["-m", *TINY, save(), "algo.lr=1e30"]}, Path("runs"), {}).settings[0].counted == []
     )
+
+
+@pytest.mark.slow
+@needs_shared
+def test_a_changed_expert_gets_new_data_and_a_wrong_one_is_named():
+    weights = dict(np.load(SHARED / "dapg-experts/door.npz"))
+
+    def score_of_the_data(**changed):
+        np.savez("door.npz", **weights | changed)
+        return float(re.search(r"\*\*(-?[\d.]+)", table_after("door", ".", "--episodes=2"))[1])
+
+    assert score_of_the_data(w2=0 * weights["w2"]) < 20 < score_of_the_data()
+    with pytest.raises(SystemExit, match=r"door.npz is not a policy that takes 39 numbers and gives 28"):
+        score_of_the_data(w0=weights["w0"].T)
+
+
+def test_a_table_names_the_hardware_that_trained_and_not_the_one_that_prints(monkeypatch):
+    commands = {"bc": ["-m", *TINY, "algo=bc", save()]}
+    with monkeypatch.context() as patch:
+        patch.setattr("fql_trainer.runs.summary.model_of", lambda device: "an earlier machine")
+        results_page.train(commands, Path("runs"), {})
+    assert results_page.trained_on(results_page.train(commands, Path("runs"), {})) == "Hardware: an earlier machine."

@@ -4,10 +4,12 @@ import dataclasses
 import re
 from typing import Any, Literal, Self
 
+import torch
 from pydantic import BaseModel, ConfigDict
 
 from fql_trainer.data.formats import memory
 from fql_trainer.data.task import DataOrigin, Task
+from fql_trainer.device import model_of
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.evaluation.rollouts import Evaluation, average
 from fql_trainer.learner.acceleration import Acceleration
@@ -113,6 +115,8 @@ class Summary(_Part):
     seed: int
     updates_per_second: float
     device: str
+    #: What made the last updates.
+    hardware: str | None = None
     stacked_runs: int = 1
     #: The same for runs that began in one stack.
     stack_id: str | None = None
@@ -137,7 +141,15 @@ class Summary(_Part):
 
     @classmethod
     def at_start(
-        cls, task: Task, seed: int, *, device: str, runs: int, stack_id: str, acceleration: Acceleration, masked: bool
+        cls,
+        task: Task,
+        seed: int,
+        *,
+        device: torch.device,
+        runs: int,
+        stack_id: str,
+        acceleration: Acceleration,
+        masked: bool,
     ) -> Self:
         return cls(
             format=SUMMARY_FORMAT,
@@ -145,7 +157,8 @@ class Summary(_Part):
             step=0,
             seed=seed,
             updates_per_second=0.0,
-            device=device,
+            device=str(device),
+            hardware=model_of(device),
             stacked_runs=runs,
             stack_id=stack_id,
             acceleration=AccelerationSummary.of(acceleration),

@@ -81,7 +81,7 @@ def _train(stack: Stack, start: Start, task: Task, signals: Signals, bar: bool) 
     summary_for = functools.partial(
         Summary.at_start,
         task,
-        device=str(learner.device),
+        device=learner.device,
         runs=len(jobs),
         stack_id=stack_id(jobs),
         acceleration=learner.acceleration,

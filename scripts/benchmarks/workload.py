@@ -1,8 +1,6 @@
 """What every benchmark trains on: random transitions in HalfCheetah's shapes, and FQL's defaults."""
 
 import os
-import platform
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import torch
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
 from fql_trainer.data.task import load_task
-from fql_trainer.device import pick_device
+from fql_trainer.device import model_of, pick_device
 from fql_trainer.learner.learner import Learner
 from fql_trainer.preprocessing.fitting import fit_preprocessor
 from fql_trainer.replay.replay import Replay
@@ -52,8 +50,5 @@ def learner_for(job: Job, replay: Replay, runs: int) -> Learner:
 
 
 def hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return f"{torch.cuda.get_device_name(device)}, torch {torch.__version__}"
-    cpu = re.search(r"model name\s*: (.*)", info.read_text()) if (info := Path("/proc/cpuinfo")).exists() else None
-    name = f"{cpu[1] if cpu else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
-    return f"{name}, {torch.get_num_threads()} of {os.cpu_count()} threads, torch {torch.__version__}"
+    threads = f", {torch.get_num_threads()} of {os.cpu_count()} threads" if device.type == "cpu" else ""
+    return model_of(device) + threads
