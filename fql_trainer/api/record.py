@@ -17,6 +17,7 @@ from fql_trainer.data.regenerate import Recipe, regenerate
 from fql_trainer.envs import recording
 from fql_trainer.envs.behaviour import behaviour_policy
 from fql_trainer.envs.given import EnvOrFactory
+from fql_trainer.envs.make import make_env
 from fql_trainer.envs.oracles import world_of
 from fql_trainer.envs.rollout import Act, Actor
 from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator
@@ -123,6 +124,8 @@ def _regenerate(env: EnvSettings, overrides: Sequence[str], folder: Path | None,
     if env.id is None or env.behaviour is None:
         raise UserError("env=ogbench regenerates data by the settings under env.behaviour. Leave them in place.")
     recipe = Recipe(world_of(env.id), options.episodes or env.behaviour.episodes, env.behaviour.noise, options.seed)
+    if simulator := env.simulator():
+        make_env(simulator).close()  # the five tasks share their data, so nothing else would notice a sixth
     if folder is not None:
         _require_empty(folder, recipe.files_in(folder))
         with _writing(folder):
@@ -133,7 +136,7 @@ def _regenerate(env: EnvSettings, overrides: Sequence[str], folder: Path | None,
         file, keys = cache.regenerated(recipe), ["dataset.recorded=true"]
         keys += [f"env.behaviour.episodes={options.episodes}"] if options.episodes else []
     command = shlex.join(["python", "-m", "fql_trainer", *overrides, *keys])
-    text = f"{recipe.episodes:,} regenerated episodes of {recipe.world}-play are in {file}. To train on them:"
+    text = f"{file} holds {amount(recipe.episodes, 'regenerated episode')} of {recipe.world}-play. To train on it:"
     return Recording(file, None, f"{text}\n{command}")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from fql_trainer.data.column import Column
 from fql_trainer.data.extras import EXTRA, extra_columns
 from fql_trainer.data.names import KEYS, SYNONYMS, assign, matching
+from fql_trainer.data.regenerate import MARK
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError, nearest
 from fql_trainer.keys import natural
@@ -102,6 +103,7 @@ def near_misses(unread: list[str], found: Mapping[str, Group]) -> list[str]:
         f"The array {name} was not read. If it holds the {words[word]}, save it under that name."
         for name in unread
         if "/" not in name
+        and name != MARK
         and name.lower() not in words
         and (word := nearest(name.lower(), words))
         and words[word] in absent

@@ -189,14 +189,18 @@ def _read(settings: DatasetSettings, env: EnvSettings, data: Any) -> tuple[_Loca
         if settings.path is not None or settings.id is not None:
             raise UserError("Both data= and dataset.path or dataset.id are given. Keep one of them.")
         return _Located(memory.NAME, Path(), "memory"), memory.read(data, settings)
+    found, rows = _read_file(settings, env)
+    if not ogbench.is_regenerated(found.path):
+        return found, rows
+    rows.caveat = REGENERATED
+    return _Located(f"{found.name} (regenerated)", found.path, "regenerated"), rows
+
+
+def _read_file(settings: DatasetSettings, env: EnvSettings) -> tuple[_Located, Rows]:
     if env.name == "ogbench" and settings.id is None and (simulator := env.simulator()):
         found = _locate_ogbench(settings, env, simulator)
         if ogbench.claims(found.path):
-            rows = ogbench.read(found.path, simulator, settings)
-            if not ogbench.is_regenerated(found.path):
-                return found, rows
-            rows.caveat = REGENERATED
-            return _Located(f"{found.name} (regenerated)", found.path, "regenerated"), rows
+            return found, ogbench.read(found.path, simulator, settings)
     found = _locate(settings, env)
     return found, formats.read(found.path, settings)
 
@@ -228,6 +232,11 @@ def _locate(settings: DatasetSettings, env: EnvSettings) -> _Located:
                 "and dataset.recorded=true uses the recorded data with settings that were tuned on it."
             )
             log.warning(notices[0])
+    if env.dataset is not None and env.behaviour is None:
+        raise UserError(
+            f"env={env.name} has no behaviour policy to record data with. "
+            f"Leave dataset.recorded out to train on {env.dataset}, or give dataset.path=FILE."
+        )
     if simulator is None or env.behaviour is None:
         raise UserError(
             f"There is no data to train on: env={env.name} brings none. "

@@ -18,7 +18,7 @@ from fql_trainer.cli.main import main
 from fql_trainer.data import regenerate
 from fql_trainer.envs import oracles
 from fql_trainer.envs.guarded import Guarded
-from tests.helpers import TINY, summary, task
+from tests.helpers import TINY, job, summary, task
 
 PUZZLE = ["env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0"]
 
@@ -69,6 +69,44 @@ def test_a_stopped_job_goes_on_and_ends_as_an_unbroken_one_on_one_core(monkeypat
     assert main([*record, "--out=whole"]) == 0
     np.testing.assert_equal(arrays_in("broken"), arrays_in("whole"))
     assert len({episode.tobytes() for episode in np.split(arrays_in("whole")["actions"], 6)}) == 6
+
+
+@pytest.mark.slow
+def test_a_short_job_leaves_the_episodes_of_a_longer_one_that_was_stopped(short, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    longer, shorter = (regenerate.Recipe("puzzle-3x3", episodes, 0.1) for episodes in (3, 1))
+    with monkeypatch.context() as patch:
+        patch.setattr(regenerate, "_join", stop)
+        with pytest.raises(KeyboardInterrupt):
+            regenerate.regenerate(longer, Path("data"))
+    monkeypatch.delattr(oracles.Player, "episode")
+    files = [regenerate.regenerate(recipe, Path("data")) for recipe in (shorter, longer)]
+    assert [np.load(file)["terminals"].sum() for file in files] == [1, 3]
+
+
+@pytest.mark.slow
+def test_data_in_a_folder_of_ones_own_is_still_known_as_regenerated(short):
+    assert main(["record", *PUZZLE, "--episodes=2", "--out=data"]) == 0
+    cached, named, missing = (
+        job(*PUZZLE, "dataset.sparse=true", key).agent.algorithm
+        for key in ("dataset.recorded=true", "dataset.path=data", "dataset.path=published.npz")
+    )
+    assert cached == named != missing
+    plain = task("algo=bc", "dataset.path=data")
+    assert (plain.dataset.name[-13:], plain.origin) == ("(regenerated)", "regenerated")
+    assert not any("was not read" in warning for warning in plain.dataset.warnings)
+
+
+def test_a_task_that_does_not_exist_is_refused(capsys):
+    assert main(["record", "env=ogbench", "env.id=puzzle-3x3-play-singletask-task9-v0"]) == 2
+    assert "task9" in capsys.readouterr().err
+
+
+def test_a_preset_that_cannot_record_says_how_to_get_its_data():
+    with pytest.raises(UserError, match=r"Leave dataset.recorded out to train on mujoco/hopper/medium-v0"):
+        task("env=hopper", "dataset.recorded=true")
 
 
 @pytest.mark.slow

@@ -117,3 +117,10 @@ def test_ogbench_tasks_get_their_published_settings(name, published):
 def test_the_puzzles_tuned_alpha_reaches_only_regenerated_data_with_sparse_rewards(recorded, sparse, alpha):
     data = [f"dataset.recorded={recorded}", f"dataset.sparse={sparse}"]
     assert job("env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0", *data).agent.algorithm.alpha == alpha
+
+
+@pytest.mark.parametrize(("name", "alpha"), [("humanoidmaze-medium-navigate", 100), ("antsoccer-arena-navigate", 30)])
+def test_online_training_names_the_papers_alpha_where_the_preset_has_another(name, alpha):
+    keys = ["env=ogbench", f"env.id={name}-singletask-v0"]
+    assert job(*keys).settings.env.caveat is None
+    assert f"algo.alpha={alpha}." in job(*keys, "trainer.online_steps=1000").settings.env.caveat

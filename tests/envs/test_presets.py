@@ -44,7 +44,9 @@ def test_a_u_maze_is_evaluated_between_the_walls_of_its_data(name, keys):
         truncations=np.arange(2) == 1,
     )
     minari.create_dataset_from_buffers(f"D4RL/antmaze/{name}", [episode], env, mirrored)
-    maze = Guarded(task(*keys).simulator, states=False).env.unwrapped.maze.maze_map
+    simulator = task(*keys).simulator
+    assert simulator.caveat.count("cannot be compared with D4RL's tables") == 1
+    maze = Guarded(simulator, states=False).env.unwrapped.maze.maze_map
     assert [[int(cell == 1) for cell in row] for row in maze] == RECORDED
     assert (maze[3][1], maze[1][1]) == ("r", "g")
 

@@ -30,6 +30,11 @@ from fql_trainer.specs.observations import is_image
 NEEDED = ("observations", "actions", "rewards", "terminations", "truncations")
 #: Read from `infos` where they have a row for each observation.
 INFOS = ("action_mask", "state")
+#: A preset's own caveat takes its place.
+NOT_D4RLS = (
+    "The score cannot be compared with D4RL's tables, because the reference returns and the rules that end an episode "
+    "are Minari's. Presets such as env=door and env=antmaze_umaze use D4RL's."
+)
 
 
 def _data_folder(path: Path) -> Path | None:
@@ -197,6 +202,8 @@ def _describe_simulator(rows: Rows, metadata: dict[str, Any]) -> None:
         max_return=high if scored else None,
         **{name: metadata[key] for name, key in OWN_METADATA.items() if key in metadata},
     )
+    if str(metadata.get("dataset_id")).startswith("D4RL/"):
+        rows.simulator = rows.simulator.with_caveat(NOT_D4RLS)
     _match_the_maze(rows, json.loads(metadata.get("env_spec") or "{}").get("kwargs") or {})
     rows.wrappers = [w["name"] for w in spec.get("additional_wrappers") or () if not w["name"].startswith("Record")]
 

@@ -54,14 +54,16 @@ def claims(path: Path) -> bool:
 
 
 def is_regenerated(path: Path) -> bool:
-    return MARK in _arrays_in(path)
+    return MARK in _arrays_in(file_at(path))
 
 
 def _arrays_in(path: Path) -> list[str]:
-    if not (path.is_file() and zipfile.is_zipfile(path)):
-        return []
-    with zipfile.ZipFile(path) as archive:
-        return [name.removesuffix(".npy") for name in archive.namelist()]
+    """The list is empty if it is no readable archive. The file's reader then says what is wrong with it."""
+    with contextlib.suppress(OSError, zipfile.BadZipFile):
+        if path.is_file():
+            with zipfile.ZipFile(path) as archive:
+                return [name.removesuffix(".npy") for name in archive.namelist()]
+    return []
 
 
 def read(path: Path, simulator: Simulator, settings: DatasetSettings) -> Rows:
