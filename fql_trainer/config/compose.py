@@ -21,7 +21,6 @@ from omegaconf.errors import GrammarParseError, InterpolationResolutionError, Om
 
 from fql_trainer.config.location import CONFIGS, options
 from fql_trainer.config.text import PATH_KEYS, as_typed, unescaped
-from fql_trainer.data.formats.ogbench import is_regenerated
 from fql_trainer.errors import UserError, did_you_mean, first_line
 from fql_trainer.limits import MOST_JOBS
 from fql_trainer.plugins import import_plugins
@@ -45,6 +44,8 @@ def _if_recorded(tuned: Any, published: Any, *, _root_: DictConfig) -> Any:
 
 def _if_regenerated(tuned: Any, published: Any, *, _root_: DictConfig) -> Any:
     """As `_if_recorded`, for OGBench's regenerated data, which `dataset.path` may also name."""
+    from fql_trainer.data.formats.ogbench import is_regenerated  # imports torch, which early errors must not wait for
+
     path = _root_.dataset.path
     if path is not None and is_regenerated(Path(to_absolute_path(str(Path(str(path)).expanduser())))):
         return tuned
