@@ -67,15 +67,17 @@ class Command(Contender):
         if "training goes on without it" in (said := self._log.read_text()):
             raise SystemExit(f"The trainer fell back from its fast path:\n{said}")
         used = json.loads((self._folder / "summary.json").read_text())["acceleration"]
-        self.name = f"fql_trainer ({Acceleration(**used)})"
+        self.name, self._queues_work = f"fql_trainer ({Acceleration(**used)})", used["cuda_graph"]
 
     def turn(self, seconds: float) -> float:
         self._process.resume()
         first, began = self._next_line()  # the updates before this line had begun in the turn before
-        step, ended = first, began
+        step, ended, lines = first, began, 0
         while ended - began < seconds:
-            step, ended = self._next_line()
+            (step, ended), lines = self._next_line(), lines + 1
         self._process.suspend()
+        if self._queues_work:  # the GPU still has updates up to the next line, which would slow the next contender
+            time.sleep((ended - began) / lines)
         return self.runs * (step - first) / (ended - began)
 
     def bytes_read(self) -> int:
