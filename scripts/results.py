@@ -7,7 +7,7 @@ from fql_trainer.reports.results import Setting, Study
 from scripts.results_page import as_typed, budget, command_line, figure, places, publish, train, trained_on
 
 EVERY_ALGORITHM = "algo=fql,iql,ifql,rebrac,bc,flow_bc"
-PENDULUM = f"env=pendulum {EVERY_ALGORITHM} dataset.path=$PENDULUM"
+PENDULUM = f"env=pendulum eval.episodes=30 {EVERY_ALGORITHM} dataset.path=$PENDULUM"
 #: The keys of each table's sweep.
 TABLES = {
     "halfcheetah": f"env=halfcheetah dataset.recorded=true {EVERY_ALGORITHM}",
