@@ -9,6 +9,8 @@ defaults:
 algo:
   name: fql
   alpha: 10.0
+  alpha_warmup_steps: 0  # updates at the start in which alpha is multiplied by the factor; the paper has none
+  alpha_warmup_factor: 0.333
   q_agg: mean
   normalize_q_loss: false
   flow_steps: 10

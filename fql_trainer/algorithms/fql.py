@@ -12,7 +12,7 @@ from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, critic_terms, flow_matching, q_scale
 from fql_trainer.models.mixers import Mixer
-from fql_trainer.schema import FlowSteps, NonNegative
+from fql_trainer.schema import FlowSteps, NonNegative, Whole
 
 
 class FQLLosses(Losses):
@@ -162,6 +162,7 @@ class FQL(ValueAlgorithm):
     Args:
         alpha, normalize_q_loss, flow_steps: As for `FQLLoss`.
         q_agg: Its `q_aggregation`.
+        alpha_warmup_steps, alpha_warmup_factor: For that many updates at the start, α is multiplied by the factor.
 
     Example:
         >>> FQL.loss_class is FQLLoss
@@ -176,6 +177,8 @@ class FQL(ValueAlgorithm):
     q_agg: Literal["mean", "min"]
     normalize_q_loss: bool
     flow_steps: FlowSteps
+    alpha_warmup_steps: Whole = 0
+    alpha_warmup_factor: NonNegative = 0.333
 
     def loss(self, networks: nn.ModuleDict) -> Loss:
         return self.loss_class(
@@ -195,6 +198,11 @@ class FQL(ValueAlgorithm):
         # One step moves everything, and the authors' target update reads the critic from before it.
         outputs = self.loss_class.outputs.field_names()
         return [Phase([*self.roles, "mixer"], outputs, targets_before=["critic", "mixer"])]
+
+    def scalar_factors(self, done: Tensor) -> dict[str, Tensor]:
+        if not self.alpha_warmup_steps:
+            return {}
+        return {"alpha": torch.where(done < self.alpha_warmup_steps, self.alpha_warmup_factor, 1.0)}
 
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         """clip μ(s, z). FQL explores through z alone, and draws it at test time too."""

@@ -1,4 +1,4 @@
-"""What an update reads anew at each step: a batch, its noise, and Adam's coefficients."""
+"""What an update reads anew at each step: a batch, its noise, Adam's coefficients and the schedules' factors."""
 
 import itertools
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ class Feed:
         batch: The current step's data and noise, by the loss's keys, each [sources, batch, ...].
         rates: Its `size.<phase>` and `eps.<phase>` for Adam, each [algorithms]. A phase whose targets do not
             follow at every step has `follow.<phase>` too, which is 1 or 0. A network that several phases move has
-            its own `size.<phase>.<network>` and `eps.<phase>.<network>`.
+            its own `size.<phase>.<network>` and `eps.<phase>.<network>`. A scalar with a schedule has `factor.<scalar>`.
     """
 
     def __init__(
@@ -118,7 +118,8 @@ class Feed:
         done = torch.arange(block, block + BLOCK, dtype=torch.float64)[:, None]
         lr = torch.tensor([own.lr for own in self._algorithms], dtype=torch.float64)
         scheduled = lr * adam.schedule_factor(algorithm.lr_schedule, done, self._settings)
-        rates: dict[Any, Tensor] = {}
+        factors = algorithm.scalar_factors(done.expand_as(scheduled))
+        rates: dict[Any, Tensor] = {f"factor.{name}": factor.float() for name, factor in factors.items()}
         for index, phase in enumerate(phases):
             for name, count in adam.step_counts(phases, index, done).items():
                 size, eps = adam.coefficients(scheduled if phase.scheduled else lr, count)

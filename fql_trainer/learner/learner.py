@@ -23,7 +23,7 @@ from fql_trainer.learner.self_check import Reference, what_works
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.stacking import Layout, TracedGradient
 from fql_trainer.learner.tracing import count_flops
-from fql_trainer.learner.update import Inputs, adam_state
+from fql_trainer.learner.update import Inputs, adam_state, with_factors
 from fql_trainer.replay.sampler import Source
 from fql_trainer.torch_internals import each_zero_
 
@@ -159,7 +159,9 @@ class Learner:
         """For each run, the loss's outputs on other data. Every call, and every run, draws the same rows and noise."""
         rows = VALIDATION_IMAGES if replay.spec.observation.images else VALIDATION_ROWS
         batch = self._sampler.sample(replay, max(1, rows // math.prod(self._sampler.spec.sequence_shape)), 0)
-        return [self._objective.outputs(self.of_run(run), batch) for run in range(len(self._algorithms))]
+        factors = self._algorithms[0].scalar_factors(torch.tensor(self.step - 1.0))  # as in the last update
+        states = (with_factors(self.of_run(run), factors) for run in range(len(self._algorithms)))
+        return [self._objective.outputs(state, batch) for state in states]
 
     def of_run(self, run: int) -> Tensors:
         """One run's part of the state, in place. It is for reading: the program may hold copies of the weights."""

@@ -24,7 +24,7 @@ class Inputs(NamedTuple):
     totals: Tensors
     #: This step's data and noise.
     batch: dict[Any, Tensor]
-    #: This step's coefficients for Adam.
+    #: This step's coefficients for Adam, and its factors for the scalars that have a schedule.
     rates: Tensors
 
     def flat(self) -> list[Tensor]:
@@ -42,6 +42,7 @@ def update(phases: Mapping[int, Phase], gradients_of: Sequence[Gradient], inputs
     Every change is made in place, because a captured graph reads and writes fixed addresses.
     """
     state, totals, batch, rates = inputs
+    state = with_factors(state, {name: rates[key] for name in state if (key := f"factor.{name}") in rates})
     for number, phase in phases.items():
         gradients, outputs = gradients_of[number](state, batch)
         if outputs:
@@ -57,6 +58,11 @@ def update(phases: Mapping[int, Phase], gradients_of: Sequence[Gradient], inputs
             with writing(network):
                 adam.step(weights, [gradients[name] for name in names], means, squares, size, eps)
         _update_targets(state, phase.targets_after, rates.get(f"follow.{number}"))
+
+
+def with_factors(state: Tensors, factors: Tensors) -> Tensors:
+    """The state as the loss sees it at one step. The stored scalars stay as they were set."""
+    return state | {name: state[name] * adam.per_run(factor, [state[name]])[0] for name, factor in factors.items()}
 
 
 def _update_targets(state: Tensors, networks: Sequence[str], now: Tensor | None) -> None:

@@ -136,6 +136,13 @@ class Algorithm(Settings):
         """The share of its choices to replace by random legal ones, once `done` of `total` online steps are made."""
         return 0.0
 
+    def scalar_factors(self, done: Tensor) -> dict[str, Tensor]:
+        """Schedules for the loss's scalars: by name, what each is multiplied by once `done` updates are made.
+
+        A factor has the shape of `done`. Stacked runs share it, so it must not depend on a `PerRun` setting.
+        """
+        return {}
+
     def memory_size(self, networks: nn.ModuleDict) -> int:
         return 0
 
