@@ -17,7 +17,14 @@ from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.learner import stacking
 from fql_trainer.learner.acceleration import Acceleration, choose, require_possible, tf32
 from fql_trainer.learner.feed import Feed, sampler_for
-from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, require_chunks, require_per_run_scalars
+from fql_trainer.learner.objective import (
+    Objective,
+    Tensors,
+    loss_tensors,
+    require_chunks,
+    require_per_run_scalars,
+    require_scheduled_scalars,
+)
 from fql_trainer.learner.program import Builder, Due
 from fql_trainer.learner.self_check import Reference, what_works
 from fql_trainer.learner.settings import LearnerSettings
@@ -64,6 +71,7 @@ class Learner:
         losses = [agent.algorithm.loss(agent.networks(spec, seed)) for agent, seed in zip(agents, seeds, strict=True)]
         require_per_run_scalars(algorithms, agents[0].networks(spec, seeds[0]))
         require_chunks(algorithms[0], losses[0])
+        require_scheduled_scalars(algorithms[0], losses[0])
         self._objective = Objective(losses[0])
         self._sampler = sampler_for(algorithms[0], losses[0], sources[0], agents[0].shift_for(spec))
         states = [self._fresh_state(algorithm, loss) for algorithm, loss in zip(algorithms, losses, strict=True)]
@@ -159,7 +167,7 @@ class Learner:
         """For each run, the loss's outputs on other data. Every call, and every run, draws the same rows and noise."""
         rows = VALIDATION_IMAGES if replay.spec.observation.images else VALIDATION_ROWS
         batch = self._sampler.sample(replay, max(1, rows // math.prod(self._sampler.spec.sequence_shape)), 0)
-        factors = self._algorithms[0].scalar_factors(torch.tensor(self.step - 1.0))  # as in the last update
+        factors = self._algorithms[0].scalar_factors(torch.tensor(self.step - 1).double())  # as in the last update
         states = (with_factors(self.of_run(run), factors) for run in range(len(self._algorithms)))
         return [self._objective.outputs(state, batch) for state in states]
 

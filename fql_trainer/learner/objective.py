@@ -56,6 +56,14 @@ def require_chunks(algorithm: Algorithm, loss: Loss) -> None:
         )
 
 
+def require_scheduled_scalars(algorithm: Algorithm, loss: Loss) -> None:
+    for name in algorithm.scalar_factors(torch.zeros(())).keys() - dict(loss.named_buffers(recurse=False)).keys():
+        raise UserError(
+            f"algo={algorithm.name} has a schedule for {name}, but its loss has no scalar of that name, so the "
+            f'schedule would do nothing. Hold the value with add_scalar("{name}", value), or turn the schedule off.'
+        )
+
+
 class Objective:
     """The loss of one run, whose tensors have no run axis."""
 

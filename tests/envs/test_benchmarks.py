@@ -112,11 +112,20 @@ def test_ogbench_tasks_get_their_published_settings(name, published):
 
 
 @pytest.mark.parametrize(
-    ("recorded", "sparse", "alpha"), [(True, True, 100), (False, True, 300), (True, False, 1000), (False, False, 1000)]
+    ("keys", "alpha", "warmup"),
+    [
+        ("dataset.recorded=true dataset.sparse=true", 300, 65_000),
+        ("dataset.recorded=true dataset.sparse=true algo.alpha_warmup_steps=0", 300, 0),
+        ("dataset.recorded=true dataset.sparse=true trainer.init_from=trained", 300, 0),
+        ("dataset.recorded=false dataset.sparse=true", 300, 0),
+        ("dataset.recorded=true dataset.sparse=false", 1000, 0),
+        ("dataset.recorded=false dataset.sparse=false", 1000, 0),
+    ],
 )
-def test_the_puzzles_tuned_alpha_reaches_only_regenerated_data_with_sparse_rewards(recorded, sparse, alpha):
-    data = [f"dataset.recorded={recorded}", f"dataset.sparse={sparse}"]
-    assert job("env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0", *data).agent.algorithm.alpha == alpha
+def test_the_puzzle_warms_up_alpha_only_on_regenerated_data_with_sparse_rewards_and_says_so(keys, alpha, warmup):
+    made = job("env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0", *keys.split())
+    assert (made.agent.algorithm.alpha, made.agent.algorithm.alpha_warmup_steps) == (alpha, warmup)
+    assert ("algo.alpha_warmup_steps=0" in (made.settings.env.caveat or "")) == bool(warmup)
 
 
 @pytest.mark.parametrize(("name", "alpha"), [("humanoidmaze-medium-navigate", 100), ("antsoccer-arena-navigate", 30)])

@@ -18,7 +18,8 @@ from tests.helpers import ROOT, TINY, job, python, random_arrays, save, simulato
 
 #: Every algorithm, and the team and recurrent networks beside them.
 CONFIGS = [f"algo={name}" for name in options("algo")]
-CONFIGS += ["algo=fql mixer=qmix algo.chunk=2", "algo=dqn mixer=qmix model/critic=recurrent algo.sequence_length=2"]
+CONFIGS += ["algo=fql mixer=qmix algo.chunk=2 algo.alpha_warmup_steps=1"]
+CONFIGS += ["algo=dqn mixer=qmix model/critic=recurrent algo.sequence_length=2"]
 CONFIGS += ["algo=fql algo.flow_steps=1 model/encoder=impala model.encoder.channels=[4] model.history=2"]
 CONFIGS += [
     "algo=iql model/encoder=small model.encoder.channels=[4] dataset.image_size=6",

@@ -5,7 +5,7 @@ defaults:
 
 # Settings from the FQL authors' README, by the start of the task's name. Other tasks get FQL's defaults.
 # With sparse rewards, puzzle-3x3 gets the α for chunks in table 4 of arXiv 2507.07969, which is 300. On regenerated
-# data α starts at a third of that, which the paper does not do: docs/results.md says why.
+# data α starts at a third of that, unless the run starts from a trained one. docs/results.md says why.
 algo:
   alpha: >-
     ${by_prefix:${env.id},{humanoidmaze-medium-navigate:30, humanoidmaze-large-navigate:30, cube-single-play:300,
@@ -13,7 +13,8 @@ algo:
     puzzle-4x4-play:1000, visual-cube-single-play:300, visual-cube-double-play:100, visual-scene-play:100,
     visual-puzzle-3x3-play:300, visual-puzzle-4x4-play:300},10}
   alpha_warmup_steps: >-
-    ${by_prefix:${env.id},{puzzle-3x3-play:${if_true:${dataset.sparse},${if_regenerated:65000,0},0}},0}
+    ${by_prefix:${env.id},{puzzle-3x3-play:${if_true:${dataset.sparse},
+    ${if_true:${trainer.init_from},0,${if_regenerated:65000,0}},0}},0}
   q_agg: ${by_prefix:${env.id},{antmaze-large-navigate:min, antmaze-giant-navigate:min},mean}
 env:
   caveat: >-
@@ -21,6 +22,7 @@ env:
     humanoidmaze-medium-navigate:${if_true:${trainer.online_steps},'To compare with the FQL paper online, set algo.alpha=100.',null},
     antsoccer-arena-navigate:${if_true:${trainer.online_steps},'To compare with the FQL paper online, set algo.alpha=30.',null},
     cube-single-play:null, cube-double-play:null,
-    scene-play:null, puzzle-3x3-play:null, puzzle-4x4-play:null, visual-cube-single-play:null,
+    puzzle-3x3-play:${if_true:${algo.alpha_warmup_steps},'This run warms up alpha, which the papers do not do. To follow them, set algo.alpha_warmup_steps=0.',null},
+    scene-play:null, puzzle-4x4-play:null, visual-cube-single-play:null,
     visual-cube-double-play:null, visual-scene-play:null, visual-puzzle-3x3-play:null, visual-puzzle-4x4-play:null},
     'The FQL paper has no settings for this task. Tune algo.alpha before you compare.'}

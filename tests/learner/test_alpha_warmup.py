@@ -1,0 +1,76 @@
+"""FQL's warm-up of α, which is a schedule for one of a loss's scalars."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from fql_trainer.algorithms.fql import FQL
+from fql_trainer.cli.main import main
+from fql_trainer.learner.feed import BLOCK
+from fql_trainer.policy.archive import read_archive
+from fql_trainer.runs.checkpoints import Checkpoints
+from tests.helpers import TINY, assert_same_state, job, learner, metrics, run_state, save
+
+WARMUP = ["algo.alpha_warmup_steps=10", "algo.alpha_warmup_factor=0.25"]
+COMMAND = [*TINY, "algo=fql", "algo.flow_steps=1", *WARMUP, "trainer.log_every=5", "checkpoint.every=5"]
+
+
+def alphas(folder, part):
+    """The α of each logged line, worked out from the actor's loss and its two terms."""
+    names = [f"{part}/{name}" for name in ("loss_actor", "policy_q", "distillation_mse")]
+    lines = ([line[name] for name in names] for line in metrics(folder) if names[0] in line)
+    return [(loss + q) / distillation for loss, q, distillation in lines]
+
+
+@pytest.mark.slow
+def test_it_equals_a_run_whose_alpha_is_raised_by_hand():
+    steps = BLOCK + 3
+    warmed = learner(job("algo.alpha=8", f"algo.alpha_warmup_steps={steps}", "algo.alpha_warmup_factor=0.25"))
+    by_hand = learner(job("algo.alpha=2"))
+    warmed.advance(steps + 4)
+    by_hand.advance(steps)
+    by_hand.state["alpha"].fill_(8)
+    by_hand.advance(4)
+    assert_same_state(run_state(warmed, 0), run_state(by_hand, 0))
+    assert warmed.metrics() == [pytest.approx(by_hand.metrics()[0])]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("algo.alpha=4,8 seed=0,1", [4, 4, 8, 8]),
+        ("algo.alpha=4 algo.lr=1e-3,1e-4 trainer.debug=true", [4, 4]),
+        ("algo.alpha=4 algo.tau=0.1,0.2 seed=0,1", [4, 4, 4, 4]),  # runs that share a flow policy share this α too
+    ],
+)
+def test_each_run_of_a_stack_trains_and_validates_with_its_own_lowered_alpha(keys, expected):
+    arguments = ["-m", *COMMAND, save(), *keys.split(), "trainer.steps=20", "dataset.validation=0.3", "eval.every=5"]
+    assert main([*arguments, "hydra.sweep.dir=out"]) == 0
+    for run, alpha in enumerate(expected):
+        for part in ("train", "validation"):
+            assert alphas(f"out/{run}", part) == pytest.approx([alpha / 4, alpha / 4, alpha, alpha], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_resumed_run_goes_on_with_its_warmup():
+    command = [*COMMAND, save()]
+    assert main([*command, "trainer.steps=15", "hydra.run.dir=whole"]) == 0
+    assert main([*command, "trainer.steps=5", "hydra.run.dir=parts"]) == 0
+    assert main(["resume", "parts", "trainer.steps=15"]) == 0
+    parts, whole = (read_archive(Checkpoints(Path(name)).path(15))[0] for name in ("parts", "whole"))
+    torch.testing.assert_close(parts, whole, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_online_updates_count_towards_it():
+    online = ["env.id=Pendulum-v1", "env.max_episode_steps=2", "eval.episodes=1", "trainer.online_steps=10"]
+    assert main([*COMMAND, save(), *online, "trainer.steps=5", "algo.alpha=4", "hydra.run.dir=out"]) == 0
+    assert alphas("out", "train") == pytest.approx([1, 1, 4], rel=1e-3)
+
+
+def test_a_schedule_for_a_scalar_that_the_loss_lacks_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr(FQL, "scalar_factors", lambda self, done: {"beta": done})
+    assert main([*COMMAND, save()]) != 0
+    assert 'add_scalar("beta", value)' in capsys.readouterr().err
