@@ -204,6 +204,17 @@ class FQL(ValueAlgorithm):
             return {}
         return {"alpha": torch.where(done < self.alpha_warmup_steps, self.alpha_warmup_factor, 1.0)}
 
+    def schedule_note(self, last_step: int) -> str | None:
+        if not (steps := self.alpha_warmup_steps):
+            return None
+        when = f"for the first {steps:,} updates"
+        if steps >= last_step:
+            when = f"for this whole run, which ends within its warm-up of {steps:,} updates"
+        return (
+            f"algo.alpha is multiplied by {self.alpha_warmup_factor:g} {when}. The FQL paper has no such warm-up, "
+            "and algo.alpha_warmup_steps=0 turns it off."
+        )
+
     def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
         """clip μ(s, z). FQL explores through z alone, and draws it at test time too."""
         return networks["actor"](observation, noise).clamp(-1, 1)

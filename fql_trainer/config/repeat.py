@@ -22,10 +22,10 @@ INCIDENTAL = (
 
 def overrides_for(config: Mapping[str, Any]) -> list[str]:
     """They count from today's defaults, so they also repeat a run of an earlier release."""
-    wanted = dict(flatten(config))
+    wanted = _flat(config)
     chosen = _choices(wanted)
     # First the keys that others refer to.
-    sources = ["env.id", "dataset.path", "dataset.id", "dataset.recorded", "dataset.sparse"]
+    sources = ["env.id", "dataset.path", "dataset.id", "dataset.recorded", "dataset.sparse", "trainer.init_from"]
     for first in (sources, [f"model.{key}" for key in SHARED_MODEL_KEYS], wanted):
         given = _composed(*chosen)
         for key in (key for key in first if key in wanted and wanted[key] != given.get(key, ...)):
@@ -42,7 +42,7 @@ def overrides_for(config: Mapping[str, Any]) -> list[str]:
 
 def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each config, the settings other than the seed that set it apart from the rest."""
-    flat = [dict(flatten(config)) for config in configs]
+    flat = [_flat(config) for config in configs]
     words = [word for config in configs for word in overrides_for(config) if not word.startswith("~")]
     named = (word.lstrip("+").partition("=")[0].replace("algo.name", "algo") for word in words)
     keys = [key for key in dict.fromkeys(named) if "/" not in key]
@@ -63,6 +63,15 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [
         " ".join(f"{key}={spelled(value(own, key))}" for key in shown if value(own, key) is not None) for own in flat
     ]
+
+
+def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config by dotted keys. A key of the algorithm that an earlier release lacked gets the value it acted by."""
+    flat, kind = dict(flatten(config)), ALGORITHMS.get(config["algo"]["name"])
+    for name, field in kind.model_fields.items() if kind else ():
+        if name not in config["algo"] and isinstance(field.default, int | float | str):
+            flat[f"algo.{name}"] = field.default
+    return flat
 
 
 def _varies_within_algo(flat: Sequence[dict[str, Any]], key: str) -> bool:

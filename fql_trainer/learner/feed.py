@@ -47,7 +47,7 @@ class Feed:
         batch: The current step's data and noise, by the loss's keys, each [sources, batch, ...].
         rates: Its `size.<phase>` and `eps.<phase>` for Adam, each [algorithms]. A phase whose targets do not
             follow at every step has `follow.<phase>` too, which is 1 or 0. A network that several phases move has
-            its own `size.<phase>.<network>` and `eps.<phase>.<network>`. A scalar with a schedule has `factor.<scalar>`.
+            its own `size.<phase>.<network>` and `eps.<phase>.<network>`. A scheduled scalar has `factor.<scalar>`.
     """
 
     def __init__(

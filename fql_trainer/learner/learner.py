@@ -23,7 +23,7 @@ from fql_trainer.learner.objective import (
     loss_tensors,
     require_chunks,
     require_per_run_scalars,
-    require_scheduled_scalars,
+    require_usable_schedules,
 )
 from fql_trainer.learner.program import Builder, Due
 from fql_trainer.learner.self_check import Reference, what_works
@@ -71,7 +71,7 @@ class Learner:
         losses = [agent.algorithm.loss(agent.networks(spec, seed)) for agent, seed in zip(agents, seeds, strict=True)]
         require_per_run_scalars(algorithms, agents[0].networks(spec, seeds[0]))
         require_chunks(algorithms[0], losses[0])
-        require_scheduled_scalars(algorithms[0], losses[0])
+        require_usable_schedules(algorithms, losses[0], settings.last_step)
         self._objective = Objective(losses[0])
         self._sampler = sampler_for(algorithms[0], losses[0], sources[0], agents[0].shift_for(spec))
         states = [self._fresh_state(algorithm, loss) for algorithm, loss in zip(algorithms, losses, strict=True)]

@@ -56,12 +56,23 @@ def require_chunks(algorithm: Algorithm, loss: Loss) -> None:
         )
 
 
-def require_scheduled_scalars(algorithm: Algorithm, loss: Loss) -> None:
-    for name in algorithm.scalar_factors(torch.zeros(())).keys() - dict(loss.named_buffers(recurse=False)).keys():
-        raise UserError(
-            f"algo={algorithm.name} has a schedule for {name}, but its loss has no scalar of that name, so the "
-            f'schedule would do nothing. Hold the value with add_scalar("{name}", value), or turn the schedule off.'
-        )
+def require_usable_schedules(algorithms: Sequence[Algorithm], loss: Loss, last_step: int) -> None:
+    """Each schedule must name a scalar of the loss, and be the same for all runs: only the first run's is used."""
+    done = torch.linspace(0, last_step, 1001, dtype=torch.float64).round()
+    first, *others = (algorithm.scalar_factors(done) for algorithm in algorithms)
+    scalars = dict(loss.named_buffers(recurse=False))
+    for name in sorted(set(first).union(*others)):
+        schedule = f"algo={algorithms[0].name} has a schedule for {name}"
+        if name not in scalars:
+            raise UserError(
+                f"{schedule}, but the scalars of its loss are {', '.join(scalars)}. Name one of those in "
+                f'scalar_factors, or hold the value with add_scalar("{name}", value).'
+            )
+        if not all(name in first and name in other and torch.equal(other[name], first[name]) for other in others):
+            raise UserError(
+                f"{schedule} that differs between runs that are trained together. Remove the PerRun mark from the "
+                "settings that scalar_factors reads."
+            )
 
 
 class Objective:

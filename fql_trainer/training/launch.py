@@ -131,3 +131,5 @@ def _describe(task: Task, job: Job) -> None:
     log.info("Simulator: %s", task.simulator.id if task.simulator else "none, so there is no evaluation")
     if task.simulator and task.simulator.caveat:
         log.info(task.simulator.caveat)
+    if note := job.agent.algorithm.schedule_note(job.settings.trainer.last_step):
+        log.info(note)

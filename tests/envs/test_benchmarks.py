@@ -122,10 +122,9 @@ def test_ogbench_tasks_get_their_published_settings(name, published):
         ("dataset.recorded=false dataset.sparse=false", 1000, 0),
     ],
 )
-def test_the_puzzle_warms_up_alpha_only_on_regenerated_data_with_sparse_rewards_and_says_so(keys, alpha, warmup):
+def test_the_puzzle_warms_up_alpha_only_on_regenerated_data_with_sparse_rewards(keys, alpha, warmup):
     made = job("env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0", *keys.split())
     assert (made.agent.algorithm.alpha, made.agent.algorithm.alpha_warmup_steps) == (alpha, warmup)
-    assert ("algo.alpha_warmup_steps=0" in (made.settings.env.caveat or "")) == bool(warmup)
 
 
 @pytest.mark.parametrize(("name", "alpha"), [("humanoidmaze-medium-navigate", 100), ("antsoccer-arena-navigate", 30)])

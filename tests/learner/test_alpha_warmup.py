@@ -7,6 +7,8 @@ import torch
 
 from fql_trainer.algorithms.fql import FQL
 from fql_trainer.cli.main import main
+from fql_trainer.config.compose import compose
+from fql_trainer.config.repeat import overrides_for, what_differs
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.runs.checkpoints import Checkpoints
@@ -70,7 +72,44 @@ def test_online_updates_count_towards_it():
     assert alphas("out", "train") == pytest.approx([1, 1, 4], rel=1e-3)
 
 
-def test_a_schedule_for_a_scalar_that_the_loss_lacks_is_refused(monkeypatch, capsys):
-    monkeypatch.setattr(FQL, "scalar_factors", lambda self, done: {"beta": done})
-    assert main([*COMMAND, save()]) != 0
-    assert 'add_scalar("beta", value)' in capsys.readouterr().err
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "when"), [(11, "for the first 10 updates."), (10, "for this whole run,")])
+def test_a_run_says_that_it_lowers_alpha(steps, when, capsys):
+    assert main([*COMMAND, save(), f"trainer.steps={steps}"]) == 0
+    assert f"algo.alpha is multiplied by 0.25 {when}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("factors", "remedy"),
+    [
+        (lambda self, done: {"beta": done}, 'add_scalar("beta", value)'),
+        (lambda self, done: {"alpha": done * self.lr}, "Remove the PerRun mark"),
+        (lambda self, done: {"alpha": done} if self.lr < 1e-3 else {}, "Remove the PerRun mark"),
+    ],
+)
+def test_a_schedule_that_would_not_take_effect_is_refused(factors, remedy, monkeypatch, capsys):
+    monkeypatch.setattr(FQL, "scalar_factors", factors)
+    assert main(["-m", *COMMAND, save(), "algo.lr=1e-3,1e-4"]) != 0
+    assert remedy in capsys.readouterr().err
+
+
+def without_the_keys(config):
+    return config | {"algo": {key: value for key, value in config["algo"].items() if "warmup" not in key}}
+
+
+def test_a_run_stored_without_the_keys_is_told_apart_from_one_with_a_warmup():
+    configs = [without_the_keys(compose(["algo=fql"])[0]), compose(["algo=fql", "algo.alpha_warmup_steps=10"])[0]]
+    assert what_differs(configs) == ["algo.alpha_warmup_steps=0", "algo.alpha_warmup_steps=10"]
+
+
+def test_the_command_that_repeats_a_run_keeps_its_warmup_whatever_the_preset_has():
+    puzzle = [
+        "env=ogbench",
+        "env.id=puzzle-3x3-play-singletask-task1-v0",
+        "dataset.recorded=true",
+        "dataset.sparse=true",
+    ]
+    constant = compose([*puzzle, "algo.alpha_warmup_steps=0"])[0]
+    assert compose(overrides_for(without_the_keys(constant)))[0] == constant
+    again = compose([*puzzle, "trainer.init_from=trained", "algo.alpha_warmup_steps=65000"])[0]
+    assert compose(overrides_for(again))[0] == again

@@ -5,7 +5,7 @@ defaults:
 
 # Settings from the FQL authors' README, by the start of the task's name. Other tasks get FQL's defaults.
 # With sparse rewards, puzzle-3x3 gets the α for chunks in table 4 of arXiv 2507.07969, which is 300. On regenerated
-# data α starts at a third of that, unless the run starts from a trained one. docs/results.md says why.
+# data α starts at a third of that, unless trainer.init_from gives trained weights. docs/results.md says why.
 algo:
   alpha: >-
     ${by_prefix:${env.id},{humanoidmaze-medium-navigate:30, humanoidmaze-large-navigate:30, cube-single-play:300,
@@ -22,7 +22,6 @@ env:
     humanoidmaze-medium-navigate:${if_true:${trainer.online_steps},'To compare with the FQL paper online, set algo.alpha=100.',null},
     antsoccer-arena-navigate:${if_true:${trainer.online_steps},'To compare with the FQL paper online, set algo.alpha=30.',null},
     cube-single-play:null, cube-double-play:null,
-    puzzle-3x3-play:${if_true:${algo.alpha_warmup_steps},'This run warms up alpha, which the papers do not do. To follow them, set algo.alpha_warmup_steps=0.',null},
-    scene-play:null, puzzle-4x4-play:null, visual-cube-single-play:null,
+    scene-play:null, puzzle-3x3-play:null, puzzle-4x4-play:null, visual-cube-single-play:null,
     visual-cube-double-play:null, visual-scene-play:null, visual-puzzle-3x3-play:null, visual-puzzle-4x4-play:null},
     'The FQL paper has no settings for this task. Tune algo.alpha before you compare.'}

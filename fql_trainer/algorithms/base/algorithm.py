@@ -143,6 +143,10 @@ class Algorithm(Settings):
         """
         return {}
 
+    def schedule_note(self, last_step: int) -> str | None:
+        """What to tell the user about `scalar_factors` before a run of that length starts."""
+        return None
+
     def memory_size(self, networks: nn.ModuleDict) -> int:
         return 0
 
