@@ -17,15 +17,9 @@ from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.learner import stacking
 from fql_trainer.learner.acceleration import Acceleration, choose, require_possible, tf32
 from fql_trainer.learner.feed import Feed, sampler_for
-from fql_trainer.learner.objective import (
-    Objective,
-    Tensors,
-    loss_tensors,
-    require_chunks,
-    require_per_run_scalars,
-    require_usable_schedules,
-)
+from fql_trainer.learner.objective import Objective, Tensors, loss_tensors
 from fql_trainer.learner.program import Builder, Due
+from fql_trainer.learner.requirements import require_chunks, require_per_run_scalars, require_usable_schedules
 from fql_trainer.learner.self_check import Reference, what_works
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.stacking import Layout, TracedGradient
