@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fql_trainer.api.resume import resume
     from fql_trainer.api.train import sweep, train
     from fql_trainer.api.tune import Tuning, tune
-    from fql_trainer.evaluation.rollouts import Evaluation
+    from fql_trainer.evaluation.figures import Evaluation
     from fql_trainer.policy.policy import Policy
     from fql_trainer.policy.storage import load_policy
     from fql_trainer.reports.page import Report
@@ -54,7 +54,7 @@ _HOMES = {
     **{name: f"api.{name}" for name in ("evaluate", "export", "inspect", "rank", "record", "report", "resume", "tune")},
     **{"train": "api.train", "sweep": "api.train", "load_policy": "policy.storage"},
     **{"Export": "api.export", "Inspection": "api.inspect", "Recording": "api.record", "Tuning": "api.tune"},
-    **{"Evaluation": "evaluation.rollouts", "Policy": "policy.policy", "Report": "reports.page", "Run": "runs.run"},
+    **{"Evaluation": "evaluation.figures", "Policy": "policy.policy", "Report": "reports.page", "Run": "runs.run"},
 }
 
 

@@ -48,6 +48,10 @@ class SimulatorError(UnfinishedError):
     """A simulator raised an error, returned something unusable, or ended its process."""
 
 
+class NoMemoryError(UnfinishedError):
+    """A stack did not fit in the device's memory after all."""
+
+
 class DivergedError(UnfinishedError):
     """A loss or a weight became NaN or infinite. The run's folder keeps its last good checkpoint.
 

@@ -1,6 +1,7 @@
 """How large a request may be. `docs/configuration.md` states these limits to users."""
 
-import contextlib
+import math
+import os
 from pathlib import Path
 
 import psutil
@@ -37,17 +38,34 @@ def free_host_memory() -> int:
     return max(0, int(min(rooms)))
 
 
+def usable_cores() -> int:
+    """A container or a Slurm job may allow fewer than the machine has."""
+    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _cgroups("cpu"):
+        words = _read(folder / "cpu.max") or _read(folder / "cpu.cfs_quota_us") + _read(folder / "cpu.cfs_period_us")
+        if len(words) == 2 and words[0].isdecimal():  # the time that it may use in each period
+            cores.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(cores)
+
+
 def _cgroup_limits() -> list[int]:
-    """Of this process's group and those above it, in version 2 or version 1 of Linux's control groups."""
-    limits = []
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            own, name = (
-                CGROUPS / controller / group.lstrip("/"),
-                "memory.limit_in_bytes" if controller else "memory.max",
-            )
-            for file in (folder / name for folder in (own, *own.parents) if controller in ("", "memory")):
-                if file.exists() and (text := file.read_text().strip()).isdecimal():
-                    limits.append(int(text))
-    return limits
+    files = (folder / name for folder in _cgroups("memory") for name in ("memory.max", "memory.limit_in_bytes"))
+    return [int(word) for file in files for word in _read(file) if word.isdecimal()]
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """The folders of this process's group and of those above it, in version 2 or 1 of Linux's control groups."""
+    folders = []
+    for line in _read(Path("/proc/self/cgroup"), "\n"):
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            folder = CGROUPS / controllers / group.lstrip("/")
+            folders += [folder, *folder.parents]
+    return folders
+
+
+def _read(file: Path, separator: str | None = None) -> list[str]:
+    try:
+        return file.read_text().strip().split(separator)
+    except OSError:
+        return []

@@ -23,8 +23,8 @@ from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.envs.video import filming
 from fql_trainer.errors import NoSimulatorError, UserError
 from fql_trainer.evaluation import rollouts
+from fql_trainer.evaluation.figures import Evaluation
 from fql_trainer.evaluation.learned.model import Model
-from fql_trainer.evaluation.rollouts import Evaluation
 from fql_trainer.limits import free_host_memory
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import Origin, read_policy

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fql_trainer.algorithms.base.algorithm import ALGORITHMS
 from fql_trainer.api.arguments import Place, gather, naming_env, path_of, settings_with, working
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.describe import describe
-from fql_trainer.data.sheet import sample_frames
 from fql_trainer.data.task import load_task
 from fql_trainer.envs.given import EnvOrFactory
 from fql_trainer.evaluation.offline.exploration import exploration_warnings, unexplained_shares
@@ -65,17 +63,27 @@ def inspect(
     with working(given := gather(data, env)):
         settings, algorithm = settings_with(naming_env(overrides, given), *KEYS)
         task = load_task(settings.dataset, settings.env, data, warn=False)
-        dataset, improves = task.dataset, ALGORITHMS.parse(algorithm, "algo").needs_rewards
+        dataset, improves = task.dataset, _needs_rewards(algorithm)
         if improves:
             dataset.require_rewards()
         unexplained = unexplained_shares(dataset, settings.dataset)
         dataset.warnings.extend(exploration_warnings(unexplained) if improves else [])
         summary, text = DataSummary.of(task).as_json() | {"unexplained": unexplained}, describe(task, unexplained)
         if file := path_of(frames) if dataset.rows.cameras else None:
+            from fql_trainer.data.sheet import sample_frames  # late: only cameras need Matplotlib
+
             write_output(file, sample_frames(dataset))
             summary["frames"] = str(file)
             text += f"\n\nSample frames, as the policy will see them: {file}"
     return Inspection(summary, dataset.warnings, _episodes(dataset), file, text)
+
+
+def _needs_rewards(algorithm: dict[str, Any]) -> bool:
+    if algorithm["name"] == "fql":  # the default, for which there is no need to spend seconds on importing TorchRL
+        return True
+    from fql_trainer.algorithms.base.algorithm import ALGORITHMS
+
+    return ALGORITHMS.parse(algorithm, "algo").needs_rewards
 
 
 def _episodes(dataset: Dataset) -> pd.DataFrame:

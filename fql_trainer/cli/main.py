@@ -1,5 +1,6 @@
 """Picks the command, and turns its errors into messages and exit codes."""
 
+import atexit
 import errno
 import faulthandler
 import gc
@@ -53,6 +54,7 @@ Exit codes: 0 done, 2 wrong input or settings, 128 + n after signal n, 1 anythin
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours
         gc.set_threshold(50_000)  # importing torch and tracing make so many objects that collecting took a second
+        atexit.register(gc.freeze)  # or Python would spend two seconds on collecting them before it exits
         if sys.stderr:
             faulthandler.enable()  # shows where a simulator's compiled code crashed
     with outlets() as (out, _):

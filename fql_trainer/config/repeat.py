@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fql_trainer.algorithms.base.algorithm import ALGORITHMS
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS
 from fql_trainer.config.location import options
@@ -67,7 +66,12 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
     """The config by dotted keys. A key of the algorithm that an earlier release lacked gets the value it acted by."""
-    flat, kind = dict(flatten(config)), ALGORITHMS.get(config["algo"]["name"])
+    flat, algorithm = dict(flatten(config)), config["algo"]["name"]
+    if algorithm in options("algo") and all(
+        key in flat for key in _composed(f"algo={algorithm}") if key.startswith("algo.")
+    ):
+        return flat
+    kind = _registered(algorithm)
     for name, field in kind.model_fields.items() if kind else ():
         if name not in config["algo"] and isinstance(field.default, int | float | str):
             flat[f"algo.{name}"] = field.default
@@ -93,12 +97,20 @@ def _choices(wanted: dict[str, Any]) -> list[str]:
 
 
 def _is_a_variant(name: str) -> bool:
-    kind = ALGORITHMS.get(name)
-    return kind is not None and any(ALGORITHMS.get(parent) in kind.__mro__ for parent in options("algo"))
+    kind = _registered(name)
+    return kind is not None and any(_registered(parent) in kind.__mro__ for parent in options("algo"))
 
 
 def _composed(*overrides: str) -> dict[str, Any]:
-    return _cached(overrides, overrides and ALGORITHMS.get(overrides[0].removeprefix("algo=")))
+    algorithm = overrides[0].removeprefix("algo=") if overrides and overrides[0].startswith("algo=") else None
+    return _cached(overrides, _registered(algorithm) if algorithm and algorithm not in options("algo") else None)
+
+
+def _registered(name: str) -> Any:
+    """The algorithm's class, if there is one."""
+    from fql_trainer.algorithms.base.algorithm import ALGORITHMS  # late: most reports need no torch
+
+    return ALGORITHMS.get(name)
 
 
 @functools.cache

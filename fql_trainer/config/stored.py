@@ -9,21 +9,10 @@ from fql_trainer.config.compose import override
 from fql_trainer.config.jobs import make_job
 from fql_trainer.config.repeat import what_differs
 from fql_trainer.errors import UserError
-from fql_trainer.runs.folder import RunFolder, runs_under
+from fql_trainer.runs.folder import RunFolder, find_runs, runs_under
 from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.job import Job
 from fql_trainer.sweeps.listing import read_listing
-
-
-def find_runs(folders: Sequence[Path]) -> list[Path]:
-    """The runs in those folders, each once."""
-    found = []
-    for folder in folders:
-        if not (runs := runs_under(folder)):
-            cause = "holds no run" if folder.is_dir() else "is not a folder"
-            raise UserError(f"{folder} {cause}. Name the folder of a run or a sweep, such as one under outputs/.")
-        found += runs
-    return list(dict.fromkeys(found))
 
 
 def stored_job(folder: Path, config: dict[str, Any], overrides: Sequence[str], given: Given = NOTHING) -> Job:

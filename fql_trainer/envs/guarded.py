@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import random
 import traceback
 from collections.abc import Iterator, Mapping
@@ -11,13 +12,15 @@ import gymnasium as gym
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from fql_trainer.envs.make import make_env
+from fql_trainer.envs.make import is_self_contained, make_env
 from fql_trainer.envs.settings import Simulator, sparse
 from fql_trainer.errors import SimulatorError, first_line
 from fql_trainer.limits import LARGEST
 from fql_trainer.schema import flatten
 
 log = logging.getLogger(__name__)
+
+NOTHING, NO_FAULT = np.zeros(0), np.array("")
 
 
 class Outcome(NamedTuple):
@@ -60,12 +63,13 @@ class Guarded:
         discrete = isinstance(actions, gym.spaces.Discrete)
         self._all_legal = np.ones((*self._shape[:-1], actions.n) if discrete else 0, bool)
         self._generator, self._random = np.random.MT19937(0), random.getstate()
+        self._self_contained = is_self_contained(simulator)
         self._seed = self._steps = 0
 
     def reset(self, seed: int) -> Outcome:
         """Some simulators, such as OGBench's mazes, ignore their seed and draw from the global generators."""
         self._seed, self._steps = seed, 0
-        with self._turn():
+        with self._own_random_numbers(), self._blamed():
             np.random.seed(seed)
             random.seed(seed)
             self.env.action_space.seed(seed)
@@ -76,7 +80,8 @@ class Guarded:
         self._steps += 1
         if not np.isfinite(action).all():
             raise SimulatorError(f"The policy's action for {self._name} is NaN or infinite {self._when()}.")
-        with self._turn():
+        # Swapping the random numbers takes as long as a step of MuJoCo.
+        with contextlib.nullcontext() if self._self_contained else self._own_random_numbers(), self._blamed():
             return self._checked(*self.env.step(action))
 
     def close(self) -> None:
@@ -86,11 +91,20 @@ class Guarded:
             log.warning("The simulator %s could not be closed: %s.", self._name, first_line(error))
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _own_random_numbers(self) -> Iterator[None]:
         """Swaps in this simulator's own global random state, so that other simulators cannot change its episode."""
         numpys, pythons = get_bit_generator(), random.getstate()
         set_bit_generator(self._generator)
         random.setstate(self._random)
+        try:
+            yield
+        finally:
+            self._random = random.getstate()
+            random.setstate(pythons)
+            set_bit_generator(numpys)
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
         try:
             yield
         except _UnusableError as error:
@@ -103,10 +117,6 @@ class Guarded:
                 f"The simulator {self._name} failed {self._when()} with {type(error).__name__}: {first_line(error)} "
                 f"({place.filename}, line {place.lineno})."
             ) from error
-        finally:
-            self._random = random.getstate()
-            random.setstate(pythons)
-            set_bit_generator(numpys)
 
     def _when(self) -> str:
         return f"at {f'step {self._steps:,}' if self._steps else 'the start'} of the episode with seed {self._seed}"
@@ -116,23 +126,30 @@ class Guarded:
         rewards = _numbers("a reward", reward)
         if rewards.size != 1 and rewards.shape != team:
             raise _UnusableError(f"a reward of shape {rewards.shape}")
-        success = np.array(info.get("success", info.get("is_success")), float).mean()
+        success = info.get("success", info.get("is_success"))
+        success = math.nan if success is None else np.array(success, float).mean()
         masked = legal.size > 0 and info.get("action_mask") is not None
-        state = _numbers("a state", info["read_state"]() if self._states and "read_state" in info else ())
+        state = _numbers("a state", info["read_state"]()) if self._states and "read_state" in info else NOTHING
         observation = _numbers("an observation", observed, self._shape)
-        fallen = self._floor is not None and observation[..., self._floor.index] < self._floor.value
+        ended = _numbers("a terminated flag", terminated).astype(bool)
+        if self._floor is not None:
+            ended = ended | (observation[..., self._floor.index] < self._floor.value)
         return Outcome(
             observation=observation,
-            reward=np.full(team, sparse(rewards) if self._sparse else rewards, float),
-            terminated=np.full(team, np.logical_or(_numbers("a terminated flag", terminated), fallen)),
+            reward=_filled(team, sparse(rewards) if self._sparse else rewards, float),
+            terminated=_filled(team, ended, bool),
             truncated=np.array(bool(_numbers("a truncated flag", truncated))),
-            success=np.array(success if np.isfinite(success) else np.nan),
+            success=np.array(success if math.isfinite(success) else math.nan),
             action_mask=_numbers("an action mask", info["action_mask"], legal.shape) != 0 if masked else legal,
             masked=np.array(masked),
             state=state,
             info=np.array([_entry(info, name) for name in self._info], float),
-            fault=np.array(""),
+            fault=NO_FAULT,
         )
+
+
+def _filled(shape: tuple[int, ...], values: np.ndarray, dtype: type) -> np.ndarray:
+    return np.asarray(values, dtype) if np.shape(values) == shape else np.full(shape, values, dtype)
 
 
 def _entry(info: Mapping[str, Any], name: str) -> float:
@@ -150,7 +167,8 @@ def _numbers(what: str, value: Any, shape: tuple[int, ...] | None = None) -> np.
         raise _UnusableError(f"{what} that is not made of numbers ({value!r:.60})")
     if shape is not None and values.shape != shape:
         raise _UnusableError(f"{what} of shape {values.shape} in place of {shape}")
-    if not float(np.abs(values).max(initial=0)) <= LARGEST:  # NaN fails this too
+    largest = np.abs(values).max(initial=0) if values.ndim else abs(values.item())
+    if not float(largest) <= LARGEST:  # NaN fails this too
         worst = values.flat[np.abs(values).argmax()]
         raise _UnusableError(f"{what} that holds {'NaN' if np.isnan(worst) else f'{worst:g}'}")
     return values

@@ -31,6 +31,13 @@ def make_env(simulator: Simulator) -> gym.Env:
         ) from error
 
 
+def is_self_contained(simulator: Simulator) -> bool:
+    """Whether it is one of Gymnasium's own that work in a forked process, and draw no global random numbers."""
+    spec = gym.registry.get(simulator.id)
+    families = "gymnasium.envs.mujoco.", "gymnasium.envs.classic_control."
+    return bool(spec and str(spec.entry_point).startswith(families) and not spec.additional_wrappers)
+
+
 def _make(simulator: Simulator) -> gym.Env:
     if given.is_missing(simulator.id):
         raise UserError(

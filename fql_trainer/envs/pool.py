@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import math
 import multiprocessing
 import os
 import platform
@@ -22,6 +23,7 @@ from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.vector import Envs
 from fql_trainer.envs.video import Camera
 from fql_trainer.errors import SimulatorError, UserError
+from fql_trainer.limits import usable_cores
 from fql_trainer.signals import STOP_SIGNALS, die_with
 
 #: With fewer, sending a step to another process takes about as long as making it.
@@ -39,7 +41,8 @@ class EnvPool:
     is usually given. After an exception, the pool can only be closed.
 
     An `isolated` pool steps nothing in this process, which so outlives a crash. That is not the default, because a
-    simulator that uses CUDA or JAX does not work in a fork.
+    simulator that uses CUDA or JAX does not work in a fork. A `strict` pool plays an episode for every seed,
+    whatever memory that takes, and raises a failing step's error.
 
     Attributes:
         begun: Which of the last `reset`'s seeds got an episode. The others did not fit in `MEMORY`.
@@ -52,11 +55,13 @@ class EnvPool:
         processes: int | None = None,
         camera: Camera | None = None,
         isolated: bool = False,
+        strict: bool = False,
     ) -> None:
         processes = processes or max(1, min(cores(), count // FEWEST_IN_A_PROCESS))
         self._name = simulator.id
         _release_freed_memory()
-        own = Envs(simulator, camera=camera, memory=MEMORY / processes, tolerant=True)
+        memory = math.inf if strict else MEMORY / processes
+        own = Envs(simulator, camera=camera, memory=memory, tolerant=not strict)
         self._own = [] if isolated and forkable() else [own]
         self._pipes: list[Connection] = []
         self._workers: list[BaseProcess] = []
@@ -65,7 +70,7 @@ class EnvPool:
             context = multiprocessing.get_context("fork")
             ours, theirs = context.Pipe()
             self._pipes.append(ours)
-            envs = Envs(simulator, memory=MEMORY / processes, tolerant=True)
+            envs = Envs(simulator, memory=memory, tolerant=not strict)
             worker = context.Process(target=_serve, args=(theirs, self._pipes, envs, os.getpid()))
             worker.start()
             self._workers.append(worker)
@@ -130,7 +135,7 @@ def forkable() -> bool:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if forkable() else 1
+    return usable_cores() if forkable() else 1
 
 
 def become_worker(parent: int) -> None:

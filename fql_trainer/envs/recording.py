@@ -15,7 +15,8 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from fql_trainer.envs.guarded import Outcome
-from fql_trainer.envs.make import make_env
+from fql_trainer.envs.make import is_self_contained, make_env
+from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, Actor, play
 from fql_trainer.envs.settings import OWN_METADATA, Simulator
 from fql_trainer.envs.spaces import read_spaces
@@ -41,7 +42,7 @@ def record(
         Signals(),  # so that SIGTERM too removes the unfinished recording
         tempfile.TemporaryDirectory(prefix=".recording-", dir=folder.parent) as scratch,
         contextlib.closing(make_env(simulator)) as env,
-        contextlib.closing(Envs(simulator, states=True)) as envs,
+        contextlib.closing(_copies(simulator, min(episodes, EPISODES_AT_ONCE))) as envs,
     ):
         partial = Path(scratch, "dataset")
         partial.mkdir()
@@ -68,6 +69,11 @@ def record(
             returns += [np.sum(buffer.rewards, 0).mean() for buffer in buffers]
         partial.replace(folder)
     return np.array(returns)
+
+
+def _copies(simulator: Simulator, count: int) -> Envs | EnvPool:
+    """On all cores where that is known to be safe. Both give the same episodes."""
+    return EnvPool(simulator, count, strict=True) if is_self_contained(simulator) else Envs(simulator, states=True)
 
 
 def _space_of(spec: ObservationSpec) -> gym.Space:
@@ -102,7 +108,7 @@ def _most_bytes(episode: EpisodeBuffer) -> int:
     return OVERHEAD + 2 * sum(array.nbytes for array in arrays)
 
 
-def _episodes(envs: Envs, act: Act, seeds: list[int]) -> Iterator[EpisodeBuffer]:
+def _episodes(envs: Envs | EnvPool, act: Act, seeds: list[int]) -> Iterator[EpisodeBuffer]:
     steps = list(play(envs, act, seeds))
     outcomes = [steps[0].before, *(step.outcome for step in steps)]
     played = Outcome(*(np.stack(values, 1) for values in zip(*outcomes, strict=True)))

@@ -4,8 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,91 +15,18 @@ from fql_trainer.envs.rollout import Act, play
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.video import Camera
 from fql_trainer.errors import SimulatorError
+from fql_trainer.evaluation.figures import Evaluation
 from fql_trainer.evaluation.info import KINDS, InfoTally, info_figures
 from fql_trainer.evaluation.learned.model import Model
 from fql_trainer.evaluation.learned.simulator import LearnedEnvs
-from fql_trainer.plurals import amount
 from fql_trainer.policy.acting import State, Step
-from fql_trainer.policy.batched import batched_step
+from fql_trainer.policy.batched import batched_step, step_of_one
 from fql_trainer.policy.policy import Policy
 
 log = logging.getLogger(__name__)
 
 #: Episodes that are played at a time, and so the most simulators that an evaluation holds.
 MOST_AT_ONCE = 64
-#: The fields of an `Evaluation` that are single numbers.
-FIGURES = ("return_mean", "return_std", "episodes", "normalized_score", "success_rate")
-INFO = "eval/info/"
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The result of playing a policy for some episodes.
-
-    Args:
-        return_mean: The mean of the undiscounted returns. A team's return is the mean over its agents.
-        return_std: Their standard deviation over the episodes.
-        episodes: How many were played.
-        normalized_score: The return on a scale from 0 to 100 between the task's reference returns, if it has any.
-        success_rate: The share of the episodes whose last step reports a success, if the simulator reports that.
-        info: The figures that `eval.info` asked for, as `NAME_mean`, `NAME_sum` and `NAME_last`.
-
-    Example:
-        >>> print(Evaluation(-130.0, 60.0, 10, None, 0.9))
-        return -130.0 ± 60.0 over 10 episodes, success 90%
-    """
-
-    return_mean: float
-    return_std: float
-    episodes: int
-    normalized_score: float | None
-    success_rate: float | None
-    info: dict[str, float] = field(default_factory=dict)
-
-    @classmethod
-    def from_metrics(cls, line: Mapping[str, Any]) -> Self:
-        """From a line of `metrics.jsonl`, in which a return that was not finite has become null."""
-        values: dict[str, Any] = {name: line.get(f"eval/{name}") for name in FIGURES}
-        known = {name: value for name, value in line.items() if value is not None}
-        values["info"] = {name.removeprefix(INFO): value for name, value in known.items() if name.startswith(INFO)}
-        values |= {name: math.nan for name in ("return_mean", "return_std") if values[name] is None}
-        return cls(**values)
-
-    def as_json(self) -> dict[str, Any]:
-        """What `evaluate --json` prints."""
-        return {name: value for name, value in asdict(self).items() if value != {}}
-
-    def __str__(self) -> str:
-        parts = [f"return {self.return_mean:,.1f} ± {self.return_std:,.1f} over {amount(self.episodes, 'episode')}"]
-        if self.normalized_score is not None:
-            parts.append(f"normalised score {self.normalized_score:.1f}")
-        if self.success_rate is not None:
-            parts.append(f"success {self.success_rate:.0%}")
-        return ", ".join([*parts, *(f"{name} {value:.4g}" for name, value in self.info.items())])
-
-
-def as_metrics(evaluation: Mapping[str, Any]) -> dict[str, float]:
-    """An evaluation's JSON under the names of the metrics."""
-    figures = {f"eval/{name}": evaluation.get(name) for name in FIGURES}
-    figures |= {INFO + name: value for name, value in evaluation.get("info", {}).items()}
-    return {name: value for name, value in figures.items() if value is not None}
-
-
-def average(evaluations: Sequence[Evaluation]) -> Evaluation:
-    """Each figure's mean over several evaluations of one run."""
-
-    def mean(name: str) -> float:
-        return float(np.mean([getattr(evaluation, name) for evaluation in evaluations]))
-
-    last = evaluations[-1]
-    return Evaluation(
-        return_mean=mean("return_mean"),
-        return_std=mean("return_std"),
-        episodes=last.episodes,
-        normalized_score=None if last.normalized_score is None else mean("normalized_score"),
-        success_rate=None if last.success_rate is None else mean("success_rate"),
-        info={name: float(np.mean([own.info[name] for own in evaluations if name in own.info])) for name in last.info},
-    )
 
 
 class Evaluator:
@@ -156,9 +82,7 @@ class Evaluator:
 
     def _play_group(self, policies: Sequence[Policy], seeds: Sequence[int], span: slice) -> np.ndarray:
         starts = np.tile(np.arange(span.start, span.stop), len(policies))
-        states = [policy.state_dict() for policy in policies]
-        weights = {name: torch.stack([own[name] for own in states]) for name in states[0]}
-        policy_step = batched_step(policies, weights, **self._guided)
+        policy_step = _step_of(policies, self._guided)
         self._pool = LearnedEnvs(self._model) if self._model else self._pool
         processes = 1 if policies[0].spec.observation.images else None  # OpenGL may not work in a fork
         pool = self._pool = self._pool or EnvPool(self._simulator, len(starts), processes, self._camera, self.isolated)
@@ -229,6 +153,13 @@ def evaluate(
     for error in (result for result in results if isinstance(result, SimulatorError)):
         raise error
     return [result for result in results if isinstance(result, Evaluation)]
+
+
+def _step_of(policies: Sequence[Policy], options: Mapping[str, Any]) -> Step:
+    if len(policies) == 1:
+        return step_of_one(policies[0], **options)
+    states = [policy.state_dict() for policy in policies]
+    return batched_step(policies, {name: torch.stack([own[name] for own in states]) for name in states[0]}, **options)
 
 
 def _evenly(count: int, most: int) -> list[slice]:

@@ -47,6 +47,16 @@ def batched_step(policies: Sequence[Policy], weights: Mapping[str, Tensor], **op
     return step
 
 
+def step_of_one(policy: Policy, **options: Any) -> Step:
+    """As `batched_step`, for one policy with its own weights. That saves swapping them in at each step."""
+
+    def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
+        action, state = policy.step(observation[0], noise[0], state, None if mask is None else mask[0], **options)
+        return action[None], state
+
+    return step
+
+
 def _with_common_settings(policies: Sequence[Policy]) -> Policy:
     """The first policy, without the `PerRun` settings in which another differs from it."""
     policy, algorithm = copy.copy(policies[0]), policies[0].agent.algorithm.model_copy()

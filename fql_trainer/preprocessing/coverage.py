@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 
 #: The share of held-out steps that count as familiar.
@@ -17,6 +16,8 @@ WIDEST = 48
 THINNEST = 0.05
 #: Held-out steps that lie this many times further out than the others hold a rare regime, which no cluster has seen.
 STRANGE = 2
+#: So that their distances from every cluster fit in the cache.
+ROWS_AT_ONCE = 256
 
 
 class Coverage(nn.Module):
@@ -49,6 +50,8 @@ class Coverage(nn.Module):
     @classmethod
     def fitted(cls, steps: Tensor, held_out: Tensor) -> Self:
         """The clusters come from the steps that are not `held_out`, and the scale of the distance from the others."""
+        from scipy.cluster.vq import kmeans2  # late: it takes half a second, and only a fit needs it
+
         mean, deviation, rng = steps.double().mean(0), steps.double().std(0), np.random.default_rng(0)
         projection = _projection(steps.shape[1], rng) / torch.where(deviation > 1e-6, deviation, 1)[:, None]
         points = (steps[~held_out] - mean) @ projection
@@ -59,7 +62,8 @@ class Coverage(nn.Module):
         whitening = torch.stack([_whitening(own) for own in clusters])
         centres = torch.stack([own.mean(0) @ matrix for own, matrix in zip(clusters, whitening, strict=True)])
         whitening = whitening.transpose(0, 1).flatten(1)
-        distances, scattered = cls(mean, projection, whitening, centres)(steps), torch.arange(len(steps)) % 5 == 4
+        unscaled, scattered = cls(mean, projection, whitening, centres), torch.arange(len(steps)) % 5 == 4
+        distances = torch.cat([unscaled(part) for part in steps.split(ROWS_AT_ONCE)])
         usual = distances[held_out].quantile(FAMILIAR)
         if usual > STRANGE * distances[~held_out].quantile(FAMILIAR) and not held_out.equal(scattered):
             return cls.fitted(steps, scattered)

@@ -19,7 +19,9 @@ from torch import Tensor
 from fql_trainer.data.cameras import FRAME
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.frames import Frames
-from fql_trainer.replay.windows import BatchSpec, Windows, find_history, find_windows
+from fql_trainer.replay.history import find_history, frame_of, frames_until
+from fql_trainer.replay.rows import picked
+from fql_trainer.replay.windows import BatchSpec, Windows, find_windows
 from fql_trainer.specs import TaskSpec
 
 #: The FQL authors keep the data's actions this far inside the box.
@@ -36,25 +38,27 @@ def gather(
     observation is its frames, joined.
     """
     windows = find_windows(rows, index, numbers.to(index.device), spec)
-    current = {key: values[windows.first] for key, values in rows["current"].items()}
+    current = {key: picked(values, windows.first) for key, values in rows["current"].items()}
     after = {
-        key: rows["next", key][windows.last] if key in rows["next"] else values[windows.successor]
+        key: picked(rows["next", key], windows.last) if key in rows["next"] else picked(values, windows.successor)
         for key, values in rows["current"].items()
     }
     if FRAME in after:
         after["observation"] = images.joined(after["observation"], after.pop(FRAME))
     frame = current.pop(FRAME, None)
     if task.history:
-        frames = _frames(rows, windows.first, task, images)
-        older = frames if spec.window == 1 else _frames(rows, windows.last, task, images)
-        newest = _frame(after["observation"], rows["action"][windows.last], torch.ones_like(windows.last) > 0, task)
+        frames = frames_until(rows, windows.first, task, images)
+        older = frames if spec.window == 1 else frames_until(rows, windows.last, task, images)
+        newest = frame_of(
+            after["observation"], picked(rows["action"], windows.last), torch.ones_like(windows.last) > 0, task
+        )
         current["observation"] = frames.flatten(-2)
         after["observation"] = torch.cat([older[..., 1:, :].flatten(-2), newest], -1)
     elif frame is not None:
         current["observation"] = images.joined(current["observation"], frame)
     for step, actions in ((current, windows.actions), (after, windows.next_actions)):
         if actions is not None:
-            step["action"] = rows["action"][actions].movedim(numbers.ndim, -2)
+            step["action"] = picked(rows["action"], actions).movedim(numbers.ndim, -2)
     batch = TensorDict(current | {"next": after | _outcomes(rows, windows, task)}, numbers.shape)
     return batch.set("steps_to_next_obs", windows.inside.sum(-1)) if spec.window > 1 else batch
 
@@ -68,23 +72,6 @@ def rows_read(
     return torch.cat([*read, windows.successor.flatten()]), windows.last.flatten()
 
 
-def _frames(rows: TensorDict, newest: Tensor, task: TaskSpec, images: Frames) -> Tensor:
-    """The history that ends at each of those rows, as [..., steps, frame]. A team's agent axis comes before both."""
-    steps, continues = find_history(rows, newest, task.history.steps)
-    observations = rows["current", "observation"][steps]
-    if task.observation.images:
-        observations = images.joined(observations, rows["current", FRAME][steps])
-    frames = _frame(observations, rows["action"][(steps - 1).clamp(min=0)], continues, task)
-    return frames.movedim(newest.ndim, -2)
-
-
-def _frame(observation: Tensor, action_before: Tensor, continues: Tensor, task: TaskSpec) -> Tensor:
-    if not task.history.actions:
-        return observation
-    known = continues.reshape(*continues.shape, *[1] * len(task.team), 1).expand(*observation.shape[:-1], 1)
-    return torch.cat([observation, action_before * known, known.to(observation.dtype)], -1)
-
-
 def _outcomes(rows: TensorDict, windows: Windows, task: TaskSpec) -> dict[str, Tensor]:
     shape = windows.first.shape
 
@@ -95,9 +82,9 @@ def _outcomes(rows: TensorDict, windows: Windows, task: TaskSpec) -> dict[str, T
 
     inside = for_each_agent(windows.inside)
     return {
-        "reward": for_each_agent(rows["reward"][windows.steps]),
+        "reward": for_each_agent(picked(rows["reward"], windows.steps)),
         "inside": inside,
-        "terminated": (for_each_agent(rows["terminated"][windows.steps]) & inside).any(-1, keepdim=True),
+        "terminated": (for_each_agent(picked(rows["terminated"], windows.steps)) & inside).any(-1, keepdim=True),
         "done": for_each_agent(windows.done[..., None]),
     }
 

@@ -29,6 +29,8 @@ class Experience:
         masked: Whether batches have legal-action masks. Where a side has none, everything is legal.
     """
 
+    grows = True
+
     def __init__(self, dataset: Replay, capacity: int, masked: bool) -> None:
         self._dataset, self._masked, self.spec, self.device = dataset, masked, dataset.spec, dataset.device
         self._waiting: list[Mapping[str, np.ndarray]] = []

@@ -6,14 +6,20 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from fql_trainer.replay.rows import picked, sent
 from fql_trainer.specs import ObservationSpec
 
 
 class Frames:
-    """Each tensor is [frames, stored size]. It holds bytes, or a frozen encoder's features."""
+    """Each tensor is [frames, stored size]. It holds bytes, or a frozen encoder's features.
 
-    def __init__(self, cameras: Sequence[Tensor] = (), count: int | None = None) -> None:
-        self._cameras = list(cameras)
+    If they lie on the host, `device` is the GPU that reads them.
+    """
+
+    def __init__(
+        self, cameras: Sequence[Tensor] = (), count: int | None = None, device: torch.device | None = None
+    ) -> None:
+        self._cameras, self._device = list(cameras), device
         self.count = max(map(len, cameras), default=0) if count is None else count
 
     @classmethod
@@ -27,8 +33,11 @@ class Frames:
 
     def joined(self, vectors: Tensor, numbers: Tensor) -> Tensor:
         """The observations that consist of those `vectors`, and then the frames of those `numbers`."""
-        frames = (own.index_select(0, numbers.flatten()).unflatten(0, numbers.shape) for own in self._cameras)
-        return torch.cat([vectors, *frames], -1)
+        device = self._device or vectors.device
+        # Bytes become floats only on the device, so a quarter as much is sent there.
+        return torch.cat(
+            [sent(part, device) for part in (vectors, *(picked(own, numbers) for own in self._cameras))], -1
+        )
 
     def extend(self, cameras: Sequence[Tensor]) -> None:
         before, self.count = self.count, self.count + max(map(len, cameras), default=0)

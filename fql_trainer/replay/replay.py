@@ -2,9 +2,7 @@
 
 import copy
 import logging
-import warnings
 
-import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -18,6 +16,7 @@ from fql_trainer.limits import free_host_memory
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.batches import gather, preprocess, rows_read
 from fql_trainer.replay.frames import Frames
+from fql_trainer.replay.rows import sent, shared
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
 from fql_trainer.specs import History
 
@@ -36,15 +35,10 @@ def stored_rows(buffer: ReplayBuffer) -> TensorDict:
     return buffer.storage.get(slice(None))
 
 
-def _shared(array: np.ndarray) -> Tensor:
-    """Never a copy, which TensorDict would make of a read-only array that is mapped from disk."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)
-
-
 class Replay:
     """The rows lie on the device if they fit there. They stay in the user's units, so a CPU needs no copy of them."""
+
+    grows = False
 
     def __init__(self, dataset: Dataset, preprocessor: Preprocessor, device: torch.device) -> None:
         self.preprocessor, self.spec, self.device = (
@@ -54,8 +48,8 @@ class Replay:
         )
         rows, terminated = dataset.rows, dataset.episodes.terminated
         arrays = {
-            "current": {key: _shared(values) for key, values in rows.current.items()},
-            "next": {key: _shared(values) for key, values in rows.next.items()},
+            "current": {key: shared(values) for key, values in rows.current.items()},
+            "next": {key: shared(values) for key, values in rows.next.items()},
             "action": dataset.actions.values,
             "reward": rows.rewards,
             "terminated": terminated,
@@ -74,7 +68,9 @@ class Replay:
                 "Batches are copied over as they are needed, which is slower but gives the same result."
             )
         self._buffer = ReplayBuffer(storage=TensorStorage(TensorDict(arrays, [len(rows)]).to(home), device=home))
-        self._frames = Frames([_shared(own).flatten(1).to(home) for own in frames])
+        self._frames = Frames([shared(own).flatten(1).to(home) for own in frames], device=device)
+        #: Whether its rows must be copied to the device.
+        self.on_host = home != device
         self._index = torch.from_numpy(dataset.index).to(home)
         self._arrays = rows.current["observation"], rows.next.get("observation"), frames
         mapped = sum(own.nbytes for own in (*self._arrays[:2], *frames) if own is not None and is_mapped(own))
@@ -92,7 +88,8 @@ class Replay:
     def read_raw(self, numbers: Tensor, spec: BatchSpec, history: History | None = None) -> TensorDict:
         """In the user's units, as `gather` lays them out. The `history` is the preprocessor's, unless one is given."""
         task = self.preprocessor.spec if history is None else self.preprocessor.spec.with_history(history)
-        return gather(stored_rows(self._buffer), self._index, numbers, spec, task, self._frames).to(self.device)
+        batch = gather(stored_rows(self._buffer), self._index, numbers, spec, task, self._frames)
+        return (batch.apply(lambda values: sent(values, self.device)) if self.on_host else batch).to(self.device)
 
     def fetch_ahead(self, numbers: Tensor, spec: BatchSpec) -> None:
         """Begins to read those transitions from disk, so that they are in memory by the time that `read` wants them."""

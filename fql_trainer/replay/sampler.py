@@ -1,5 +1,6 @@
 """Drawing batches. Random numbers are drawn for many steps at once, and rows are gathered for as many as fit."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -27,6 +28,8 @@ class Source(Protocol):
 
     spec: TaskSpec
     device: torch.device
+    #: Whether transitions are added while it is sampled.
+    grows: bool
 
     def __len__(self) -> int: ...
 
@@ -84,6 +87,10 @@ class Sampler:
         self._action = like.read(first, spec)[action_key][0]
         self._row_bytes = sum(value.nbytes for value in self.sample(like, 1, seed=0).values())
         self._row_bytes += BYTES_IN_A_WINDOW * first.numel() * like.spec.agents * (spec.window - 1)
+
+    def bytes_of_all(self, source: Source) -> int:
+        """What all its transitions would take, if each were gathered once."""
+        return len(source) * self._row_bytes // math.prod(self.spec.sequence_shape)
 
     def steps_that_fit(self, batch_size: int, sources: Sequence[Source]) -> int:
         """For how many steps the batches of all `sources` may be gathered at once."""

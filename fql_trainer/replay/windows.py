@@ -7,6 +7,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from fql_trainer.replay.rows import picked
+
 
 @dataclass(frozen=True)
 class BatchSpec:
@@ -57,9 +59,10 @@ def find_windows(rows: TensorDict, index: Tensor, numbers: Tensor, spec: BatchSp
         return (starts[..., None] + torch.arange(length, device=starts.device)).clamp(max=count - 1)
 
     def is_end(key: str, row_numbers: Tensor) -> Tensor:
-        return rows[key][row_numbers] | (row_numbers == len(rows) - 1)  # online, the newest episode is still under way
+        # Online, the newest episode is still under way.
+        return picked(rows[key], row_numbers) | (row_numbers == len(rows) - 1)
 
-    first = index[numbers]
+    first = picked(index, numbers)
     steps = from_each(first, spec.window, len(rows))
     ends = is_end("episode_end" if spec.chunk > 1 else "window_end", steps).long()
     inside = ends.cumsum(-1) == ends  # no end lies before this step
@@ -68,17 +71,6 @@ def find_windows(rows: TensorDict, index: Tensor, numbers: Tensor, spec: BatchSp
     if spec.next_action:
         next_actions = from_each(torch.where(done, last, last + 1), spec.chunk, len(rows))
         done = done | is_end("episode_end", next_actions[..., :-1]).any(-1)
-    successor, actions = last + rows["has_next_row"][last], index[from_each(numbers, spec.chunk, len(index))]
+    successor = last + picked(rows["has_next_row"], last)
+    actions = picked(index, from_each(numbers, spec.chunk, len(index)))
     return Windows(first, steps, inside, last, successor, actions, next_actions, done)
-
-
-def find_history(rows: TensorDict, newest: Tensor, length: int) -> tuple[Tensor, Tensor]:
-    """The `length` rows that end with each `newest` one, oldest first, and whether a row came before each of them.
-
-    A history never reaches across an episode's start or a gap in the log. It repeats the first row after that instead.
-    """
-    back = torch.arange(length, device=newest.device)
-    before = newest[..., None] - 1 - back
-    linked = rows["has_next_row"][before.clamp(min=0)] & (before >= 0)
-    earlier = ((~linked).cumsum(-1) == 0).sum(-1, keepdim=True)
-    return newest[..., None] - torch.minimum(back.flip(0), earlier), back.flip(0) < earlier

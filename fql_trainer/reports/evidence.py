@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from fql_trainer.errors import UserError, first_line
-from fql_trainer.evaluation.learned.backtest import Check
+from fql_trainer.evaluation.learned.findings import Check
 from fql_trainer.files import write_output
 from fql_trainer.schema import Settings
 

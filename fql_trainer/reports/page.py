@@ -12,7 +12,7 @@ import jinja2
 import pandas as pd
 
 from fql_trainer.config.text import spelled
-from fql_trainer.evaluation import rollouts
+from fql_trainer.evaluation.figures import FIGURES as EVALUATED
 from fql_trainer.files import write_output
 from fql_trainer.reports.charts import charts, colours
 from fql_trainer.reports.figures import Figures
@@ -110,7 +110,7 @@ def _rows(studies: Sequence[Study]) -> list[dict[str, Any]]:
             "dataset": study.dataset.name,
             "fingerprint": study.dataset.fingerprint,
             "data_return": study.dataset.mean_return,
-            **{name: run.figure(name) for name in rollouts.FIGURES},
+            **{name: run.figure(name) for name in EVALUATED},
             "updates_per_second": run.summary.updates_per_second,
             "command": run.command,
             **{f"info/{name}": value for name, value in (run.summary.eval.info if run.summary.eval else {}).items()},

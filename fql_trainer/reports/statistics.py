@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 
 RESAMPLES = 50_000
 
@@ -25,16 +24,19 @@ def iqm(tasks: Sequence[Sequence[float]]) -> Interval:
     >>> iqm([[0.0, 1.0], [3.0, 100.0]])
     Interval(value=2.0, low=1.5, high=50.5)
     """
-
-    def statistic(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
-        return scipy.stats.trim_mean(np.concatenate(samples, axis), 0.25, axis=axis)
-
     samples = [np.asarray(task, float) for task in tasks]
-    value = float(statistic(*samples))
+    value = float(_middle_mean(np.concatenate(samples)))
     if min(map(len, samples)) < 2:
         return Interval(value, None, None)
-    result = scipy.stats.bootstrap(samples, statistic, n_resamples=RESAMPLES, method="percentile", rng=0)
-    return Interval(value, *map(float, result.confidence_interval))
+    rng = np.random.default_rng(0)
+    resampled = [sample[rng.integers(len(sample), size=(RESAMPLES, len(sample)))] for sample in samples]
+    return Interval(value, *np.percentile(_middle_mean(np.concatenate(resampled, -1)), [2.5, 97.5]).tolist())
+
+
+def _middle_mean(scores: np.ndarray) -> np.ndarray:
+    """SciPy's `trim_mean` along the last axis. Importing that would take a quarter of a report's time."""
+    dropped = scores.shape[-1] // 4
+    return np.sort(scores)[..., dropped : scores.shape[-1] - dropped].mean(-1)
 
 
 def style_for(values: Sequence[float]) -> str:

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from fql_trainer.evaluation.rollouts import FIGURES
+from fql_trainer.evaluation.figures import FIGURES
 from fql_trainer.files import write_atomically
 
 Lines = Sequence[Mapping[str, float | None]]

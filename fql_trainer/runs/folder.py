@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -104,3 +104,14 @@ def runs_under(path: Path) -> list[Path]:
     inner = [folder for folder in inner if folder.name != BEST or not (path / CHOICE).exists()]  # a link, or a copy
     searched = [folder for folder in inner if not folder.is_symlink() or RunFolder(folder).config.is_file()]
     return list(dict.fromkeys(run for folder in searched if folder.name[0] != "." for run in runs_under(folder)))
+
+
+def find_runs(folders: Sequence[Path]) -> list[Path]:
+    """The runs in those folders, each once."""
+    found = []
+    for folder in folders:
+        if not (runs := runs_under(folder)):
+            cause = "holds no run" if folder.is_dir() else "is not a folder"
+            raise UserError(f"{folder} {cause}. Name the folder of a run or a sweep, such as one under outputs/.")
+        found += runs
+    return list(dict.fromkeys(found))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from torch import Tensor
 
 from fql_trainer.errors import first_line
-from fql_trainer.evaluation.rollouts import Evaluation, as_metrics
+from fql_trainer.evaluation.figures import Evaluation, as_metrics
 from fql_trainer.files import sync
 from fql_trainer.learner.acceleration import Acceleration
 from fql_trainer.policy.policy import Policy

@@ -2,20 +2,28 @@
 
 import functools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fql_trainer.runs.checkpoints import Checkpoints
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.run import Run
 from fql_trainer.runs.summary import Summary
+
+if TYPE_CHECKING:
+    from fql_trainer.runs.checkpoints import Checkpoints
 
 
 class SavedRun:
     """Each file is read once, when it is first needed. Make a new one to see what was written since."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.folder, self.checkpoints = path, RunFolder(path), Checkpoints(path)
+        self.path, self.folder = path, RunFolder(path)
+
+    @functools.cached_property
+    def checkpoints(self) -> "Checkpoints":
+        from fql_trainer.runs.checkpoints import Checkpoints  # late: a report needs no torch
+
+        return Checkpoints(self.path)
 
     @functools.cached_property
     def summary(self) -> Summary | None:

@@ -2,19 +2,19 @@
 
 import dataclasses
 import re
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import torch
 from pydantic import BaseModel, ConfigDict
 
-from fql_trainer.data.formats import memory
-from fql_trainer.data.task import DataOrigin, Task
-from fql_trainer.device import model_of
+from fql_trainer.data.origins import IN_MEMORY, DataOrigin
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.evaluation.rollouts import Evaluation, average
-from fql_trainer.learner.acceleration import Acceleration
+from fql_trainer.evaluation.figures import Evaluation, average
 from fql_trainer.runs.metrics import RATE, Line, strict_json
 from fql_trainer.runs.settings import RunSettings
+
+if TYPE_CHECKING:  # reading a summary does not wait for torch
+    from fql_trainer.data.task import Task
+    from fql_trainer.learner.acceleration import Acceleration
 
 SUMMARY_FORMAT = 1
 
@@ -56,7 +56,7 @@ class DataSummary(_Part):
     validation: HeldOut | None = None
 
     @classmethod
-    def of(cls, task: Task) -> Self:
+    def of(cls, task: "Task") -> Self:
         dataset, spec = task.dataset, task.dataset.spec
         summary = cls(
             name=dataset.name,
@@ -78,7 +78,7 @@ class DataSummary(_Part):
 
     def comes_from(self, origin: Literal["memory", "recorded"]) -> bool:
         """Earlier releases stored no origin, but the names that they gave to data tell these two."""
-        names = {"memory": re.escape(memory.NAME), "recorded": r"fql_trainer/.+-recorded-[0-9a-f]{6}-v0"}
+        names = {"memory": re.escape(IN_MEMORY), "recorded": r"fql_trainer/.+-recorded-[0-9a-f]{6}-v0"}
         return self.origin == origin if self.origin else re.fullmatch(names[origin], self.name) is not None
 
 
@@ -104,7 +104,7 @@ class AccelerationSummary(_Part):
     tuned_products: bool = False
 
     @classmethod
-    def of(cls, acceleration: Acceleration) -> Self:
+    def of(cls, acceleration: "Acceleration") -> Self:
         return cls(**dataclasses.asdict(acceleration))
 
 
@@ -142,13 +142,14 @@ class Summary(_Part):
     @classmethod
     def at_start(
         cls,
-        task: Task,
+        task: "Task",
         seed: int,
         *,
-        device: torch.device,
+        device: str,
+        hardware: str,
         runs: int,
         stack_id: str,
-        acceleration: Acceleration,
+        acceleration: "Acceleration",
         masked: bool,
     ) -> Self:
         return cls(
@@ -157,8 +158,8 @@ class Summary(_Part):
             step=0,
             seed=seed,
             updates_per_second=0.0,
-            device=str(device),
-            hardware=model_of(device),
+            device=device,
+            hardware=hardware,
             stacked_runs=runs,
             stack_id=stack_id,
             acceleration=AccelerationSummary.of(acceleration),

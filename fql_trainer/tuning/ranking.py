@@ -9,7 +9,8 @@ import torch
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.device import pick_device
-from fql_trainer.evaluation.learned.backtest import Backtest, Check, backtest, check, logged_backtest
+from fql_trainer.evaluation.learned.backtest import backtest, check, logged_backtest
+from fql_trainer.evaluation.learned.findings import Backtest, Check
 from fql_trainer.evaluation.learned.model import Model, why_not_learnable
 from fql_trainer.evaluation.offline.estimates import Estimate, default_steps, estimate_values, why_not_trusted
 from fql_trainer.progress import progress_bar

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fql_trainer.evaluation.learned.backtest import Backtest, Check
+from fql_trainer.evaluation.learned.findings import Backtest, Check
 from fql_trainer.evaluation.offline.estimates import Estimate
 
 #: How many standard errors of the stretches, and standard deviations of the members, a gain must exceed.

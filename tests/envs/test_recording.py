@@ -2,6 +2,7 @@ import minari
 import numpy as np
 import pytest
 
+import fql_trainer
 from fql_trainer.cli.main import main
 from fql_trainer.envs.behaviour import BUNDLED
 from tests.helpers import PENDULUM, TINY, save, task
@@ -49,3 +50,13 @@ def test_the_bundled_halfcheetah_policy_is_small_and_runs_well():
     assert (BUNDLED / "halfcheetah.safetensors").stat().st_size < 1_000_000
     assert main(["record", "env=halfcheetah", "--episodes", "5", "--out", "data"]) == 0
     assert task("dataset.path=data").dataset.returns.mean() >= 2500
+
+
+def test_a_recording_on_several_cores_is_the_same_as_on_one(monkeypatch):
+    def recorded(cores):
+        monkeypatch.setattr("fql_trainer.envs.pool.cores", lambda: cores)
+        fql_trainer.record([*PENDULUM], f"on_{cores}", policy="random", episodes=17)
+        return task(f"dataset.path=on_{cores}").dataset
+
+    one, two = recorded(1), recorded(2)
+    assert (len(two.returns), two.fingerprint) == (17, one.fingerprint)

@@ -33,13 +33,14 @@ def test_a_small_budget_gives_the_same_weights(settings, monkeypatch):
         return read_raw(replay, numbers, spec)
 
     monkeypatch.setattr(Replay, "read_raw", counted)
-    for name, budget in (("whole", sampler.BUDGET), ("parts", 100_000)):
+    for name, budget in (("prepared", sampler.BUDGET), ("whole", sampler.BUDGET), ("parts", 100_000)):
         monkeypatch.setattr(sampler, "BUDGET", budget)
+        monkeypatch.setattr("fql_trainer.learner.feed.MOST_PREPARED", budget if name == "prepared" else 0)
         most_rows.append(0)
         assert main(["-m", *TINY, save(), "trainer.steps=130", *settings, f"hydra.sweep.dir={name}"]) == 0
         policies.append([file.read_bytes() for file in sorted(Path(name).glob("*/policy.safetensors"))])
-    assert policies[0] == policies[1] != []
-    assert most_rows[1] <= most_rows[0] / 10
+    assert policies[0] == policies[1] == policies[2] != []
+    assert most_rows[2] <= most_rows[1] / 10
 
 
 @pytest.mark.slow

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.stats
 
 from fql_trainer.cli.main import main
 from fql_trainer.config.compose import compose
 from fql_trainer.config.repeat import overrides_for, what_differs
 from fql_trainer.reports.charts import band
 from fql_trainer.reports.results import read_studies
-from fql_trainer.reports.statistics import iqm
+from fql_trainer.reports.statistics import RESAMPLES, iqm
 from fql_trainer.runs.folder import runs_under
 from tests.helpers import PENDULUM, TINY, save, summary
 
@@ -88,3 +89,13 @@ def test_the_interval_resamples_within_tasks():
     picks = np.random.default_rng(1).integers(10, size=(20_000, 2, 10))
     by_hand = np.sort(np.take_along_axis(scores[None], picks, 2).reshape(-1, 20))[:, 5:15].mean(1)
     assert iqm(scores)[1:] == pytest.approx(np.percentile(by_hand, [2.5, 97.5]), abs=0.02)
+
+
+def test_the_interquartile_mean_and_its_interval_are_scipys():
+    tasks = [np.random.default_rng(runs).normal(size=runs) for runs in (3, 5, 10)]
+
+    def statistic(*samples, axis=-1):
+        return scipy.stats.trim_mean(np.concatenate(samples, axis), 0.25, axis=axis)
+
+    interval = scipy.stats.bootstrap(tasks, statistic, n_resamples=RESAMPLES, method="percentile", rng=0)
+    assert iqm(tasks) == pytest.approx((statistic(*tasks), *interval.confidence_interval))

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fql_trainer.evaluation.learned.backtest import Backtest, Check
+from fql_trainer.evaluation.learned.findings import Backtest, Check
 from fql_trainer.evaluation.offline.estimates import Estimate
 from fql_trainer.tuning.verdict import judge
 

@@ -15,8 +15,6 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError, first_line
 from fql_trainer.specs.observations import is_image
 
-NAME = "the data in memory"
-
 
 def read(data: Any, settings: DatasetSettings) -> Rows:
     with naming("data"):

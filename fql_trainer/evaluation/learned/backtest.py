@@ -1,13 +1,14 @@
 """A policy's episodes in the learned simulator, beside the logged ones that began in the same way."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from fql_trainer.envs.rollout import Act, play
 from fql_trainer.evaluation.learned.columns import Steps
+from fql_trainer.evaluation.learned.findings import Backtest, Check
 from fql_trainer.evaluation.learned.model import MEMBERS, Model
 from fql_trainer.evaluation.learned.simulator import LearnedEnvs
 from fql_trainer.evaluation.learned.stretches import Stretches
@@ -27,52 +28,6 @@ MOST_ERROR = 0.8
 FEWEST_HELD_OUT = 100
 #: How much of one stretch is kept for a report.
 SHOWN_STEPS, SHOWN_COLUMNS = 200, 6
-
-
-@dataclass(frozen=True)
-class Backtest:
-    """Returns are undiscounted, and [members, stretches]. The log has one row of them. Shares are of all steps."""
-
-    returns: np.ndarray
-    #: With each unfamiliar step counted as a poor one.
-    cautious: np.ndarray
-    unfamiliar: float
-    #: The mean length of a stretch.
-    steps: float
-    #: By limit, the share of the steps that break it.
-    broken: dict[str, float]
-    #: The mean of each column that the reward reads.
-    columns: dict[str, float]
-    #: By action column, what it does at each logged observation of one held-out stretch.
-    actions: dict[str, list[float]]
-    #: The most unfamiliar steps in a row.
-    excursion: int = 0
-
-
-@dataclass(frozen=True)
-class Check:
-    """How good the model is, on the stretches that it was not trained on."""
-
-    #: By predicted column, the share of its variance that one step's prediction leaves.
-    errors: dict[str, float]
-    #: How many steps of history the model sees.
-    history: int
-    held_out_steps: int
-    #: The mean logged reward, and the model's for the logged actions, replayed for `piece` steps at a time.
-    logged_reward: float
-    replayed_reward: float
-    piece: int
-    #: Why it is not to be trusted, if it is not.
-    fault: str | None
-    reward_deviation: float
-    #: Whether those pieces are whole stretches.
-    whole: bool = True
-    #: The most that any replay added to the mean reward, as a model does that ends costly episodes too soon.
-    flattery: float = 0.0
-
-    @property
-    def mean_error(self) -> float:
-        return float(np.mean(list(self.errors.values()) or [1]))
 
 
 def played_stretches(model: Model) -> Stretches:

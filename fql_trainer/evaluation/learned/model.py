@@ -233,6 +233,8 @@ class Model:
 class _Examples:
     """A source of batches: those transitions of the `replay` that have the given `numbers`, with their targets."""
 
+    grows = False
+
     def __init__(self, replay: Replay, targets: Tensor, numbers: np.ndarray) -> None:
         self._replay, self.spec, self.device = replay, joint_spec(replay.spec), replay.device
         self._targets, self._numbers = targets.to(self.device), torch.from_numpy(numbers).to(self.device)

@@ -38,6 +38,8 @@ class Counterfactual:
             range, or the share of choices that differ.
     """
 
+    grows = False
+
     def __init__(self, dataset: Dataset, replay: Replay, policy: Policy | None) -> None:
         self._replay, self.device, self.spec = replay, replay.device, joint_spec(replay.spec)
         _, starts, episode = np.unique(dataset.episode_of_each, return_index=True, return_inverse=True)

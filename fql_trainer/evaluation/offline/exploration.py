@@ -1,20 +1,34 @@
 """Whether logged actions vary by more than their situation explains. Only then can a critic compare actions."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.learner.acceleration import threads_for
+from fql_trainer.device import threads_for
 from fql_trainer.preprocessing.fitting import fit_preprocessor, fit_thumbnails, is_held_out
 from fql_trainer.preprocessing.levels import one_hot
-from fql_trainer.replay.replay import Replay
+from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.replay.frames import Frames
+from fql_trainer.replay.history import frames_until
+from fql_trainer.replay.rows import Stored, shared
 from fql_trainer.specs import History, Levels
 
 #: A controller with an integrator or a hysteresis is predictable only from its own last actions.
 HISTORY = History(steps=4, actions=True)
 FEWEST_ROWS, MOST_ROWS, MOST_NUMBERS = 300, 20_000, 2**23
 HIDDEN, STEPS, BATCH_SIZE, LEARNING_RATE = 64, 1_000, 128, 1e-2
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 #: An action with less than this share of its variance left is taken to follow a fixed rule.
 TOO_LITTLE = 0.05
 #: The share of steps in which a held action changes, and how much of those changes must be left unexplained.
@@ -34,8 +48,7 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
         return {}
     generator = torch.Generator().manual_seed(0)
     numbers = torch.randperm(len(dataset), generator=generator)[:count]
-    batch = Replay(dataset, preprocessor, torch.device("cpu")).read(numbers)
-    inputs, actions = (batch["agents", key] if spec.team else batch[key] for key in ("observation", "action"))
+    inputs, actions = _examples(dataset, preprocessor, numbers)
     actions = one_hot(actions, spec.action.size) if spec.action.discrete else actions
     if ids := spec.agents * bool(spec.team):
         inputs = torch.cat([inputs, torch.eye(spec.agents).expand(count, -1, -1)], -1)
@@ -66,6 +79,16 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
     }
 
 
+def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    """The histories and actions of those transitions, as a `Replay` gives them. Importing that takes seconds."""
+    rows = {("current", key): shared(values) for key, values in dataset.rows.current.items()}
+    stored: Stored = {**rows, "action": shared(dataset.actions.values), "has_next_row": shared(dataset.has_next_row)}
+    encoder, chosen = preprocessor.encoder, shared(dataset.index)[numbers]
+    features = [encoder.of_all(camera, at) for at, camera in enumerate(dataset.rows.cameras)] if encoder else []
+    frames = frames_until(stored, chosen, preprocessor.spec, Frames([shared(each).flatten(1) for each in features]))
+    return preprocessor.observation_in(frames.flatten(-2)), preprocessor.action_in(stored["action"][chosen])
+
+
 def exploration_warnings(unexplained: dict[str, float]) -> list[str]:
     if not (fixed := [f"{name} ({share:.1%})" for name, share in unexplained.items() if share < TOO_LITTLE]):
         return []
@@ -94,14 +117,18 @@ def _held_out_errors(inputs: Tensor, targets: Tensor, held_out: Tensor, generato
             nn.GELU(),
             nn.Linear(HIDDEN, y.shape[1]),
         )
-    adam = torch.optim.Adam([*linear.parameters(), *network.parameters()], LEARNING_RATE, fused=True)
+    # `torch.optim.Adam` would import torch's compiler, which takes longer than this fit.
+    weights: list[Tensor] = [*linear.parameters(), *network.parameters()]
+    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    counts, scaled = [torch.zeros(()) for _ in weights], (y - mean) / scale
     best = (test_y - mean).square().mean(0)
     for step in range(1, STEPS + 1):
-        adam.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / (STEPS + 1))
         rows = torch.randint(len(x), (BATCH_SIZE,), generator=generator)
-        adam.zero_grad()
-        (linear(x[rows]) + network(x[rows]) - (y[rows] - mean) / scale).square().mean().backward()
-        adam.step()
+        batch = x.index_select(0, rows)
+        loss = nn.functional.mse_loss(linear(batch) + network(batch), scaled.index_select(0, rows))
+        gradients, lr = list(torch.autograd.grad(loss, weights)), LEARNING_RATE * (1 - step / (STEPS + 1))
+        with torch.no_grad():
+            adam(weights, gradients, means, squares, [], counts, fused=True, lr=lr, **ADAM)
         if step % (STEPS // 10) == 0:  # little data is overfitted before the end
             with torch.no_grad():
                 best = torch.fmin(best, (mean + scale * (linear(test_x) + network(test_x)) - test_y).square().mean(0))

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from fql_trainer.algorithms.base.agent import Agent
-from fql_trainer.learner.acceleration import threads_for
+from fql_trainer.device import threads_for
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.learner.learner import Learner
 from fql_trainer.learner.settings import LearnerSettings
@@ -18,7 +18,7 @@ Reporter = Callable[[int, int], contextlib.AbstractContextManager[Callable[[int]
 @contextlib.contextmanager
 def fitting(agent: Agent, seeds: Sequence[int], data: Source | list[Source], steps: int) -> Iterator[Learner]:
     switches = LearnerSettings(
-        steps=steps, batch_size=BATCH_SIZE, compile="auto", cuda_graph="auto", streams=False, precision="float32"
+        steps=steps, batch_size=BATCH_SIZE, compile="auto", cuda_graph="auto", streams="auto", precision="float32"
     )
     learner = Learner([agent] * len(seeds), seeds, data, switches)
     with threads_for(learner.flops):
