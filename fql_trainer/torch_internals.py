@@ -3,6 +3,7 @@
 This module is why `pyproject.toml` caps torch. Before raising the cap, run the tests on the new release.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,6 +13,7 @@ import torch.fx.traceback
 from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_arg
 
 # Each of these applies one operation to a whole list of tensors, which on a GPU compiles to one kernel.
 each_add_ = torch._foreach_add_
@@ -56,6 +58,39 @@ def changes_its_input(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
+def changed_arguments(node: Any) -> list[Node]:
+    """The tensors that it writes to."""
+    if not changes_its_input(node):
+        return []
+    parameters = node.target._schema.arguments
+    changed: list[Node] = []
+    given = dict(zip((parameter.name for parameter in parameters), node.args, strict=False)) | node.kwargs
+    for parameter in (each for each in parameters if each.alias_info and each.alias_info.is_write):
+        map_arg(given.get(parameter.name), changed.append)
+    return changed
+
+
+def returns_what_it_changes(node: Any) -> bool:
+    """As `add_` and `add(out=…)` do. An operation that returns nothing counts too."""
+    return changes_its_input(node) and all(result.alias_info for result in node.target._schema.returns)
+
+
+def decomposed(node: Any) -> GraphModule | None:
+    """The operation in terms of simpler ones, if torch knows how. The graph takes `node.all_input_nodes`."""
+    from torch._decomp import decomposition_table
+
+    if node.target not in decomposition_table:
+        return None
+
+    def simpler(*tensors: Tensor) -> Any:
+        by_node = dict(zip(node.all_input_nodes, tensors, strict=True))
+        args, kwargs = map_arg((node.args, node.kwargs), by_node.__getitem__)
+        return decomposition_table[node.target](*args, **kwargs)
+
+    examples = [parent.meta["val"] for parent in node.all_input_nodes]
+    return trace_shapes(simpler, [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in examples])
+
+
 def inductor(graph: GraphModule, inputs: Sequence[Tensor], options: dict[str, Any]) -> Callable[..., Any]:
     """Compile a flat graph, or find its code in the cache.
 
@@ -69,15 +104,11 @@ def inductor(graph: GraphModule, inputs: Sequence[Tensor], options: dict[str, An
 
 
 def cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
+    features = torch.cpu.get_capabilities()
+    # Apple's CPUs have the instructions too, but multiply no faster with them.
+    return bool(features.get("avx512_bf16") or (features.get("bf16") and sys.platform == "linux"))
 
 
-def onednn_is_faster() -> bool:
-    """`torch.mm` calls MKL, which leaves AVX-512 unused on AMD's CPUs. Without AVX-512 the two are equally fast."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
-
-
-def onednn_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` for float32 matrices. `right` may be stored by rows or by columns, and is not copied."""
-    weight = right.T if right.T.is_contiguous() else right.contiguous().T
-    return torch.ops.mkldnn._linear_pointwise(left, weight, None, "none", [], "")
+def cpu_has_amx() -> bool:
+    """Whether it has Intel's matrix units, and the operating system lets us use them."""
+    return bool(torch.cpu.get_capabilities().get("amx_bf16") and torch.cpu._init_amx())

@@ -1,6 +1,7 @@
 """Small inputs and ways to run the program, shared by the tests."""
 
 import copy
+import dataclasses
 import functools
 import json
 import subprocess
@@ -21,6 +22,7 @@ from fql_trainer.data.episodes import find_episodes
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.task import load_task
 from fql_trainer.envs.settings import Simulator
+from fql_trainer.learner import acceleration, streams
 from fql_trainer.learner.learner import Learner
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.replay import Replay
@@ -86,7 +88,10 @@ def run_state(trained, run):
 
 
 def last_batch(trained):
-    return TensorDict({key: value[0].clone() for key, value in trained.feed.batch.items()}, [32])
+    feed = trained.feed
+    return TensorDict(
+        {key: feed.ahead[key][(trained.step - 1) % feed.steps_ahead, 0].clone() for key in feed.batch}, [32]
+    )
 
 
 def assert_same_state(first, second, atol=1e-5):
@@ -151,6 +156,18 @@ def learner(*jobs, **options):
     made = unaccelerated(*jobs, **options)
     made.accelerate()
     return made
+
+
+def as_on_a_gpu(patch):
+    """Has the CPU train with a GPU's choices: the whole stack's graph, padded, and compiled by Inductor if at all."""
+
+    def choose(settings, *others):
+        chosen = acceleration.choose(settings, *others)
+        return dataclasses.replace(chosen, tuned_products=True, streams=settings.streams is True)
+
+    patch.setattr("fql_trainer.learner.learner.choose", choose)
+    patch.setattr("fql_trainer.learner.program.Builder._for_the_cpu", lambda builder, compiled: False)
+    patch.setattr(streams, "on_streams", lambda graph, subgraphs, device: streams.in_turn(graph, subgraphs))
 
 
 def arrays(rows=60, length=20, observation=3, action=1, **changes):

@@ -10,6 +10,5 @@ algo:
 trainer:
   steps: 8000
   batch_size: 128
-  compile: auto
 eval:
   every: 2000

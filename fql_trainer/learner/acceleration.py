@@ -12,32 +12,26 @@ from fql_trainer import torch_internals
 from fql_trainer.errors import UserError
 from fql_trainer.learner.products import Recipe, is_large, reducible
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.learner.streams import CPU_LANES
-from fql_trainer.learner.tracing import count_flops
 
 log = logging.getLogger(__name__)
 
-# A rough model of what compiling costs and saves. It reads the graph and not the clock, so that the
-# same command always makes the same choice and gives the same numbers.
-SECONDS_TO_COMPILE_AN_OPERATION = 0.08
-SECONDS_SAVED_AN_OPERATION = {"cpu": 4e-6, "gpu": 1.5e-6}
-SECONDS_SAVED_A_FLOP = {"cpu": 2.5e-12, "gpu": 2e-14}
-#: For each number that an operation gives. Fusing saves its trip through memory, which counts in a wide stack.
-SECONDS_SAVED_A_NUMBER = {"cpu": 1.5e-10, "gpu": 0.0}
-FLOPS_FOR_ONE_THREAD, FLOPS_FOR_LANES = 2e8, 1e10
+#: On a GPU, compiling takes a minute or two, which a shorter run would not win back.
+STEPS_TO_COMPILE = 50_000
+OLDEST_FOR_TRITON = (7, 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class Acceleration:
     """What the learner uses. With the defaults it runs the plain update, run by run."""
 
+    #: By Inductor on a GPU, and by `learner.cpu` on a CPU.
     compile: bool = False
     cuda_graph: bool = False
     streams: bool = False
     precision: str = "float32"
-    #: Whether the update is one flat graph for the whole stack. Every other switch needs this.
+    #: Whether the update is a flat graph. Every other switch needs this.
     traced: bool = False
-    #: Whether the products suit the device: padded on a GPU, and through oneDNN on a CPU.
+    #: Whether the products are padded to the shapes that a GPU is fastest on.
     tuned_products: bool = False
 
     def __str__(self) -> str:
@@ -47,13 +41,9 @@ class Acceleration:
         return ", ".join(parts + ["in a CUDA graph"] * self.cuda_graph + ["on several streams"] * self.streams)
 
     def recipe(self, device: torch.device) -> Recipe:
-        gpu, bfloat16 = is_gpu(device), self.precision == "bfloat16"
-        return Recipe(
-            bfloat16=bfloat16,
-            emulated=bfloat16 and not gpu and not has_bfloat16(device),
-            padded=self.tuned_products and gpu,
-            onednn=self.tuned_products and not gpu and torch_internals.onednn_is_faster(),
-        )
+        bfloat16 = self.precision == "bfloat16"
+        emulated = bfloat16 and not is_gpu(device) and not has_bfloat16(device)
+        return Recipe(bfloat16=bfloat16, emulated=emulated, padded=self.tuned_products)
 
     def uses_tf32(self, device: torch.device) -> bool:
         """As the FQL authors' code does. In bfloat16 only first layers are float32, and they must not round."""
@@ -77,48 +67,34 @@ def require_possible(settings: LearnerSettings, device: torch.device) -> None:
         raise UserError("trainer.cuda_graph=true needs a GPU, but the device is the CPU. Use trainer.cuda_graph=auto.")
 
 
+def compiles(settings: LearnerSettings, device: torch.device) -> bool:
+    if settings.compile != "auto":
+        return settings.compile
+    if not is_gpu(device):
+        return True
+    return settings.last_step >= STEPS_TO_COMPILE and torch.cuda.get_device_capability(device) >= OLDEST_FOR_TRITON
+
+
 def choose(
-    settings: LearnerSettings, graph: GraphModule, observations: Collection[int], device: torch.device
+    settings: LearnerSettings, graph: GraphModule, observations: Collection[int], device: torch.device, runs: int
 ) -> Acceleration:
     """Resolves each `auto` for the update `graph`. `observations` are positions among that graph's inputs."""
     gpu, native = is_gpu(device), has_bfloat16(device)
     if settings.precision == "bfloat16" and not native:
         log.warning("This device has no bfloat16 instructions, so trainer.precision=bfloat16 is slower than float32.")
-    kind, operations = "gpu" if gpu else "cpu", len(graph.graph.nodes)
-    saved = SECONDS_SAVED_AN_OPERATION[kind] * operations + SECONDS_SAVED_A_FLOP[kind] * count_flops(graph)
-    values = (node.meta.get("val") for node in graph.graph.nodes if node.op == "call_function")
-    saved += SECONDS_SAVED_A_NUMBER[kind] * sum(own.numel() for own in values if isinstance(own, torch.Tensor))
-    compiling_pays = saved * settings.last_step > SECONDS_TO_COMPILE_AN_OPERATION * operations
     bfloat16_pays = native and (gpu or any(map(is_large, reducible(graph, observations))))
     best_precision = "bfloat16" if bfloat16_pays else "float32"
-    compiled = compiling_pays if settings.compile == "auto" else settings.compile
-    precision = best_precision if settings.precision == "auto" else settings.precision
-    streams_pay = compiled and not gpu and _lanes_pay(graph)
+    cuda_graph = gpu if settings.cuda_graph == "auto" else settings.cuda_graph
+    # A stack fills the GPU by itself. Outside a CUDA graph, switching streams costs the host more than it saves.
+    streams_pay = runs == 1 and cuda_graph
     return Acceleration(
-        compile=compiled,
-        cuda_graph=gpu if settings.cuda_graph == "auto" else settings.cuda_graph,
-        streams=streams_pay if settings.streams == "auto" else settings.streams,
-        precision=precision,
+        compile=compiles(settings, device),
+        cuda_graph=cuda_graph,
+        streams=gpu and (streams_pay if settings.streams == "auto" else settings.streams),
+        precision=best_precision if settings.precision == "auto" else settings.precision,
         traced=True,
-        tuned_products=True,
+        tuned_products=gpu,
     )
-
-
-def _lanes_pay(graph: GraphModule) -> bool:
-    """Whether parallel CPU threads are faster, as measured. Only a large update repays the cost of many subgraphs."""
-    return count_flops(graph) >= FLOPS_FOR_LANES and torch.get_num_threads() == CPU_LANES
-
-
-@contextlib.contextmanager
-def threads_for(flops: float) -> Iterator[None]:
-    """One thread for a small update: sharing out its operations takes longer than they do."""
-    before = torch.get_num_threads()
-    if flops < FLOPS_FOR_ONE_THREAD:
-        torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @contextlib.contextmanager

@@ -1,58 +1,91 @@
-"""Making a traced graph runnable: as it is, compiled by Inductor, or captured in a CUDA graph."""
+"""Making a traced graph runnable: as it is, compiled, or captured in a CUDA graph."""
 
 import gc
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from fql_trainer import torch_internals
-from fql_trainer.learner.gelu import with_fast_gelu
+from fql_trainer.learner import cpu, tracing
+from fql_trainer.learner.tracing import aten
 
 Update = Callable[[], None]
 
-# Left to itself, Inductor chooses reduction kernels and paddings by timing them. Their rounding differs, so a resumed
-# run would not repeat an unbroken one.
-REPEATABLE: dict[str, Any] = {"deterministic": True, "shape_padding": False}
-# Both save launches: a sum over a batch is one kernel and not two, and inputs are joined by the kernel that pads them.
-GPU_OPTIONS = REPEATABLE | {"split_reductions": False, "force_pointwise_cat": True}
-CPU_OPTIONS = REPEATABLE | {
-    "pattern_matcher": False,  # it folds each bias into its product, which costs a CPU an extra pass over the result
-    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-add
-    "size_asserts": False,  # the shapes never change
-    "alignment_asserts": False,
+GPU_OPTIONS: dict[str, Any] = {
+    # Left to itself, Inductor chooses reduction kernels and paddings by timing them. Their rounding differs, so a
+    # resumed run would not repeat an unbroken one.
+    "deterministic": True,
+    "shape_padding": False,
+    # Inputs are joined by the kernel that pads them, which saves a launch.
+    "force_pointwise_cat": True,
+    # Nothing runs on the device while the code is generated, so the tests can generate the very same code without one.
+    "triton.autotune_at_compile_time": False,
+    "joint_graph_constant_folding": False,
 }
-# A subgraph whose kernels are called from C++ lets go of Python's lock, so that another lane need not wait for it.
-LANE_OPTIONS = CPU_OPTIONS | {"cpp_wrapper": True}
+#: A sum of this many numbers is too much for one block of threads.
+LONG_SUM = 2**14
 
 
 def eager(graph: GraphModule) -> Callable[..., Any]:
     return torch.inference_mode()(graph.forward)
 
 
-def compiled(graph: GraphModule, device: torch.device, streams: bool) -> Callable[..., Any]:
-    """Compiles at the first call, or finds the code in Inductor's cache."""
+def compiled(graph: GraphModule) -> Callable[..., Any]:
+    """Inductor compiles at the first call, or finds the code in its cache."""
     function: Callable[..., Any] | None = None
+    # Splitting makes two kernels of one. A sum over a batch is short, and is better off with the fewer launches.
+    options = GPU_OPTIONS | {"split_reductions": any(map(_is_a_long_sum, graph.graph.nodes))}
 
     @torch.no_grad()
     def run(*inputs: Tensor) -> Any:
         nonlocal function
-        if function is None and device.type == "cpu":
-            function = torch_internals.inductor(with_fast_gelu(graph), inputs, LANE_OPTIONS if streams else CPU_OPTIONS)
-        elif function is None:
-            function = torch_internals.inductor(graph, inputs, GPU_OPTIONS)
+        if function is None:
+            function = torch_internals.inductor(graph, inputs, options)
         return function(*inputs)
 
     return run
 
 
+def _is_a_long_sum(node: Node) -> bool:
+    """Such as the norm of a gradient, or a convolution's gradient for its bias, which adds up every pixel."""
+    if node.target is aten.convolution_backward.default:
+        return True
+    if getattr(node.target, "overloadpacket", None) not in (aten.sum, aten.mean, aten.amax, aten.amin):
+        return False
+    terms, results = (math.prod(each.meta["val"].shape) for each in (node.all_input_nodes[0], node))
+    return terms >= LONG_SUM * results
+
+
+@torch.no_grad()
+def on_kernels(function: Update, changed: Sequence[Tensor]) -> Update:
+    """`function` on the CPU's back end. It reads and writes tensors that never move, and writes only the `changed`.
+
+    This runs it once, and raises if it then gives another result than torch does.
+    """
+    executable = cpu.Executable([tracing.trace(function, [])], inputs=[[]])
+    before = [tensor.clone() for tensor in changed]
+    function()
+    expected = [tensor.clone() for tensor in changed]
+    for tensor, start in zip(changed, before, strict=True):
+        tensor.copy_(start)
+    executable.run()
+    for tensor, right in zip(changed, expected, strict=True):
+        if not torch.allclose(
+            tensor, right, rtol=1e-3, atol=1e-3 * float(right.nan_to_num().abs().max()), equal_nan=True
+        ):
+            raise ArithmeticError("its result differs from torch's")
+    return executable.run
+
+
 def captured(update: Update, device: torch.device) -> Update:
     """`update` as one CUDA graph. This runs it a few times."""
     with torch.cuda.device(device):
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
+        stream, main = torch.cuda.Stream(), torch.cuda.current_stream()
+        stream.wait_stream(main)
         with torch.cuda.stream(stream):  # libraries set up their workspaces on first use, which cannot be captured
             for _ in range(3):
                 update()
@@ -66,6 +99,7 @@ def captured(update: Update, device: torch.device) -> Update:
             with torch.cuda.graph(graph, stream=stream):
                 update()
         finally:
+            torch.cuda.set_stream(main)  # torch does not, if the capture fails as it ends
             if collecting:
                 gc.enable()
     return _Replay(graph, update)

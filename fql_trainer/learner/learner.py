@@ -14,8 +14,8 @@ from torch import Tensor
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import Algorithm
 from fql_trainer.algorithms.base.loss import Loss
-from fql_trainer.learner import stacking
-from fql_trainer.learner.acceleration import Acceleration, choose, require_possible, tf32
+from fql_trainer.learner import cpu, stacking
+from fql_trainer.learner.acceleration import Acceleration, choose, compiles, is_gpu, require_possible, tf32
 from fql_trainer.learner.feed import Feed, sampler_for
 from fql_trainer.learner.objective import Objective, Tensors, loss_tensors
 from fql_trainer.learner.program import Builder, Due
@@ -45,8 +45,9 @@ class Learner:
             runs. None ever moves.
         step: Updates made so far.
         acceleration: What is chosen. `accelerate` turns off any part of it that does not work.
-        graphs: The traced update of each kind, in float32. Under `trainer.debug` there is none.
-        flops: The arithmetic of the stack's largest update.
+        graphs: The traced update of each kind, as `Builder.graphs` gives it. Under `trainer.debug` there is none.
+        flops: The arithmetic of the largest of those.
+        seconds_for_an_update: On a CPU, as the self-check has timed it.
     """
 
     def __init__(
@@ -62,6 +63,9 @@ class Learner:
         sources = data if isinstance(data, list) else [data] * len(agents)
         self.device, spec = sources[0].device, sources[0].spec
         require_possible(settings, self.device)
+        compiled = compiles(settings, self.device) and not settings.debug
+        if compiled and not is_gpu(self.device):
+            cpu.begin_loading()  # the C compiler works while the update is traced
         losses = [agent.algorithm.loss(agent.networks(spec, seed)) for agent, seed in zip(agents, seeds, strict=True)]
         require_per_run_scalars(algorithms, agents[0].networks(spec, seeds[0]))
         require_chunks(algorithms[0], losses[0])
@@ -71,14 +75,19 @@ class Learner:
         states = [self._fresh_state(algorithm, loss) for algorithm, loss in zip(algorithms, losses, strict=True)]
         gradients = [functools.partial(self._objective.gradient, phase) for phase in self._phases]
 
-        self.layout, traced = Layout.separate(len(agents)), []
-        if len(agents) > 1 and not settings.debug:
-            example = {name: value.to(self.device) for name, value in states[0].items()}
-            batch = self._sampler.sample(sources[0], settings.batch_size, seed=0)
+        shapes = {name: (value.shape, value.dtype) for name, value in states[0].items()}
+        sampler, device = self._sampler, self.device
+
+        @functools.cache
+        def traced() -> list[TracedGradient]:
+            example = {name: torch.empty(shape, dtype=dtype, device=device) for name, (shape, dtype) in shapes.items()}
+            batch = sampler.sample(sources[0], settings.batch_size, seed=0)
             batch = {key: value.contiguous() for key, value in batch.items()}
-            traced = [TracedGradient.of(gradient, example, batch) for gradient in gradients]
-            draws = list(zip(seeds, map(id, sources), strict=True))
-            self.layout = stacking.best_layout(traced, states, [algorithm.lr for algorithm in algorithms], draws)
+            return [TracedGradient.of(gradient, example, batch) for gradient in gradients]
+
+        self.layout, draws = Layout.separate(len(agents)), list(zip(seeds, map(id, sources), strict=True))
+        if len(set(draws)) < len(draws) and not settings.debug:
+            self.layout = stacking.best_layout(traced(), states, [algorithm.lr for algorithm in algorithms], draws)
         given = {run: {name: own[name] for name in states[0] if name in own} for run, own in (starts or {}).items()}
         if not stacking.starts_alike(self.layout, given):
             self.layout = Layout.separate(len(agents))
@@ -93,55 +102,60 @@ class Learner:
         self._made: Counter[Due] = Counter()
 
         inputs = Inputs(self.state, self._totals, self.feed.batch, self.feed.rates)
-        self._builder = builder = Builder(self._phases, gradients, inputs, self.layout, self.feed)
-        self.acceleration, self.graphs, self.flops = Acceleration(), builder.graphs, math.inf
+        layout = self.layout
+        self._builder = builder = Builder(
+            self._phases, gradients, lambda: [each.stacked(layout) for each in traced()], inputs, layout, self.feed
+        )
+        self.acceleration, self.flops, self.seconds_for_an_update = Acceleration(), math.inf, 0.0
         self._program = builder.build(self.acceleration)
-        self._references: dict[int, Reference] = {}
-        self._plain_seconds: list[float] = []
+        self.graphs = {} if settings.debug else builder.graphs(compiled)
         if not settings.debug:
-            builder.trace([gradient.stacked(self.layout) for gradient in traced] or gradients)
-            fullest = builder.graphs[builder.kinds[-1]]
-            self.acceleration = choose(settings, fullest, builder.observations, self.device)
+            fullest = self.graphs[builder.kinds[-1]]
+            self.acceleration = choose(settings, fullest, builder.observations, self.device, len(agents))
             self.flops = count_flops(fullest)
 
     def accelerate(self) -> None:
-        """Build the chosen program and check it against the plain one. This may take minutes, and changes no state."""
+        """Build the chosen program and check it against the plain one. On a GPU this may take minutes."""
         if not self.acceleration.traced:
             return
-        programs = {Acceleration(): self._program}
-        references = self._plain_references()
+        # The runs in the first and the last row stand for all.
+        references = {
+            run: Reference(self._with_totals(run), functools.partial(self._after_plain_updates, run))
+            for run in {self.layout.order[0], self.layout.order[-1]}
+        }
 
         def check(acceleration: Acceleration) -> str | None:
+            seconds = []
             with tf32(acceleration.uses_tf32(self.device)):
                 with self.rehearsal() if acceleration.cuda_graph else contextlib.nullcontext():
-                    programs[acceleration] = program = self._builder.build(acceleration)
+                    program = self._builder.build(acceleration)
                 with self.rehearsal():
                     program.refresh()
                     for due in self._checked_updates():
-                        program.updates[due]()
+                        began = time.perf_counter()
+                        program.advance([due])
+                        seconds.append(time.perf_counter() - began)
                     ends = {run: reference.distances(self._with_totals(run)) for run, reference in references.items()}
             found = (references[run].disagreement(ends[run], acceleration.rounding(self.device)) for run in ends)
-            return next(filter(None, found), None)
+            if not (disagreement := next(filter(None, found), None)):
+                self._program, self.seconds_for_an_update = program, min(seconds)
+            return disagreement
 
         self.acceleration = what_works(self.acceleration, check)
-        self._program, self._references = programs[self.acceleration], {}
         self._program.refresh()
-
-    def seconds_for_a_plain_update(self) -> float:
-        """The time for the whole stack on a CPU, measured on the plain updates that the self-check needs anyway."""
-        self._plain_references()
-        return min(self._plain_seconds) * len(self._algorithms)
 
     def advance(self, steps: int) -> None:
         """Queue `steps` updates. On a GPU this does not wait for them."""
-        with tf32(self.acceleration.uses_tf32(self.device)):
-            for made in range(steps):
-                if made == 0 or self.step % self.feed.steps_ahead == 0:
-                    self.feed.seek(self.step)
-                due = self._builder.due(self.step)
-                self._program.updates[due]()
-                self._made[due] += 1
-                self.step += 1
+        last, ahead = self.step + steps, self.feed.steps_ahead
+        with tf32(self.acceleration.uses_tf32(self.device)) if is_gpu(self.device) else contextlib.nullcontext():
+            while self.step < last:
+                self.feed.seek(self.step)
+                dues = [
+                    self._builder.due(step) for step in range(self.step, min(last, (self.step // ahead + 1) * ahead))
+                ]
+                self._program.advance(dues)
+                self._made.update(dues)
+                self.step += len(dues)
 
     def metrics(self) -> list[dict[str, float]]:
         """For each run, the mean of each output since the last call. This waits for the device."""
@@ -228,12 +242,6 @@ class Learner:
             f"totals.{name}": self.layout.row(value, run) for name, value in self._totals.items()
         }
 
-    def _plain_references(self) -> dict[int, Reference]:
-        """For the runs in the first and the last row, which stand for all."""
-        for run in {self.layout.order[0], self.layout.order[-1]} - self._references.keys():
-            self._references[run] = Reference(self._with_totals(run), functools.partial(self._after_plain_updates, run))
-        return self._references
-
     def _after_plain_updates(self, run: int, start: Tensors) -> Tensors:
         end = {name: value.clone() for name, value in start.items()}
         state, totals = {name: end[name] for name in self.state}, {name: end[f"totals.{name}"] for name in self._totals}
@@ -241,8 +249,6 @@ class Learner:
         self.feed.seek(self.step)
         for due in self._checked_updates():
             self.feed.take()
-            began = time.perf_counter()
             with tf32(False):
                 self._builder.update_plainly(due, inputs)
-            self._plain_seconds.append(time.perf_counter() - began)
         return end

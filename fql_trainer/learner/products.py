@@ -1,4 +1,4 @@
-"""Rewriting the products of a traced update: their precision, their shapes and the library that computes them.
+"""Rewriting the products of a traced update: their precision and their shapes.
 
 The rewrite reads only the graph, so it reaches every model without the model's help.
 """
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from fql_trainer.learner.tracing import (
@@ -22,11 +21,11 @@ from fql_trainer.learner.tracing import (
     is_view,
     written_by,
 )
-from fql_trainer.torch_internals import CAST, EACH_COPY, changes_its_input, onednn_product
+from fql_trainer.torch_internals import CAST, EACH_COPY, changes_its_input
 
 #: Tensor cores read rows fastest whose length is a multiple of this.
 MULTIPLE = 8
-#: On a CPU, a product with fewer operations than this is over too soon to repay a cast or a call into oneDNN.
+#: On a CPU, a product with fewer operations than this is over too soon to repay a cast.
 LARGE_PRODUCT = 2 * 256**3
 
 
@@ -40,25 +39,6 @@ class Recipe:
     emulated: bool = False
     #: Operands get zeros up to a multiple of `MULTIPLE` rows and columns.
     padded: bool = False
-    #: Large float32 products go through oneDNN.
-    onednn: bool = False
-
-
-def _cpu_product(left: Tensor, right: Tensor) -> Tensor:
-    if left.dtype == torch.bfloat16:
-        return (left.float() @ right.float()).bfloat16()
-    if left.ndim == 2:
-        return onednn_product(left, right)
-    return torch.stack([onednn_product(*pair) for pair in zip(left, right, strict=True)])
-
-
-# As an operator it is opaque to Inductor, which would otherwise copy a transposed weight for every product.
-torch.library.define("fql_trainer::cpu_product", "(Tensor left, Tensor right) -> Tensor")
-torch.library.impl("fql_trainer::cpu_product", "cpu", _cpu_product)
-torch.library.register_fake(
-    "fql_trainer::cpu_product", lambda left, right: left.new_empty(*left.shape[:-1], right.shape[-1])
-)
-CPU_PRODUCT = torch.ops.fql_trainer.cpu_product.default
 
 
 def is_large(product: Node) -> bool:
@@ -80,6 +60,11 @@ def reducible(graph: GraphModule, observations: Collection[int]) -> list[Node]:
     first_layers = [node for node in products if not unmixed.isdisjoint(node.args[-2:])]
     exact = unmixed | ({base_of(operand) for node in first_layers for operand in node.args[-2:]} & {*inputs_of(graph)})
     return [node for node in products if not any(x in exact or base_of(x) in exact for x in node.args[-2:])]
+
+
+def rounded(graph: GraphModule, observations: Collection[int]) -> list[Node]:
+    """All operations that take bfloat16 operands in that precision."""
+    return reducible(graph, observations) + [node for node in graph.graph.nodes if node.target in CONVOLUTIONS]
 
 
 def rewrite(
@@ -166,15 +151,14 @@ class _Rewriter:
     def _product(self, node: Any, bfloat16: bool) -> Node:
         recipe, shape = self._recipe, node.meta["val"].shape
         left, right = (self._operand(operand, bfloat16) for operand in node.args[-2:])
-        if recipe.emulated if bfloat16 else recipe.onednn and is_large(node):
-            if not bfloat16 and not left.meta["val"].is_contiguous():  # Inductor transposes faster than torch does
-                left = self._call(aten.clone.default, left, memory_format=torch.contiguous_format)
-            result = self._call(CPU_PRODUCT, left, right)
-            result.meta["flops"] = flops(node)
+        multiply = aten.mm.default if len(shape) == 2 else aten.bmm.default
+        if bfloat16 and recipe.emulated:
+            left, right = (self._call(CAST, operand, dtype=torch.float32) for operand in (left, right))
+            result = self._call(CAST, self._call(multiply, left, right), dtype=torch.bfloat16)
         elif (left, right) == node.args[-2:]:
             return node
         else:
-            result = self._call(aten.mm.default if len(shape) == 2 else aten.bmm.default, left, right)
+            result = self._call(multiply, left, right)
         padded = result.meta["val"].shape
         for axis in (axis for axis in (-2, -1) if padded[axis] != shape[axis]):
             result = self._call(aten.slice.Tensor, result, axis, 0, shape[axis])

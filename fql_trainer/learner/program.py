@@ -2,16 +2,16 @@
 
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
 from fql_trainer.algorithms.base.algorithm import Phase
-from fql_trainer.learner import compiling, products, streams, tracing
+from fql_trainer.learner import compiling, cpu, products, streams, tracing
 from fql_trainer.learner.acceleration import Acceleration, is_gpu
 from fql_trainer.learner.compiling import Update
 from fql_trainer.learner.feed import Feed
@@ -19,16 +19,22 @@ from fql_trainer.learner.objective import network_of
 from fql_trainer.learner.stacking import Layout
 from fql_trainer.learner.subgraphs import Subgraph, cut
 from fql_trainer.learner.update import Gradient, Inputs, update
+from fql_trainer.limits import usable_cores
+
+log = logging.getLogger(__name__)
 
 #: The numbers of the phases that run in one update.
 Due = tuple[int, ...]
+#: The traced update of each kind, in float32.
+Graphs = dict[Due, GraphModule]
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    """One function for each kind of update, which takes the feed's next step and changes the state."""
+    """Updates a stack's state."""
 
-    updates: Mapping[Due, Update]
+    #: Makes an update of each of those kinds, from the feed's next steps. The feed must have prepared them all.
+    advance: Callable[[Sequence[Due]], None]
     #: Weights, each with the bfloat16 copy that the updates read and keep up to date.
     copies: Sequence[tuple[Tensor, Tensor]] = ()
 
@@ -44,22 +50,27 @@ class Builder:
     Args:
         phases: The algorithm's.
         gradients: Each phase's gradient for one run.
+        stacked: Gives each phase's gradient for the whole stack.
         inputs, layout: The stack's tensors, and which of their rows is whose.
         feed: What fills the batch and the rates among the `inputs`.
     """
 
     def __init__(
-        self, phases: Sequence[Phase], gradients: Sequence[Gradient], inputs: Inputs, layout: Layout, feed: Feed
+        self,
+        phases: Sequence[Phase],
+        gradients: Sequence[Gradient],
+        stacked: Callable[[], Sequence[Gradient]],
+        inputs: Inputs,
+        layout: Layout,
+        feed: Feed,
     ) -> None:
-        self._phases, self._gradients = phases, gradients
+        self._phases, self._gradients, self._stacked = phases, gradients, stacked
         self._inputs, self._layout, self._feed = inputs, layout, feed
-        # One run has no run axis in its graph, because batched products are slower than plain ones.
-        self._tensors = (inputs if len(layout.order) > 1 else self.of_run(0)).flat()
+        self._device, self._threads = inputs.flat()[0].device, min(torch.get_num_threads(), usable_cores())
         period = math.lcm(*(phase.every for phase in phases))
         #: The kinds of update. The last has every phase.
         self.kinds = list(dict.fromkeys(map(self.due, range(period))))
-        #: The traced update of each kind, in float32.
-        self.graphs: dict[Due, GraphModule] = {}
+        self._graphs: dict[bool, Graphs] = {}
         first = len(inputs.state) + len(inputs.totals)
         names = [key if isinstance(key, str) else key[-1] for key in inputs.batch]
         #: Where observations and a team's states stand among a graph's inputs.
@@ -71,50 +82,86 @@ class Builder:
     def of_run(self, run: int) -> Inputs:
         return self._inputs.holding([self._layout.row(value, run) for value in self._inputs.flat()])
 
-    def trace(self, gradients: Sequence[Gradient]) -> None:
-        """Fill `graphs`, from each phase's gradient for the whole stack."""
+    def graphs(self, compiled: bool) -> Graphs:
+        """Those of the whole stack, or those of one run if the CPU's back end is to apply them to each.
 
-        def flat(due: Due, *tensors: Tensor) -> None:
-            update(self._numbered(due), gradients, self._inputs.holding(tensors))
+        One run alone has no run axis either, because batched products are slower than plain ones.
+        """
+        whole = len(self._layout.order) > 1 and not self._for_the_cpu(compiled)
+        if whole not in self._graphs:
+            gradients, inputs = (self._stacked(), self._inputs) if whole else (self._gradients, self.of_run(0))
 
-        for due in self.kinds:
-            self.graphs[due] = tracing.trace(lambda *tensors, due=due: flat(due, *tensors), self._tensors)
+            def traced(due: Due) -> GraphModule:
+                phases = self._numbered(due)
+                return tracing.trace(lambda *tensors: update(phases, gradients, inputs.holding(tensors)), inputs.flat())
+
+            self._graphs[whole] = {due: traced(due) for due in self.kinds}
+        return self._graphs[whole]
 
     def update_plainly(self, due: Due, inputs: Inputs) -> None:
         """For one run."""
         update(self._numbered(due), self._gradients, inputs)
 
     def build(self, acceleration: Acceleration) -> Program:
-        """Capturing runs a few updates. Compiling happens at an update's first call."""
+        """Capturing runs a few updates. Inductor compiles at an update's first call."""
         if not acceleration.traced:
-            return Program({due: functools.partial(self._run_by_run, due) for due in self.kinds})
-        device, names = self._tensors[0].device, [*self._inputs.state]
-        recipe = acceleration.recipe(device)
-        graphs, copied = products.rewrite([*self.graphs.values()], recipe, self.observations, range(len(names)))
-        copies = [(self._tensors[position], self._tensors[position].bfloat16()) for position in copied]
-        tensors = [*self._tensors, *(copy for _, copy in copies)]
+            return Program(_one_by_one({due: functools.partial(self._run_by_run, due) for due in self.kinds}))
+        if self._for_the_cpu(acceleration.compile):
+            return self._on_kernels(acceleration)
+        return self._through_torch(acceleration)
+
+    def _for_the_cpu(self, compiled: bool) -> bool:
+        return compiled and not is_gpu(self._device)
+
+    def _on_kernels(self, acceleration: Acceleration) -> Program:
+        graphs, layout, feed = [*self.graphs(compiled=True).values()], self._layout, self._feed
+        fixed = [*self._inputs.state.values(), *self._inputs.totals.values()]
+        tensors = [*fixed, *(steps[0] for steps in feed.ahead.values())]
+        shared = {position for position, tensor in enumerate(tensors) if len(tensor) < len(layout.order)}
+        if any(name.startswith("adam_") and network_of(name) in layout.shared for name in self._inputs.state):
+            # Runs that train a network together have the same learning rate.
+            keys = enumerate(feed.ahead, len(fixed))
+            shared |= {position for position, key in keys if str(key).startswith(("size.", "eps."))}
+        rounded = [node for graph in graphs for node in products.rounded(graph, self.observations)]
+        executable = cpu.Executable(
+            graphs,
+            inputs=[[layout.row(tensor, run) for tensor in tensors] for run in layout.order],
+            threads=self._threads,
+            members=layout.members,
+            shared=shared,
+            per_step={at: steps.stride(0) * steps.itemsize for at, steps in enumerate(feed.ahead.values(), len(fixed))},
+            bfloat16=set(rounded) if acceleration.precision == "bfloat16" else (),
+        )
+        if executable.unknown:
+            names = ", ".join(executable.unknown)
+            log.info(f"The compiled update has no kernel for {names}, and calls torch for that, which is slower.")
+        numbers = {due: number for number, due in enumerate(self.kinds)}
+        return Program(lambda dues: executable.run([numbers[due] for due in dues], feed.skip(len(dues))))
+
+    def _through_torch(self, acceleration: Acceleration) -> Program:
+        traced, names = self.graphs(acceleration.compile), [*self._inputs.state]
+        inputs = (self._inputs if len(self._layout.order) > 1 else self.of_run(0)).flat()
+        recipe = acceleration.recipe(self._device)
+        graphs, copied = products.rewrite([*traced.values()], recipe, self.observations, range(len(names)))
+        copies = [(inputs[position], inputs[position].bfloat16()) for position in copied]
+        tensors = [*inputs, *(copy for _, copy in copies)]
         owners = [network_of(name) if "." in name else None for name in names]
-        owners += [None] * (len(self._tensors) - len(names)) + [owners[position] for position in copied]
+        owners += [None] * (len(inputs) - len(names)) + [owners[position] for position in copied]
         updates = {
             due: self._assemble(graph, cut(graph, owners, fine=acceleration.streams), tensors, acceleration)
-            for due, graph in zip(self.graphs, graphs, strict=True)
+            for due, graph in zip(traced, graphs, strict=True)
         }
-        return Program(updates, copies)
+        return Program(_one_by_one(updates), copies)
 
     def _assemble(
         self, graph: GraphModule, subgraphs: list[Subgraph], tensors: list[Tensor], acceleration: Acceleration
     ) -> Update:
-        device, feed = tensors[0].device, self._feed
-        runnable: Callable[..., Any] = compiling.eager
-        if acceleration.compile:
-            runnable = functools.partial(compiling.compiled, device=device, streams=acceleration.streams)
+        device, feed = self._device, self._feed
+        runnable: Callable[..., Callable] = compiling.compiled if acceleration.compile else compiling.eager
         subgraphs = [dataclasses.replace(subgraph, run=runnable(subgraph.run)) for subgraph in subgraphs]
-        if not acceleration.streams:
-            function = streams.in_turn(graph, subgraphs)
-        elif is_gpu(device):
-            function = streams.on_streams(graph, subgraphs, device)
-        else:
-            function = streams.on_threads(graph, subgraphs)
+        function = (
+            streams.on_streams(graph, subgraphs, device) if acceleration.streams else streams.in_turn(graph, subgraphs)
+        )
 
         def run_once() -> None:
             feed.take()
@@ -135,3 +182,11 @@ class Builder:
 
     def _numbered(self, due: Due) -> dict[int, Phase]:
         return {number: self._phases[number] for number in due}
+
+
+def _one_by_one(updates: Mapping[Due, Update]) -> Callable[[Sequence[Due]], None]:
+    def advance(dues: Sequence[Due]) -> None:
+        for due in dues:
+            updates[due]()
+
+    return advance

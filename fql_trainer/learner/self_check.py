@@ -10,7 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fql_trainer.errors import first_line
+from fql_trainer.device import is_out_of_memory
+from fql_trainer.errors import NoMemoryError, first_line
 from fql_trainer.learner.acceleration import Acceleration
 from fql_trainer.learner.objective import Tensors, network_of
 
@@ -117,13 +118,21 @@ def _lengths(tensors: Tensors, others: Tensors | None = None) -> Tensors:
 
 
 def what_works(wanted: Acceleration, check: Callable[[Acceleration], str | None]) -> Acceleration:
-    """`wanted`, without any switch at fault. `check` tries a set of switches, and returns what disagreed, or raises."""
+    """`wanted`, without any switch at fault. It is the last that has passed, unless none has.
+
+    `check` tries a set of switches, and returns what disagreed, or raises.
+    """
 
     @functools.cache
     def fault(acceleration: Acceleration) -> str | None:
         try:
             disagreement = check(acceleration)
         except Exception as error:  # a missing compiler or an old driver can raise nearly anything
+            if is_out_of_memory(error):  # no switch is to blame, and one that is turned off stays off at every resume
+                raise NoMemoryError(
+                    f"The device ran out of memory before the first update ({first_line(error)[:100]}). Stop any other "
+                    "program that uses it, or lower sweep.stack, trainer.batch_size or model.hidden."
+                ) from error
             return f"failed, so training goes on without it: {first_line(error)}."
         return disagreement and f"failed the self-check, so training goes on without it: {disagreement}."
 

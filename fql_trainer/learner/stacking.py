@@ -122,8 +122,6 @@ def best_layout(
         draws: For each run, a value that is equal between runs that get the same batches.
     """
     best, most_saved = Layout.separate(len(states)), 0
-    if len(set(draws)) == len(draws):
-        return best
     needs, costs = _dependencies(gradients, states[0])
     scalars = [name for name in states[0] if "." not in name]
     settings = [

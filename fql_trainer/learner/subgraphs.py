@@ -1,7 +1,7 @@
 """Cutting a traced update into subgraphs that are compiled one by one.
 
 The coarse cut parts each phase's gradient from its writes to the state. Fused with one another they
-gain nothing, and Inductor's CPU back end can fail on them.
+gain nothing.
 
 The fine cut is for streams. One run's products are too small to fill a GPU, so its speed is set by the
 longest chain of them. Two operations share a subgraph if they derive from the same networks and feed the
@@ -17,7 +17,7 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from fql_trainer.learner.tracing import flops, inputs_of, is_view, written_by
+from fql_trainer.learner.tracing import inputs_of, is_view, written_by
 from fql_trainer.torch_internals import CAST, changes_its_input
 
 
@@ -29,7 +29,6 @@ class Subgraph:
     inputs: list[Node]
     outputs: list[Node]
     after: set[int]
-    flops: int
     #: The networks whose tensors it changes, and those whose tensors it reads or changes.
     writes: set[str]
     uses: set[str]
@@ -117,6 +116,7 @@ def _extract(graph: GraphModule, nodes: list[Node], free: set[Node]) -> Subgraph
         else:
             with part.inserting_after(copies[inputs[-1]]) if inputs else part.inserting_before():
                 copies[node] = part.placeholder(f"input_{len(inputs)}")
+            copies[node].meta["val"] = node.meta["val"]
             inputs.append(node)
         return copies[node]
 
@@ -125,4 +125,4 @@ def _extract(graph: GraphModule, nodes: list[Node], free: set[Node]) -> Subgraph
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
     part.output(tuple(copies[node] for node in outputs))
     writes = {owner for owner in map(written_by, nodes) if owner}
-    return Subgraph(GraphModule(graph, part), inputs, outputs, set(), sum(map(flops, nodes)), writes, {*writes})
+    return Subgraph(GraphModule(graph, part), inputs, outputs, set(), writes, {*writes})

@@ -65,7 +65,7 @@ def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModul
             node.kwargs = {"dtype": like.dtype, "device": like.device}
         elif node.target is CAST and not isinstance(node.args[0], Node):  # vmap would make this number on the host
             node.target, node.args = aten.full.default, ([], node.args[0])
-            node.kwargs = {"dtype": node.meta["val"].dtype, "device": tensors[0].device}
+            node.kwargs = {"dtype": node.meta["val"].dtype, "device": tensors[0].device if tensors else "cpu"}
         elif is_view(node):  # a network that is called ten times needs its views only once
             key = repr((node.target, node.args, node.kwargs, written_by(node)))
             node.replace_all_uses_with(views.setdefault(key, node))
@@ -111,7 +111,7 @@ def flops(node: Node) -> int:
         gradient, _, weight = (own.meta["val"] for own in arguments[:3])
         return int(2 * gradient.numel() * weight.shape[1:].numel() * sum(arguments[-1][:2]))
     if node.target not in PRODUCTS:
-        return int(node.meta.get("flops", 0))  # a rewrite notes them on an operation that replaces a product
+        return 0
     right: Any = node.args[-1]
     return int(2 * node.meta["val"].numel() * right.meta["val"].shape[-2])
 

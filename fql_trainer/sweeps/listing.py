@@ -4,13 +4,15 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fql_trainer.errors import UserError, first_line
 from fql_trainer.files import write_output
-from fql_trainer.runs.job import Job
 from fql_trainer.runs.settings import check_config
 from fql_trainer.schema import Count, Settings
+
+if TYPE_CHECKING:
+    from fql_trainer.runs.job import Job
 
 LISTING, FORMAT = "sweep.json", 1
 
@@ -31,7 +33,7 @@ class _Listing(Settings):
     jobs: dict[str, _Entry]
 
 
-def write_listing(folder: Path, jobs: Sequence[Job], notes: Mapping[str, Any]) -> None:
+def write_listing(folder: Path, jobs: Sequence["Job"], notes: Mapping[str, Any]) -> None:
     """Jobs that are listed already stay: a sweeper may launch its jobs in several batches."""
     entries = read_listing(folder) | {job.folder: {"setting": job.setting, "config": job.config} for job in jobs}
     jobs_by_name = {os.path.relpath(path, folder): entry for path, entry in entries.items()}

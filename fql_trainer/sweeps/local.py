@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import torch
 
-from fql_trainer.errors import Interrupted, UnfinishedError, UserError
+from fql_trainer.device import is_out_of_memory
+from fql_trainer.errors import Interrupted, NoMemoryError, UnfinishedError, UserError
 from fql_trainer.signals import STOP_SIGNALS, Signals, die_with
 from fql_trainer.sweeps.plan import Planned, describe
 from fql_trainer.training.console import logging_to_console
@@ -35,10 +36,12 @@ def _in_turn(queue: Sequence[tuple[int, Planned]], bar: bool = True) -> None:
         log.info("\nStack %d", number)
         try:
             train_stack(stack.jobs, stack.device, stack.task, bar)
+        except NoMemoryError as error:  # the other stacks may be smaller
+            log.error("Stack %d failed. %s", number, error)
         except (UserError, UnfinishedError):
             raise
         except Exception as error:  # out of memory, say: the other stacks may still succeed
-            if stack.jobs[0].given.callbacks and not isinstance(error, MemoryError | torch.OutOfMemoryError):
+            if stack.jobs[0].given.callbacks and not is_out_of_memory(error):
                 raise  # it may be a callback's own error, which its author wants to catch
             log.exception("Stack %d failed. If memory ran out, lower sweep.stack.", number)
         gc.collect()  # reference cycles would keep this stack's data on the device beside the next one's

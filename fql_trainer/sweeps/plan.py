@@ -11,7 +11,7 @@ import torch
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.task import Task
-from fql_trainer.device import free_memory, pick_device
+from fql_trainer.device import free_memory_from_outside, pick_devices
 from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
 from fql_trainer.plurals import amount
@@ -91,7 +91,7 @@ def task_key(job: Job) -> str:
 
 def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
     """Stacks that fit their device, each given to the device with the fewest updates so far."""
-    candidates = {name: devices(name) for name in dict.fromkeys(job.settings.device for job in jobs)}
+    candidates = {name: pick_devices(name) for name in dict.fromkeys(job.settings.device for job in jobs)}
     stacks: list[Planned] = []
 
     def load(device: torch.device) -> int:
@@ -100,7 +100,7 @@ def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
     for group in groups(jobs):
         task, choices = tasks[task_key(group[0])], candidates[group[0].settings.device]
         require_possible(group[0].settings.trainer, choices[0])
-        room = {device: runs_that_fit(group[0], task.dataset, free_memory(device)) for device in choices}
+        room = {device: runs_that_fit(group[0], task.dataset, free_memory_from_outside(device)) for device in choices}
         roomiest = max(choices, key=room.__getitem__)
         # A device with much less room is busy. It must not shrink every stack, and gets only stacks that it can hold.
         idle = [runs for runs in room.values() if runs >= SHARE_WHEN_IDLE * room[roomiest]]
@@ -108,14 +108,6 @@ def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
             fitting = [device for device in choices if room[device] >= len(part)] or [roomiest]
             stacks.append(Planned(part, min(fitting, key=load), task))
     return stacks
-
-
-def devices(name: str) -> list[torch.device]:
-    """`auto` and `cuda` stand for every visible GPU."""
-    device = pick_device(name)
-    if device.type == "cuda" and ":" not in name:
-        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    return [device]
 
 
 def runs_that_fit(job: Job, dataset: Dataset, memory: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.device import free_memory
+from fql_trainer.device import free_memory_from_outside
 from fql_trainer.errors import UnfinishedError, UserError
 from fql_trainer.runs.compatibility import read_as_before, read_compatible
 from fql_trainer.runs.folder import RunFolder
@@ -42,7 +42,9 @@ def run_sweep(
         for job in jobs if cluster else ():
             require_room([job], tasks[task_key(job)].dataset.spec, None)
         for stack in stacks:
-            require_room(stack.jobs, tasks[task_key(stack.jobs[0])].dataset.spec, free_memory(stack.device))
+            require_room(
+                stack.jobs, tasks[task_key(stack.jobs[0])].dataset.spec, free_memory_from_outside(stack.device)
+            )
     write_listing(folder, jobs, {**(notes or {}), "launcher": dict(cluster.settings) if cluster else {}})
     try:
         with logging_to_console():

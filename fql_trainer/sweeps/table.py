@@ -3,10 +3,12 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
+
+if TYPE_CHECKING:
+    from fql_trainer.runs.job import Job
 
 R = TypeVar("R", bound=SavedRun)
 
@@ -18,7 +20,7 @@ FIGURES = {
 }
 
 
-def results_table(jobs: Sequence[Job], runs: Sequence[SavedRun]) -> str:
+def results_table(jobs: Sequence["Job"], runs: Sequence[SavedRun]) -> str:
     """Only finished runs enter a figure, and the others are counted beside it. Different data is never pooled."""
     groups = defaultdict(list)
     for job, run in zip(jobs, runs, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fql_trainer.errors import StopTraining, UserError
-from fql_trainer.evaluation.rollouts import FIGURES
+from fql_trainer.evaluation.figures import FIGURES
 from fql_trainer.runs.given import extra_arguments
 from fql_trainer.runs.record import RunRecord
 from fql_trainer.runs.run import Run

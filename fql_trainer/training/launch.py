@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import torch
 
 from fql_trainer.data.task import Task
-from fql_trainer.device import free_memory, pick_device
+from fql_trainer.device import free_memory, model_of, pick_device, threads_for
 from fql_trainer.errors import DivergedError, UnfinishedError, first_line
 from fql_trainer.files import disk_faults
-from fql_trainer.learner.acceleration import threads_for
 from fql_trainer.plurals import amount
 from fql_trainer.runs.compatibility import read_as_before, read_compatible, require_same_data
 from fql_trainer.runs.folder import RunFolder
@@ -81,7 +80,8 @@ def _train(stack: Stack, start: Start, task: Task, signals: Signals, bar: bool) 
     summary_for = functools.partial(
         Summary.at_start,
         task,
-        device=learner.device,
+        device=str(learner.device),
+        hardware=model_of(learner.device),
         runs=len(jobs),
         stack_id=stack_id(jobs),
         acceleration=learner.acceleration,

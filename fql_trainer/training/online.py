@@ -12,6 +12,7 @@ from fql_trainer.envs.vector import Envs
 from fql_trainer.errors import first_line
 from fql_trainer.evaluation.learned.simulator import PracticeEnvs
 from fql_trainer.learner import compiling
+from fql_trainer.learner.acceleration import is_gpu
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.policy.acting import with_random_choices
 from fql_trainer.policy.batched import batched_step
@@ -79,7 +80,7 @@ class Collector:
         self._envs.close()
 
     def _accelerated_step(self) -> tuple[Tensor, Callable[[], None]]:
-        """Acting is traced and captured as the update is. It reads the learner's weights where they lie."""
+        """Acting is compiled or captured as the update is. It reads the learner's weights where they lie."""
         learner, inputs, state = self._learner, self._inputs, self._state
         weights = {f"networks.{name}": learner.state[name] for name in self._policy.networks.state_dict()}
         step = batched_step(self._policies, weights, explore=True)
@@ -92,7 +93,14 @@ class Collector:
             for name, value in next_state.items():
                 state[name].copy_(value)
 
-        run = compiling.eager(trace_values(in_place)) if learner.acceleration.traced else in_place
+        run: Callable[[], None] = in_place
+        if learner.acceleration.compile and not is_gpu(learner.device):
+            try:
+                run = compiling.on_kernels(in_place, changed=[action, *state.values()])
+            except Exception as error:
+                log.warning("Compiling the policy failed, so it acts without that: %s.", first_line(error))
+        elif learner.acceleration.traced:
+            run = compiling.eager(trace_values(in_place))
         if learner.acceleration.cuda_graph:
             try:
                 run = compiling.captured(run, learner.device)

@@ -8,6 +8,7 @@ import torch
 from fql_trainer.data.task import Task
 from fql_trainer.envs.settings import LearnedSettings
 from fql_trainer.evaluation.learned.model import Model
+from fql_trainer.learner.acceleration import is_gpu
 from fql_trainer.learner.learner import Learner
 from fql_trainer.learner.objective import Tensors
 from fql_trainer.learner.settings import LearnerSettings
@@ -82,15 +83,14 @@ class Stack:
         learner = self.learner
         if not (steps := self.jobs[0].settings.trainer.last_step - learner.step):
             return
-        timed = learner.device.type == "cpu" and learner.acceleration.traced
-        if timed and (seconds := steps * learner.seconds_for_a_plain_update()) > LONG_RUN_SECONDS:
-            log.warning(
-                f"On this CPU, {steps:,} updates will take up to about {duration(seconds)}. "
-                "For a result in minutes add experiment=quickstart; for the full run use a GPU."
-            )
-        if learner.acceleration.compile:
+        if learner.acceleration.compile and is_gpu(learner.device):
             log.info("Compiling the update. The first time, this takes a minute or two.")
         learner.accelerate()
+        if not is_gpu(learner.device) and (seconds := steps * learner.seconds_for_an_update) > LONG_RUN_SECONDS:
+            log.warning(
+                f"On this CPU, {steps:,} updates will take about {duration(seconds)}. "
+                "For a result in minutes add experiment=quickstart; for the full run use a GPU."
+            )
         if shared := sorted(learner.layout.shared & self.policy(0).networks.keys()):
             networks = " and ".join(shared)
             log.info(f"Runs with the same seed share their {networks} network, which their differences do not affect.")
@@ -109,9 +109,11 @@ def _learned(job: Job, task: Task, device: torch.device) -> Model:
 
 
 def _earlier_switches(settings: LearnerSettings, earlier: Summary | None, device: torch.device) -> LearnerSettings:
-    """`auto` stands for what it chose before: the precision anywhere, and the rest on the same kind of device."""
+    """`auto` stands for what it chose before: the precision anywhere, and on a GPU the rest that a GPU chose."""
     if earlier is None or not earlier.acceleration.traced:  # under trainer.debug, nothing was chosen
         return settings
-    kept = ["precision", *(["compile", "cuda_graph", "streams"] if earlier.device.startswith(device.type) else [])]
+    kept = ["precision"]
+    if is_gpu(device) and earlier.device.startswith(device.type):
+        kept += ["compile", "cuda_graph", "streams"]
     chosen = {name: getattr(earlier.acceleration, name) for name in kept if getattr(settings, name) == "auto"}
     return settings.model_copy(update=chosen)

@@ -10,7 +10,8 @@ from typing import Any
 
 from fql_trainer.algorithms.base.outputs import is_loss
 from fql_trainer.errors import Interrupted, SimulatorError, first_line
-from fql_trainer.evaluation.rollouts import Evaluation, Evaluator
+from fql_trainer.evaluation.figures import Evaluation
+from fql_trainer.evaluation.rollouts import Evaluator
 from fql_trainer.runs.metrics import RATE
 from fql_trainer.runs.record import RunRecord
 from fql_trainer.signals import Signals

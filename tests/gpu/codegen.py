@@ -1,6 +1,6 @@
-"""Run the command with `meta` for its GPU, and generate and compile the CUDA code of everything that it compiles.
+"""Run commands with `meta` for their GPU, and generate and compile the CUDA code of everything that they compile.
 
-    python -m tests.gpu.codegen REPORT.json KEY=VALUE ...
+    python -m tests.gpu.codegen REPORT.json 'KEY=VALUE ...' ['KEY=VALUE ...' ...]
 
 No kernel is run. This changes torch for good, so it needs a process of its own.
 """
@@ -8,7 +8,9 @@ No kernel is run. This changes torch for good, so it needs a process of its own.
 import copy
 import ctypes
 import json
+import math
 import re
+import shlex
 import sys
 import types
 from collections import Counter
@@ -43,8 +45,10 @@ H100 = types.SimpleNamespace(
     shared_memory_per_block=49152,
     shared_memory_per_multiprocessor=233472,
 )
-#: These would run kernels, or load code that is not there.
-WITHOUT_A_DEVICE = {"joint_graph_constant_folding": False, "fx_graph_cache": False}
+#: The cache would load code that is not there. No option that shapes the code differs from the product's.
+WITHOUT_A_DEVICE = {"fx_graph_cache": False}
+#: A reduction is too slow if one block of threads must combine this many numbers, while most of the GPU has no block.
+LONG_REDUCTION, FEW_BLOCKS = 2**16, 32
 
 
 class Generated(BaseException):
@@ -64,7 +68,6 @@ def describe_an_h100_to_inductor():
     triton.runtime.driver.set_active(types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32)))
 
     from torch._dynamo.device_interface import CudaInterface
-    from torch._inductor import config
     from torch._inductor.graph import GraphLowering
     from torch._inductor.runtime import triton_helpers
 
@@ -76,8 +79,7 @@ def describe_an_h100_to_inductor():
     triton_helpers.set_driver_to_gpu = lambda: None
 
     def stop_with_code(lowering):
-        with config.patch({"triton.autotune_at_compile_time": False}):
-            raise Generated(lowering.codegen()[0].value)
+        raise Generated(lowering.codegen()[0].value)
 
     GraphLowering.compile_to_module = stop_with_code
 
@@ -108,14 +110,22 @@ def launches(code):
 
 
 def compile_for_the_h100(code):
-    """Returns how many kernels there are. It raises if Triton cannot compile one."""
+    """Yields for each kernel whether it is a slow reduction. It raises if Triton cannot compile one."""
     from torch._inductor.codecache import PyCodeCache
 
     kernels = re.findall(r"async_compile\.triton\('(\w+)', '''(.*?)''', device_str", code, re.DOTALL)
     for name, source in kernels:
         kernel = getattr(PyCodeCache.load(source), name)
         assert kernel._precompile_config(kernel.configs[0]).kernel is not None
-    return len(kernels)
+        yield is_a_slow_reduction(source, kernel.configs[0].kwargs.get("XBLOCK", 1))
+
+
+def is_a_slow_reduction(source, results_in_a_block):
+    sizes = {name: int(size) for name, size in re.findall(r"^    (\w+numel) = (\d+)$", source, re.MULTILINE)}
+    if "r0_numel" not in sizes:
+        return False
+    blocks = math.ceil(sizes["xnumel"] / results_in_a_block)
+    return blocks <= FEW_BLOCKS and sizes["xnumel"] * sizes["r0_numel"] / blocks >= LONG_REDUCTION
 
 
 def unaligned_operands(graph, inputs):
@@ -133,14 +143,14 @@ class OperationCounter(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-def run(report, *arguments):
-    describe_an_h100_to_inductor()
+def counted(*arguments):
     counts, take = Counter(unaligned_operands=0), Feed.take
 
     def generate(graph, inputs, options):
         with _disable_current_modes():
             code = cuda_code(graph, inputs, options)
-            counts.update(launches(code), compiled_kernels=compile_for_the_h100(code))
+            slow = list(compile_for_the_h100(code))
+            counts.update(launches(code), compiled_kernels=len(slow), slow_reductions=sum(slow))
             counts.update(unaligned_operands=unaligned_operands(graph, inputs))
         return graph.forward
 
@@ -153,11 +163,11 @@ def run(report, *arguments):
         patch.setattr(torch_internals, "inductor", generate)
         patch.setattr(Feed, "take", counted_take)
         with stand_in.install(patch):
-            code = main(arguments)
+            assert main(arguments) == 0
     counts["launches"] = sum(counts[kind] for kind in ("triton", "products", "other", "feed"))
-    Path(report).write_text(json.dumps(counts))
-    return code
+    return counts
 
 
 if __name__ == "__main__":
-    sys.exit(run(*sys.argv[1:]))
+    describe_an_h100_to_inductor()
+    Path(sys.argv[1]).write_text(json.dumps([counted(*shlex.split(command)) for command in sys.argv[2:]]))

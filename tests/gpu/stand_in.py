@@ -1,9 +1,11 @@
 """An H100 as far as a machine without one can play it: the `meta` device, whose tensors have shapes and no values."""
 
 import contextlib
+import functools
 import gc
 import traceback
 import types
+import weakref
 from collections import Counter
 
 import torch
@@ -31,11 +33,18 @@ class AsIfOnGPU(TorchDispatchMode):
         self.captures = self.replays = 0
         #: The type of each product's operands in an update, and whether TF32 was allowed.
         self.products = set()
+        #: The stream that work is queued on, and the one that the updates use.
+        self.stream = self.main = _Stream()
+        #: What is sent to the device between updates: its type, its size and whether it is in pinned memory.
+        self.sent, self.pinned = [], weakref.WeakValueDictionary()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         tensors = [x for x in tree_leaves((args, kwargs)) if type(x) in (torch.Tensor, torch.nn.Parameter)]
         if not any(x.is_meta for x in tensors):
+            if op is aten._to_copy.default and kwargs.get("device") == torch.device("meta") and self.updating:
+                queued = bool(kwargs.get("non_blocking")) and id(args[0]) in self.pinned
+                self.sent.append((args[0].dtype, args[0].numel(), queued))
             if self.capturing and tensors:  # a replay would leave this out, or repeat a stale value
                 self.mixed[_place(), str(op)] += 1
             return op(*args, **kwargs)
@@ -57,16 +66,13 @@ class AsIfOnGPU(TorchDispatchMode):
         return op(*args, **kwargs)
 
     def _wait(self):
-        if self.updating or self.capturing:
+        """A stream that never waits for the updates' one may be waited for."""
+        if self.capturing or (self.updating and (self.stream is self.main or self.stream.waits_while_updating)):
             self.waits[_place()] += 1
 
 
 class _Stream:
-    def __init__(self, device=None):
-        pass
-
-    def wait_stream(self, other):
-        assert isinstance(other, _Stream)
+    waits_while_updating = False
 
 
 class _InLine(contextlib.nullcontext):
@@ -76,7 +82,7 @@ class _InLine(contextlib.nullcontext):
         return types.SimpleNamespace(map=map)
 
 
-def install(patch, capability=(9, 0)):
+def install(patch, capability=(9, 0), can_capture=True):
     """Make the program take `meta` for its GPU. Run it inside the mode that this returns."""
     mode, generator, advance = AsIfOnGPU(), torch.Generator, Learner.advance
 
@@ -84,14 +90,54 @@ def install(patch, capability=(9, 0)):
         def replay(self):
             mode.replays += 1
 
+    class Stream(_Stream):
+        def __init__(self, device=None):
+            pass
+
+        def wait_stream(self, other):
+            assert isinstance(other, Stream)
+            self.waits_while_updating |= mode.updating and other is mode.main
+
+    class Event:
+        """Waiting for one is a wait for the updates, unless some were queued after it."""
+
+        replays = None
+
+        def record(self, stream):
+            self.replays = mode.replays
+
+        def synchronize(self):
+            if self.replays == mode.replays:
+                mode._wait()
+
+    mode.stream = mode.main = Stream()
+
+    @contextlib.contextmanager
+    def on_stream(stream):
+        before, mode.stream = mode.stream, stream
+        try:
+            yield
+        finally:
+            mode.stream = before
+
     @contextlib.contextmanager
     def capture(graph, stream):
+        """As in torch, an error at the end of a capture leaves its stream current."""
         assert not gc.isenabled()
+        before, mode.stream = mode.stream, stream
         mode.capturing, mode.captures = True, mode.captures + 1
         try:
             yield
         finally:
             mode.capturing = False
+        if not can_capture:
+            raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+        mode.stream = before
+
+    def pin_memory(tensor):
+        pinned = tensor.clone()
+        mode.pinned[id(pinned)] = pinned
+        return pinned
 
     def watched_advance(learner, steps):
         mode.updating = True
@@ -104,15 +150,20 @@ def install(patch, capability=(9, 0)):
         def __new__(cls, device="cpu"):
             return generator()
 
-    cuda = {"Stream": _Stream, "current_stream": _Stream, "CUDAGraph": Graph, "graph": capture}
-    cuda |= {"device": contextlib.nullcontext, "stream": contextlib.nullcontext, "synchronize": lambda: None}
+    cuda = {"Stream": Stream, "Event": Event, "CUDAGraph": Graph, "graph": capture, "stream": on_stream}
+    cuda |= {
+        "current_stream": lambda device=None: mode.stream,
+        "set_stream": functools.partial(setattr, mode, "stream"),
+    }
+    cuda |= {"device": contextlib.nullcontext, "synchronize": lambda: None}
     cuda |= {"get_device_capability": lambda device=None: capability}
     seen_by_the_learner = _Overlay(torch, cuda=_Overlay(torch.cuda, **cuda))
-    for module in ("acceleration", "compiling", "streams"):
+    for module in ("acceleration", "compiling", "staging", "streams"):
         patch.setattr(f"fql_trainer.learner.{module}.torch", seen_by_the_learner)
     patch.setattr("fql_trainer.replay.sampler.torch", _Overlay(torch, Generator=HostGenerator))
-    for module in ("training.launch", "sweeps.plan"):
-        patch.setattr(f"fql_trainer.{module}.pick_device", lambda name: torch.device("meta"))
+    patch.setattr("fql_trainer.training.launch.pick_device", lambda name: torch.device("meta"))
+    patch.setattr("fql_trainer.sweeps.plan.pick_devices", lambda name: [torch.device("meta")])
+    patch.setattr(torch.Tensor, "pin_memory", pin_memory)
     patch.setattr("fql_trainer.training.trainer.ThreadPoolExecutor", _InLine)
     patch.setattr(Learner, "advance", watched_advance)
     return mode

@@ -1,6 +1,7 @@
 """The GPU's path through the real command, on a machine without a GPU."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,7 @@ def test_no_devices_mix_and_no_update_waits(config, stacked, monkeypatch, capsys
         assert main(arguments) == 0
     assert (gpu.mixed, gpu.waits) == ({}, {})
     assert summary("out/0")["acceleration"].items() >= ON_A_GPU.items()
+    assert summary("out/0")["acceleration"]["streams"] == (not stacked)
     assert (summary("out/0")["status"], summary("out/0")["stacked_runs"]) == ("finished", 4 if stacked else 1)
     assert gpu.replays >= summary("out/0")["step"]
     assert "failed" not in capsys.readouterr().err
@@ -75,7 +77,7 @@ def test_no_devices_mix_and_no_update_waits(config, stacked, monkeypatch, capsys
     ("switches", "capability", "products"),
     [
         ([], (9, 0), {(torch.bfloat16, False), (torch.float32, False)}),
-        (["trainer.streams=true"], (9, 0), {(torch.bfloat16, False), (torch.float32, False)}),
+        (["trainer.streams=false"], (9, 0), {(torch.bfloat16, False), (torch.float32, False)}),
         (["trainer.precision=float32", "trainer.cuda_graph=true"], (9, 0), {(torch.float32, True)}),
         ([], (7, 5), {(torch.float32, True)}),
         (["trainer.cuda_graph=false"], (9, 0), set()),
@@ -89,6 +91,14 @@ def test_each_switch_trains_and_resumes_on_a_gpu(switches, capability, products,
         assert main(["resume", "run", "trainer.steps=2"]) == 0
     assert (gpu.mixed, gpu.waits, gpu.products, summary("run")["step"]) == ({}, {}, products, 2)
     assert not torch.backends.cuda.matmul.allow_tf32  # the host program's setting is back
+
+
+def test_a_resumed_run_keeps_what_auto_chose(monkeypatch):
+    with stand_in.install(monkeypatch):
+        assert main([*TINY, save(), "algo=bc", "trainer.steps=1", "hydra.run.dir=run"]) == 0
+        monkeypatch.setattr("fql_trainer.learner.acceleration.STEPS_TO_COMPILE", 0)
+        assert main(["resume", "run", "trainer.steps=2"]) == 0
+    assert summary("run")["acceleration"]["compile"] is False
 
 
 def test_the_rehearsal_notices_a_wait_and_a_tensor_on_the_host(monkeypatch):
@@ -106,18 +116,71 @@ def test_the_rehearsal_notices_a_wait_and_a_tensor_on_the_host(monkeypatch):
     assert gpu.mixed
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the tests marked gpu compile for the real one")
-def test_the_main_jobs_cuda_code_compiles_for_an_h100_and_has_few_launches():
+@pytest.mark.fallback
+def test_a_failed_capture_leaves_the_updates_on_their_stream(monkeypatch, capsys):
+    with stand_in.install(monkeypatch, can_capture=False) as gpu:
+        assert main([*TINY, save(), "algo=bc", "trainer.steps=1", "hydra.run.dir=run"]) == 0
+    assert "Capturing a CUDA graph failed" in capsys.readouterr().err
+    assert gpu.stream is gpu.main
+
+
+@pytest.mark.parametrize("history", ["model.history=1", "model.history=2 model.history_actions=true"])
+def test_frames_on_the_host_cross_as_pinned_bytes_while_the_updates_before_run(history, monkeypatch):
+    monkeypatch.setattr("fql_trainer.replay.replay.fits_on", lambda device, size: False)
+    monkeypatch.setattr("fql_trainer.learner.feed.MOST_PREPARED", 0)
+    monkeypatch.setattr("fql_trainer.replay.sampler.Sampler.steps_that_fit", lambda *given: 2)
+    with stand_in.install(monkeypatch) as gpu:
+        assert main([*command("algo=iql model/encoder=small"), *history.split(), "trainer.steps=8"]) == 0
+    assert (gpu.mixed, gpu.waits) == ({}, {})
+    assert all(queued for _, _, queued in gpu.sent)
+    numbers = {kind: sum(size for dtype, size, _ in gpu.sent if dtype == kind) for kind in (torch.uint8, torch.float32)}
+    assert numbers[torch.uint8] > 10 * numbers[torch.float32] > 0
+
+
+def generated(*commands):
+    """What `codegen.py` counts for each command."""
     pytest.importorskip("triton", reason="Triton exists for Linux only")
-    # A full-length run would choose to compile by itself.
-    short = ["trainer.steps=2", "trainer.compile=true", "env.behaviour.episodes=1", "eval.episodes=1", "logger=none"]
-    report, folder = Path("code.json").resolve(), Path("run").resolve()
-    result = python("-m", "tests.gpu.codegen", report, *MAIN_JOB, *short, f"hydra.run.dir={folder}", cwd=ROOT)
-    assert result.returncode == 0, result.stderr
-    assert summary(folder)["acceleration"].items() >= (ON_A_GPU | {"compile": True}).items()
-    counts = json.loads(report.read_text())
-    print(counts)
-    assert counts["compiled_kernels"] > 0
-    assert counts["unaligned_operands"] == 0
-    assert 0 < counts["products"] < counts["launches"] <= 280
+    if torch.cuda.is_available():
+        pytest.skip("the tests marked gpu compile for the real one")
+    report = Path("code.json").resolve()
+    result = python("-m", "tests.gpu.codegen", report, *map(shlex.join, commands), cwd=ROOT)
+    assert (result.returncode, "goes on without it" in result.stderr) == (0, False), result.stderr
+    print(counts := json.loads(report.read_text()))
+    assert all(each["compiled_kernels"] > 0 for each in counts)
+    assert [(each["unaligned_operands"], each["slow_reductions"]) for each in counts] == [(0, 0)] * len(counts)
+    return counts
+
+
+# A full-length run would choose to compile by itself.
+SHORT = ["trainer.steps=2", "trainer.compile=true", "eval.episodes=1", "logger=none"]
+
+
+@pytest.mark.slow
+def test_the_main_jobs_cuda_code_compiles_for_an_h100_and_has_few_launches_alone_and_in_a_stack():
+    alone, stacked = Path("run").resolve(), Path("sweep").resolve()
+    job = [*MAIN_JOB, *SHORT, "env.behaviour.episodes=1", "env.max_episode_steps=20"]
+    counts = generated([*job, f"hydra.run.dir={alone}"], ["-m", *job, "seed=range(16)", f"hydra.sweep.dir={stacked}"])
+    assert summary(alone)["acceleration"].items() >= (ON_A_GPU | {"compile": True, "streams": True}).items()
+    assert summary(stacked / "0")["acceleration"].items() >= (ON_A_GPU | {"compile": True, "streams": False}).items()
+    assert summary(stacked / "0")["stacked_runs"] == 16
+    assert all(0 < each["products"] < each["launches"] <= 280 for each in counts)
+
+
+@pytest.mark.slow
+def test_an_encoders_bias_gradients_and_a_gradients_norm_are_summed_by_many_blocks():
+    frames = np.zeros((40, 64, 64, 3), np.uint8)
+    save(
+        rows=40,
+        observations=None,
+        **{"observations/camera": frames + np.arange(40, dtype=np.uint8)[:, None, None, None]},
+    )
+    settings = [
+        "algo=bc",
+        "model/encoder=impala",
+        "model.encoder.channels=[16]",
+        "model.hidden=[16]",
+        "algo.max_grad_norm=1",
+    ]
+    generated(
+        [*settings, *SHORT, f"dataset.path={Path('data.npz').resolve()}", f"hydra.run.dir={Path('run').resolve()}"]
+    )

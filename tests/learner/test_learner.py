@@ -126,14 +126,14 @@ def test_only_the_seed_and_the_step_decide_the_random_numbers():
         disturbed.advance(steps)
     torch.testing.assert_close(disturbed.state, straight.state, atol=0, rtol=0)
     assert disturbed.metrics() == straight.metrics()
-    assert not any(torch.equal(other.feed.batch[key], value) for key, value in straight.feed.batch.items())
+    assert not any(torch.equal(last_batch(other)[key], last_batch(straight)[key]) for key in straight.feed.batch)
 
 
 def test_no_two_steps_get_the_same_batch():
     trained, seen = learner(job()), set()
     for _ in range(2 * BLOCK + 1):
         trained.advance(1)
-        seen.add(trained.feed.batch["observation"].numpy().tobytes())
+        seen.add(last_batch(trained)["observation"].numpy().tobytes())
     assert len(seen) == 2 * BLOCK + 1
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from fql_trainer.cli.main import main
+from fql_trainer.learner.cpu import executable
 from fql_trainer.policy.archive import read_archive
 from tests.helpers import PENDULUM, TINY, assert_same_state, job, learner, run_state, save, summary, unaccelerated
 
@@ -32,21 +33,34 @@ def jobs_of(common, runs):
     ],
 )
 def test_the_graph_decides_what_is_shared_and_each_run_ends_as_it_would_alone(common, runs, members, shared):
+    common += " algo.flow_steps=2" * ("fql" in common)
     jobs = jobs_of(common, runs)
-    stack = learner(*jobs)
-    assert (stack.layout.members, stack.layout.shared & NETWORKS) == (members, shared)
-    stack.advance(6)
-    for run, (spec, metrics) in enumerate(zip(jobs, stack.metrics(), strict=True)):
+    stacks = [learner(*jobs), learner(*jobs_of(f"{common} trainer.compile=false", runs))]  # the second is vmapped
+    for stack in stacks:
+        assert (stack.layout.members, stack.layout.shared & NETWORKS) == (members, shared)
+        stack.advance(6)
+    for run, metrics in enumerate(zip(*(stack.metrics() for stack in stacks), strict=True)):
         alone = learner(job(*common.split(), *runs[run].split(), "trainer.debug=true"))
         alone.advance(6)
-        assert_same_state(run_state(stack, run), run_state(alone, 0))
-        assert metrics == pytest.approx(alone.metrics()[0], abs=1e-4), spec.name
+        for stack in stacks:
+            assert_same_state(run_state(stack, run), run_state(alone, 0))
+        assert list(metrics) == [pytest.approx(alone.metrics()[0], abs=1e-4)] * 2, jobs[run].name
 
 
 @pytest.mark.slow
-def test_nine_alphas_take_less_than_two_thirds_of_the_arithmetic():
-    jobs = jobs_of("model.hidden=[512,512,512,512] trainer.batch_size=256", [f"algo.alpha={n}" for n in range(9)])
+def test_nine_alphas_take_less_than_two_thirds_of_the_arithmetic(monkeypatch):
+    paper, alphas = "model.hidden=[512,512,512,512] trainer.batch_size=256", [f"algo.alpha={n}" for n in range(9)]
+    assert 11e9 < unaccelerated(job(*paper.split())).flops < 12.5e9
+    jobs = jobs_of("model.hidden=[128,128] trainer.compile=false", alphas)
     assert unaccelerated(*jobs).flops / (9 * unaccelerated(jobs[0]).flops) <= 0.65
+
+    schedules, chains_of = [], executable.chains_of
+    monkeypatch.setattr(executable, "chains_of", lambda *given: schedules.append(chains_of(*given)) or schedules[-1])
+    learner(*jobs_of("model.hidden=[128,128]", alphas))
+    products = [(chain.shared, each.cost) for chain in schedules[0] for each in chain.axes if each.kernel == "product"]
+    assert (
+        sum(cost * (1 if shared else 9) for shared, cost in products) / (9 * sum(cost for _, cost in products)) <= 0.65
+    )
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from fql_trainer.algorithms.base.algorithm import Phase
 from fql_trainer.algorithms.fql import FQL
 from fql_trainer.learner import streams
 from fql_trainer.learner.tracing import PRODUCTS, inputs_of
-from tests.helpers import job, learner
+from tests.helpers import as_on_a_gpu, job, learner
 
 TWO_PHASES = [
     Phase(["critic", "flow"], ["loss_qvalue", "loss_flow"], targets_before=["critic"]),
@@ -24,7 +24,7 @@ TWO_PHASES = [
 def test_any_allowed_order_gives_the_same_update(runs, phases, precision, monkeypatch):
     rng = random.Random(0)
 
-    def in_any_order(graph, subgraphs):
+    def in_any_order(graph, subgraphs, device):
         def run(*inputs):
             values, done = dict(zip(inputs_of(graph), inputs, strict=True)), set()
             while ready := [
@@ -43,26 +43,33 @@ def test_any_allowed_order_gives_the_same_update(runs, phases, precision, monkey
     if phases:
         monkeypatch.setattr(FQL, "phases", lambda self: phases)
     settings = "algo.max_grad_norm=0.5", "algo.normalize_q_loss=true", "algo.flow_steps=2"
-    settings = (*settings[runs == 1 :], f"trainer.precision={precision}", "model.hidden=[16,16]")
-    in_turn, on_threads = trained(False), trained(True)
-    monkeypatch.setattr(streams, "on_threads", in_any_order)
-    torch.testing.assert_close(trained(True), in_turn, atol=0, rtol=0)
-    torch.testing.assert_close(on_threads, in_turn, atol=0, rtol=0)
+    settings = (
+        *settings[runs == 1 :],
+        f"trainer.precision={precision}",
+        "model.hidden=[16,16]",
+        "trainer.compile=false",
+    )
+    as_on_a_gpu(monkeypatch)
+    monkeypatch.setattr(streams, "on_streams", in_any_order)
+    torch.testing.assert_close(trained(True), trained(False), atol=0, rtol=0)
 
 
 def subgraphs_of(spec, monkeypatch):
-    found, on_threads = [], streams.on_threads
+    found = []
+    as_on_a_gpu(monkeypatch)
     monkeypatch.setattr(
-        streams, "on_threads", lambda graph, subgraphs: found.extend(subgraphs) or on_threads(graph, subgraphs)
+        streams, "on_streams", lambda graph, subgraphs, _: found.extend(subgraphs) or streams.in_turn(graph, subgraphs)
     )
-    return learner(spec), found
+    learner(spec)
+    return found
 
 
 @pytest.mark.slow
 def test_streams_keep_the_critics_off_fqls_longest_chain_of_products(monkeypatch):
     def longest_and_total(*settings):
         with monkeypatch.context() as patch:
-            _, subgraphs = subgraphs_of(job("model.hidden=[8,8]", "trainer.streams=true", *settings), patch)
+            switches = "trainer.streams=true", "trainer.compile=false"
+            subgraphs = subgraphs_of(job("model.hidden=[8,8]", *switches, *settings), patch)
         chains, total = [], 0
         for subgraph in subgraphs:
             products = sum(node.target in PRODUCTS for node in subgraph.run.__wrapped__.__self__.graph.nodes)
@@ -72,14 +79,6 @@ def test_streams_keep_the_critics_off_fqls_longest_chain_of_products(monkeypatch
 
     (chain, total), (deeper_chain, deeper_total) = longest_and_total(), longest_and_total("model.critic.hidden=[8,8,8]")
     assert chain == deeper_chain < total < deeper_total
-
-
-def test_an_error_in_any_subgraph_reaches_the_caller(monkeypatch):
-    trained, subgraphs = subgraphs_of(job("algo.flow_steps=2", "trainer.streams=true"), monkeypatch)
-    for subgraph in subgraphs:
-        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-            patch.setattr(subgraph, "run", lambda *inputs: 1 / 0)
-            trained.advance(1)
 
 
 @pytest.mark.gpu

@@ -14,11 +14,10 @@ from fql_trainer.algorithms.fql import FQLLoss
 from fql_trainer.cli.main import main
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
-from fql_trainer.learner import acceleration, gelu, products
+from fql_trainer.learner import acceleration, products
 from fql_trainer.learner.acceleration import Acceleration
-from fql_trainer.learner.products import Recipe
 from fql_trainer.policy.archive import read_archive
-from tests.helpers import ROOT, TINY, assert_same_state, job, metrics, save, summary, unaccelerated
+from tests.helpers import ROOT, TINY, as_on_a_gpu, assert_same_state, job, metrics, save, summary, unaccelerated
 
 SMALL = [*TINY, "model.hidden=[12,12]", "algo.flow_steps=1", "trainer.steps=4"]
 PAPER = "model.hidden=[512,512,512,512]", "trainer.batch_size=256"
@@ -38,16 +37,14 @@ def used(folder):
     "switches",
     [
         {"compile": False, "cuda_graph": False, "streams": False, "precision": "float32"},
-        {"compile": False, "streams": True, "precision": "bfloat16"},
-        {"compile": True, "streams": True, "precision": "float32"},
+        {"compile": False, "precision": "bfloat16"},
+        {"compile": True, "precision": "float32"},
+        {"compile": True, "precision": "bfloat16"},
     ],
     ids=str,
 )
-def test_each_switch_trains_as_the_plain_update_does(switches, monkeypatch):
-    monkeypatch.setattr(gelu, "MANY", 0)  # as for large layers
-    uncached = counters["aot_autograd"]["autograd_cache_bypass"]
-    state = train("run", *(f"trainer.{name}={value}" for name, value in switches.items()))
-    assert counters["aot_autograd"]["autograd_cache_bypass"] == uncached  # or a second launch would be slow too
+def test_each_switch_trains_as_the_plain_update_does(switches):
+    state = train("run", "trainer.streams=true", *(f"trainer.{name}={value}" for name, value in switches.items()))
     plain = train("plain", "trainer.debug=true")
     assert used("run").items() >= switches.items()
     assert used("plain") == dataclasses.asdict(Acceleration())
@@ -58,29 +55,15 @@ def test_each_switch_trains_as_the_plain_update_does(switches, monkeypatch):
 @pytest.mark.slow
 def test_a_gpus_choices_train_and_resume_exactly_on_the_cpu(monkeypatch):
     """Real numbers through what a GPU gets: compiled, padded products on bfloat16 copies of the weights."""
-    monkeypatch.setattr(Acceleration, "recipe", lambda own, device: Recipe(bfloat16=True, padded=True))
+    as_on_a_gpu(monkeypatch)
+    uncached = counters["aot_autograd"]["autograd_cache_bypass"]
     switches = "trainer.compile=true", "trainer.precision=bfloat16", "algo.lr=1e-2"
     train("whole", *switches)
+    assert counters["aot_autograd"]["autograd_cache_bypass"] == uncached  # or a second launch would be slow too
     train("parts", *switches, "trainer.steps=2")
     assert main(["resume", "parts", "trainer.steps=4"]) == 0
     assert used("parts").items() >= {"compile": True, "precision": "bfloat16"}.items()
     assert Path("whole/policy.safetensors").read_bytes() == Path("parts/policy.safetensors").read_bytes()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("compiled", [False, True])
-def test_onednn_gives_the_same_update(compiled, monkeypatch):
-    calls, product = [], products.onednn_product
-    monkeypatch.setattr(torch_internals, "onednn_is_faster", lambda: True)
-    monkeypatch.setattr(products, "LARGE_PRODUCT", 2 * 12**3)
-    monkeypatch.setattr(products, "onednn_product", lambda *pair: calls.append(1) or product(*pair))
-    config = ["algo=bc", f"trainer.compile={compiled}"] if compiled else ["algo.flow_steps=1"]
-    config += ["trainer.precision=float32"]  # with products that count as large, `auto` would depend on the CPU
-    for folder, debug in (("run", False), ("plain", True)):
-        arguments = [*TINY, save(), "model.hidden=[12,12]", *config, f"trainer.debug={debug}"]
-        assert main([*arguments, f"hydra.run.dir={folder}"]) == 0
-    assert calls
-    assert_same_state(*(read_archive(Path(folder, "policy.safetensors"))[0] for folder in ("run", "plain")))
 
 
 @pytest.mark.slow
@@ -113,26 +96,20 @@ def test_a_resumed_run_keeps_its_precision_on_another_cpu(at_first, monkeypatch)
     assert used("run")["precision"] == ("bfloat16" if at_first else "float32")
 
 
-@pytest.mark.slow
-def test_compiling_threads_and_lanes_are_used_only_where_they_pay(monkeypatch):
-    def chosen(made, steps, threads=2):
-        (graph,) = made.graphs.values()
-        torch.set_num_threads(threads)
-        try:
-            switches = acceleration.choose(job(f"trainer.steps={steps}").settings.trainer, graph, [], made.device)
-            with acceleration.threads_for(made.flops):
-                during = torch.get_num_threads()
-            assert torch.get_num_threads() == threads
-        finally:
-            torch.set_num_threads(1)
-        return switches.compile, switches.streams, during
+def test_a_cpu_always_compiles_and_a_gpu_only_for_a_long_run(monkeypatch):
+    (graph,) = unaccelerated(job("algo=bc")).graphs.values()
 
-    monkeypatch.setattr(torch_internals, "cpu_has_bfloat16", lambda: False)
-    small, large = unaccelerated(job()), unaccelerated(job(*PAPER))
-    assert 11e9 < large.flops < 12.5e9
-    assert [chosen(small, 1_000), chosen(small, 1_000_000)] == [(False, False, 1), (True, False, 1)]
-    assert [chosen(large, 100), chosen(large, 20_000)] == [(False, False, 2), (True, True, 2)]
-    assert chosen(large, 20_000, threads=1) == (True, False, 1)
+    def chosen(device, steps, runs=1, capability=(9, 0)):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+        switches = acceleration.choose(
+            job(f"trainer.steps={steps}").settings.trainer, graph, [], torch.device(device), runs
+        )
+        return switches.compile, switches.streams
+
+    assert chosen("cpu", 1) == (True, False)
+    assert [chosen("cuda", 1_000), chosen("cuda", 1_000_000)] == [(False, True), (True, True)]
+    assert chosen("cuda", 1_000_000, runs=16) == (True, False)
+    assert chosen("cuda", 1_000_000, capability=(6, 1)) == (False, True)  # Triton has no code for it
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from fql_trainer.device import free_memory
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.summary import EvaluationSummary
 from fql_trainer.sweeps import plan
@@ -43,15 +44,15 @@ def test_stacks_are_even_and_fit_the_memory(monkeypatch):
     assert sizes(planned([one] * 130)) == [43, 43, 44]
     assert sizes(planned([job(save(), "sweep.stack=4")] * 10)) == [3, 3, 4]
     # At the paper's size a run takes about 140 MB, as `scripts/benchmark --measure memory` shows.
-    monkeypatch.setattr(plan, "free_memory", lambda device: 1.4e9)
+    monkeypatch.setattr(plan, "free_memory_from_outside", lambda device: 1.4e9)
     stacks = sizes(planned([job(save(), "model.hidden=[512,512,512,512]", "trainer.batch_size=256")] * 60))
     assert 4 <= min(stacks) <= max(stacks) < 10
-    monkeypatch.setattr(plan, "free_memory", lambda device: 0)
+    monkeypatch.setattr(plan, "free_memory_from_outside", lambda device: 0)
     assert sizes(planned([one] * 2)) == [1, 1]
 
 
 def test_stacks_spread_over_the_devices_by_their_work(monkeypatch):
-    monkeypatch.setattr(plan, "devices", lambda name: [torch.device("cpu", 0), torch.device("cpu", 1)])
+    monkeypatch.setattr(plan, "pick_devices", lambda name: [torch.device("cpu", 0), torch.device("cpu", 1)])
     jobs = [job(save(), f"trainer.steps={steps}") for steps in (100, 10, 20, 80, 5)]
     assert [stack.device.index for stack in planned(jobs)] == [0, 1, 1, 1, 0]
 
@@ -84,8 +85,8 @@ def test_the_table_never_pools_different_data_or_unfinished_runs(run_folder):
     ],
 )
 def test_a_busy_gpu_shrinks_no_stack_and_gets_none_that_it_cannot_hold(rooms, runs, expected, monkeypatch):
-    monkeypatch.setattr(plan, "devices", lambda name: [torch.device("cpu", index) for index in range(len(rooms))])
-    monkeypatch.setattr(plan, "free_memory", lambda device: rooms[device.index])
+    monkeypatch.setattr(plan, "pick_devices", lambda name: [torch.device("cpu", index) for index in range(len(rooms))])
+    monkeypatch.setattr(plan, "free_memory_from_outside", lambda device: rooms[device.index])
     monkeypatch.setattr(plan, "runs_that_fit", lambda job, dataset, memory: memory)
     assert [(len(stack.jobs), stack.device.index) for stack in planned([job(save())] * runs)] == expected
 
@@ -95,7 +96,7 @@ def test_a_gpu_too_full_to_answer_has_no_room(monkeypatch):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(torch.cuda, "mem_get_info", out_of_memory)
-    assert plan.free_memory(torch.device("cuda", 0)) == 0
+    assert free_memory(torch.device("cuda", 0)) == 0
 
 
 def test_a_split_keeps_the_runs_of_one_seed_together():

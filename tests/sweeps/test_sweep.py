@@ -29,6 +29,7 @@ def config(number):
     return yaml.safe_load(Path(f"sweep/{number}/config.yaml").read_text())
 
 
+@pytest.mark.curves
 @pytest.mark.slow
 def test_eight_jobs_train_as_one_stack_and_each_equals_the_same_run_alone(capsys):
     common = [*PENDULUM, "trainer.steps=50"]
@@ -139,7 +140,8 @@ def test_stacks_on_two_devices_train_side_by_side_and_both_stop_in_good_order():
     """`cpu:0` and `cpu:1` stand in for two GPUs."""
     two_devices = (
         "import torch, fql_trainer.sweeps.plan as plan, fql_trainer.cli.main as cli; "
-        "plan.devices = lambda name: [torch.device('cpu', 0), torch.device('cpu', 1)]; raise SystemExit(cli.main())"
+        "plan.pick_devices = lambda name: [torch.device('cpu', 0), torch.device('cpu', 1)]; "
+        "raise SystemExit(cli.main())"
     )
     settings = [
         *TINY,

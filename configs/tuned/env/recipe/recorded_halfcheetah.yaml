@@ -8,6 +8,5 @@ algo:
   lr_schedule: ${if_recorded:cosine,constant}
 trainer:
   steps: ${if_recorded:8000,1000000}
-  compile: ${if_recorded:true,auto}
 eval:
   episodes: ${if_recorded:30,10}
