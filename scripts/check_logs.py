@@ -9,7 +9,7 @@ from pathlib import Path
 from scripts import log_tasks
 from scripts.results_page import figure, train
 
-COMMON = "-m plugins=[scripts.log_tasks] seed=0,1,2 eval.every=100000 trainer.compile=false"
+COMMON = "-m plugins=[scripts.log_tasks] seed=0,1,2 eval.every=100000"
 PENDULUM = "env=pendulum env.id=PendulumWithoutSpeed-v0 eval.episodes=30"
 REACHER = "env=gym env.id=ReacherWithSuccess-v0 dataset.path=$DATA eval.episodes=100 model.hidden=[128,128]"
 REACHER += " algo.lr=1e-3 algo.lr_schedule=cosine trainer.steps=6000"

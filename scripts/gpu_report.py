@@ -17,14 +17,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from fql_trainer.device import pick_device
+from fql_trainer.errors import UserError
+from fql_trainer.limits import usable_cores
 from scripts.benchmarks.workload import hardware
 
 ROOT = Path(__file__).parents[1]
 FALLBACK = "goes on without it", "acts without a CUDA graph"
 LINES_OF_OUTPUT = 120
+#: Each holds a CUDA context, and compiles on further cores.
+MOST_WORKERS = 12
 #: The README's first command on recorded data, whose preset would otherwise choose smaller networks.
 MAIN_JOB = ["algo=fql", "env=halfcheetah", "dataset.recorded=true", "model.hidden=[512,512,512,512]"]
 MAIN_JOB += ["algo.flow_steps=10", "algo.lr=3e-4", "algo.lr_schedule=constant", "algo.tau=0.005", "algo.alpha=100"]
@@ -48,20 +50,27 @@ class Result:
     output: str
 
 
+def files_with_gpu_tests() -> list[str]:
+    """The other files may import packages that this machine lacks."""
+    files = sorted(ROOT.glob("tests/**/test_*.py"))
+    return [str(file.relative_to(ROOT)) for file in files if "pytest.mark.gpu" in file.read_text()]
+
+
 def stages(scratch: Path, tiny: bool) -> list[list[Check]]:
     """The checks of a stage run side by side. Those that measure time have a stage to themselves."""
     size, steps, run = TINY * tiny, 2 if tiny else 3_000, scratch / "run"
-    main = [*MAIN_JOB, f"trainer.steps={steps}", f"hydra.run.dir={run}"]
+    main = [*MAIN_JOB, f"trainer.steps={steps}", "logger=none", f"hydra.run.dir={run}"]
     # A full-length run would choose to compile by itself. Fewer episodes only save the time to record them.
     main += ["trainer.compile=true", f"env.behaviour.episodes={1 if tiny else 20}", *size, *["eval.episodes=1"] * tiny]
     training = [["-m", "fql_trainer", *main], ["-m", "fql_trainer", "resume", str(run), f"trainer.steps={2 * steps}"]]
-    tests = ["-m", "pytest", "-m", "gpu", "-q", "--tb=short", f"-n={0 if tiny else max(1, (os.cpu_count() or 1) - 4)}"]
+    workers = 0 if tiny else min(MOST_WORKERS, max(1, usable_cores() - 4))  # the rest serve the main command
+    tests = ["-m", "pytest", "-m", "gpu", "-q", "--tb=short", f"-n={workers}", *files_with_gpu_tests()]
     benchmark = ["-m", "scripts.benchmarks", "algo=fql", *size]
     speed = [*benchmark, "--no-torchrl", "--runs=1"]
     if tiny:
-        tests, speed = [*tests, "tests/learner"], [*speed, "--rounds=1", "--seconds=0.1"]
+        speed += ["--rounds=1", "--seconds=0.1"]
     else:
-        speed += ["--runs=16", "--also=trainer.streams=true", "--rounds=3", "--seconds=1"]
+        speed += ["--runs=16", "--also=trainer.streams=false", "--rounds=3", "--seconds=1"]
     return [
         [Check("The main command, and resuming it", training, 0.47), Check("The GPU tests", [tests], 0.47)],
         [Check("Speed beside JAX", [speed], 0.41)],
@@ -87,7 +96,7 @@ def perform(check: Check, minutes: float) -> Result:
 
 def _run(arguments: Sequence[str], seconds: float) -> tuple[int | None, str]:
     """The exit code, which is None if time ran out, and the output. No process that it started is left."""
-    environment = os.environ | {"WANDB_MODE": "offline", "PYTHONUNBUFFERED": "1"}
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(
             [sys.executable, *arguments], stdout=log, stderr=log, cwd=ROOT, env=environment, start_new_session=True
@@ -117,9 +126,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--minutes", type=float, default=9.5, help="the time allowed in all; default: %(default)s")
     parser.add_argument("--tiny", action="store_true", help="try the script itself, with tiny networks on the CPU")
     options = parser.parse_args(arguments)
-    if not options.tiny and not torch.cuda.is_available():
-        parser.error("torch sees no GPU. `scripts/setup` installs a CUDA build if there is one; --tiny needs none.")
-    machine = hardware(pick_device("cpu" if options.tiny else "cuda"))
+    try:
+        machine = hardware(pick_device("cpu" if options.tiny else "cuda"))
+    except UserError as error:
+        parser.error(f"{error} With --tiny, this script needs no GPU.")
     options.out.parent.mkdir(parents=True, exist_ok=True)
     results: list[Result] = []
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as threads:

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from scripts.benchmarks import cameras, checkpoints, kernels, loading, memory, online, speed, startup
+from scripts.benchmarks import cameras, checkpoints, jobs, kernels, loading, memory, online, speed, startup
 from scripts.benchmarks.workload import job_for, write_data
 
 
@@ -17,6 +17,7 @@ def main() -> None:
         "--measure",
         choices=[
             "speed",
+            "jobs",
             "kernels",
             "memory",
             "startup",
@@ -30,7 +31,7 @@ def main() -> None:
         default="speed",
     )
     parser.add_argument("--runs", type=int, action="append", help="a stack's size; repeat it for several")
-    parser.add_argument("--rounds", type=int, default=7, help="speed: turns for each contender")
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each contender")
     parser.add_argument("--seconds", type=float, default=4, help="speed: length of a turn")
     parser.add_argument(
         "--also", action="append", default=[], metavar="KEY=VALUE", help="speed: a further row, with these settings"
@@ -41,6 +42,8 @@ def main() -> None:
     )
     options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
+        if options.measure == "jobs":
+            return jobs.run(Path(scratch), options)
         if options.measure == "loading":
             return loading.run(Path(scratch))
         if options.measure in ("cameras", "disk"):
@@ -65,7 +68,7 @@ def main() -> None:
         elif options.measure == "checkpoints":
             checkpoints.run(overrides, Path(scratch), options.runs)
         else:
-            startup.run(overrides, Path(scratch))
+            startup.run(overrides, Path(scratch), options.rounds)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from scripts.benchmarks.turns import Command, Loop, compare
 from scripts.benchmarks.workload import hardware, job_for
 
 FRAME, POSITION, ACTION, EPISODE = (32, 32, 3), 2, 2, 20
-#: The sizes of `experiment=camera_reach`, for a run that is long enough to be compiled.
+#: The sizes of `experiment=camera_reach`, for a run that does not end while it is timed.
 KEYS = ["experiment=camera_reach", "trainer.steps=1e6", "trainer.log_every=20", "logger=none"]
 #: In bytes. The data on disk is three times as large.
 CAP = 1_500_000_000
@@ -94,7 +94,7 @@ def on_disk(scratch: Path, options: argparse.Namespace) -> None:
         keys = [*KEYS, write_data(scratch / "data.npz", 3 * CAP, kind == "frames"), *options.overrides]
         cached: Sequence[str] = [*keys, f"dataset.cache={scratch / 'cache'}"]
         with contextlib.closing(Command(keys, 1, scratch / f"{kind}_in_memory")) as in_memory:
-            in_memory.get_ready()  # so that the other finds the compiled code
+            in_memory.get_ready()
             with contextlib.closing(Command(cached, 1, scratch / kind, shlex.split(options.capped))) as capped:
                 in_memory.name += ", in memory"
                 capped.get_ready()

@@ -1,7 +1,8 @@
 """FQL's update in plain JAX: the speed to beat. It imports nothing of this project, and runs in a process of its own.
 
 It prints the name of its device once it has made its first update. Then each line on standard input, a number of
-seconds, starts a turn of that length, for which it prints the run-updates per second.
+seconds, starts a turn of that length, for which it prints the run-updates per second. With `--updates` it makes
+that many and exits, to be timed from outside.
 
 On 2 CPU cores it made 16 to 18 updates/s where the FQL authors' own code made 17 to 19.
 """
@@ -16,7 +17,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-OBSERVATION, ACTION, ROWS = 17, 6, 1_000_000
+OBSERVATION, ACTION = 17, 6
 ALPHA, DISCOUNT, TAU, RATE = 10.0, 0.99, 0.005, 3e-4
 
 
@@ -72,7 +73,7 @@ def start(hidden: list[int], key: Any) -> Any:
 def update(batch_size: int, flow_steps: int, state: Any, data: Any) -> Any:
     weights, target, mean, square, count, key = state
     key, for_rows, for_noise = jax.random.split(key, 3)
-    rows = jax.random.randint(for_rows, (batch_size,), 0, ROWS)
+    rows = jax.random.randint(for_rows, (batch_size,), 0, len(data[0]))
     batch = [column[rows] for column in data]
     value, gradient = jax.value_and_grad(loss)(weights, target, batch, for_noise, flow_steps)
     target = jax.tree.map(lambda old, new: old + TAU * (new - old), target, weights["critic"])
@@ -91,22 +92,28 @@ def main() -> None:
     for name in ("--runs", "--batch-size", "--flow-steps"):
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--hidden", type=int, nargs="+", required=True)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--updates", type=int)
     options = parser.parse_args()
-    shapes = [(ROWS, OBSERVATION), (ROWS, ACTION), (ROWS,), (ROWS, OBSERVATION)]
+    shapes = [(options.rows, *width) for width in ([OBSERVATION], [ACTION], [], [OBSERVATION])]
     data = [jnp.tanh(jax.random.normal(jax.random.key(number), shape)) for number, shape in enumerate(shapes)]
     begin: Any = functools.partial(start, options.hidden)
     step: Any = functools.partial(update, options.batch_size, options.flow_steps)
     key = jax.random.key(0)
     if options.runs > 1:
         begin, step, key = jax.vmap(begin), jax.vmap(step, (0, None)), jax.random.split(key, options.runs)
-    # A GPU needs many updates to a launch. On a CPU, reusing the state's memory is a fifth slower.
-    at_once = 1 if jax.default_backend() == "cpu" else 100
+    # A GPU, or a small network, needs many updates to a launch. For a large one on a CPU, that is a fifth slower.
+    at_once = 1 if jax.default_backend() == "cpu" and max(options.hidden) > 256 else 100
 
     def many(state: Any, data: Any) -> Any:
         return jax.lax.scan(lambda state, _: step(state, data), state, length=at_once)
 
     advance = jax.jit(step) if at_once == 1 else jax.jit(many, donate_argnums=0)
     state, value = jax.block_until_ready(advance(jax.jit(begin)(key), data))
+    if options.updates:
+        for _ in range(options.updates // at_once - 1):
+            state, value = advance(state, data)
+        sys.exit(not jnp.isfinite(value).all())
     print(f"JAX {jax.__version__} on the {jax.default_backend().upper()}", flush=True)
     for seconds in map(float, sys.stdin):
         began, made = time.perf_counter(), 0

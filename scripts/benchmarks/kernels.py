@@ -1,4 +1,4 @@
-"""Where an update's time goes: by kernel on a GPU, and by operation on a CPU."""
+"""Where an update's time goes: by kernel on a GPU, and by operation on a CPU with `trainer.compile=false`."""
 
 import torch
 from torch.autograd import DeviceType
@@ -14,6 +14,8 @@ def run(job: Job, stacks: list[int] | None) -> None:
     cuda = replay.device.type == "cuda"
     for runs in stacks or [1]:
         learner = learner_for(job, replay, runs)
+        if learner.acceleration.compile and not cuda:
+            raise SystemExit("Torch's profiler cannot see the CPU's kernels. Use `perf`, or add trainer.compile=false.")
         learner.advance(1)
         learner.metrics()
         with torch.profiler.profile() as profile:

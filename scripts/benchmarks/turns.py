@@ -99,15 +99,18 @@ class Command(Contender):
         return json.loads(file.read_bytes()[: status.st_size].splitlines()[-1])["step"], status.st_mtime
 
 
-class Jax(Contender):
+def jax_command(job: Job, runs: int) -> list[str]:
     """`jax_peer.py` at the job's size. `JAX_PYTHON` may name the Python of another environment for it."""
+    sizes = ["--runs", runs, "--batch-size", job.settings.trainer.batch_size]
+    sizes += ["--flow-steps", job.config["algo"]["flow_steps"], "--hidden", *job.config["model"]["hidden"]]
+    return [os.environ.get("JAX_PYTHON", sys.executable), *map(str, [Path(__file__).with_name("jax_peer.py"), *sizes])]
 
+
+class Jax(Contender):
     def __init__(self, job: Job, runs: int, platform: str) -> None:
         self.runs = runs
-        sizes = ["--runs", runs, "--batch-size", job.settings.trainer.batch_size]
-        sizes += ["--flow-steps", job.config["algo"]["flow_steps"], "--hidden", *job.config["model"]["hidden"]]
         self._process = subprocess.Popen(
-            [os.environ.get("JAX_PYTHON", sys.executable), Path(__file__).with_name("jax_peer.py"), *map(str, sizes)],
+            jax_command(job, runs),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

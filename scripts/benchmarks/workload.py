@@ -1,6 +1,5 @@
 """What every benchmark trains on: random transitions in HalfCheetah's shapes, and FQL's defaults."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from fql_trainer.config.jobs import make_job
 from fql_trainer.data.task import load_task
 from fql_trainer.device import model_of, pick_device
 from fql_trainer.learner.learner import Learner
+from fql_trainer.limits import usable_cores
 from fql_trainer.preprocessing.fitting import fit_preprocessor
 from fql_trainer.replay.replay import Replay
 from fql_trainer.runs.job import Job
@@ -19,17 +19,17 @@ from fql_trainer.runs.job import Job
 OBSERVATION, ACTION, ROWS = 17, 6, 1_000_000
 
 
-def write_data(folder: Path) -> str:
+def write_data(folder: Path, rows: int = ROWS) -> str:
     """Returns the setting that names the file."""
     rng = np.random.default_rng(0)
-    observations = rng.standard_normal((ROWS + 1, OBSERVATION), np.float32)
+    observations = rng.standard_normal((rows + 1, OBSERVATION), np.float32)
     np.savez(
         folder / "data.npz",
         observations=observations[:-1],
         next_observations=observations[1:],
-        actions=np.tanh(rng.standard_normal((ROWS, ACTION), np.float32)),
-        rewards=rng.standard_normal(ROWS, np.float32),
-        timeouts=np.arange(ROWS) % 1000 == 999,
+        actions=np.tanh(rng.standard_normal((rows, ACTION), np.float32)),
+        rewards=rng.standard_normal(rows, np.float32),
+        timeouts=np.arange(rows) % 1000 == 999,
     )
     return f"dataset.path={folder / 'data.npz'}"
 
@@ -50,5 +50,5 @@ def learner_for(job: Job, replay: Replay, runs: int) -> Learner:
 
 
 def hardware(device: torch.device) -> str:
-    threads = f", {torch.get_num_threads()} of {os.cpu_count()} threads" if device.type == "cpu" else ""
+    threads = f", {torch.get_num_threads()} of {usable_cores()} threads" if device.type == "cpu" else ""
     return model_of(device) + threads
