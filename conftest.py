@@ -1,6 +1,7 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
 import contextlib
+import gc
 import os
 import socket
 
@@ -23,11 +24,16 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the networks here are too small to gain f
 torch.set_num_threads(1)
 # A download that has timed out goes on retrying in the background, and would log into the output of later tests.
 os.environ["HF_HUB_VERBOSITY"] = "error"
+gc.set_threshold(50_000)  # as the command does
 with contextlib.suppress(ImportError):  # importing it within a test can make absl close pytest's own stream
     import submitit  # noqa: F401
 
 
 def pytest_runtest_setup(item):
+    # Training collects garbage between its stacks. Each time would take a second, if it had to look at all of pytest's
+    # and torch's objects.
+    gc.collect()
+    gc.freeze()
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
 
@@ -38,7 +44,7 @@ def _own_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NETRC", str(home / "netrc"))
-        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "HF_HOME"):
+        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "HF_HOME", "XDG_CACHE_HOME"):
             patch.setenv(name, str(home / name))
         yield
 
@@ -62,6 +68,13 @@ def _a_fallback_is_a_failure(request, monkeypatch):
 
     if not request.node.get_closest_marker("fallback"):
         monkeypatch.setattr("fql_trainer.learner.learner.what_works", all_or_nothing)
+
+
+@pytest.fixture(autouse=True)
+def _curves_only_where_they_are_looked_at(request, monkeypatch):
+    """Drawing them takes as long as a tiny run's training."""
+    if not request.node.get_closest_marker("curves"):
+        monkeypatch.setattr("fql_trainer.runs.record.RunRecord._draw", lambda record: None)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from scripts import published, results_page
 from scripts.results_page import PAGE
 from tests.helpers import SHARED, needs_shared, save
 
-TINY = ["trainer.steps=4", "model.hidden=[16]", "eval.episodes=1", "trainer.compile=false", "device=cpu"]
+TINY = ["trainer.steps=4", "model.hidden=[16]", "eval.episodes=1", "device=cpu"]
 OPTIONS = ["--seeds=0", "--runs=runs", "--page=results.md"]
 
 
@@ -83,6 +83,6 @@ def test_a_changed_expert_gets_new_data_and_a_wrong_one_is_named():
 def test_a_table_names_the_hardware_that_trained_and_not_the_one_that_prints(monkeypatch):
     commands = {"bc": ["-m", *TINY, "algo=bc", save()]}
     with monkeypatch.context() as patch:
-        patch.setattr("fql_trainer.runs.summary.model_of", lambda device: "an earlier machine")
+        patch.setattr("fql_trainer.training.launch.model_of", lambda device: "an earlier machine")
         results_page.train(commands, Path("runs"), {})
     assert results_page.trained_on(results_page.train(commands, Path("runs"), {})) == "Hardware: an earlier machine."

@@ -33,6 +33,7 @@ from tests.helpers import (
     run_state,
     simulator_for,
     spec_for,
+    unaccelerated,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
@@ -149,36 +150,23 @@ def test_actions_stay_in_bounds_and_are_legal(config):
 
 @pytest.mark.slow
 @every_config
-def test_stacked_equals_alone_and_everything_learns(config):
-    jobs = sweep(config)
-    stack = learner(*jobs)
+def test_stacked_equals_alone_and_everything_learns(config, caplog):
+    """The stack is vmapped, as on a GPU. One run alone is compiled for the CPU, and the other makes plain updates."""
+    caplog.set_level("INFO")
+    stack = learner(*sweep(config, "trainer.compile=false"))
+    singles = [unaccelerated(sweep(config, "trainer.debug=true")[0]), learner(sweep(config)[1])]
+    assert (singles[1].acceleration.compile, "no kernel" in caplog.text) == (True, False)
     start = run_state(stack, 0)
     stack.advance(12)
-    for run, (spec, metrics) in enumerate(zip(jobs, stack.metrics(), strict=True)):
-        alone = learner(spec)
+    for run, (alone, metrics) in enumerate(zip(singles, stack.metrics(), strict=True)):
         alone.advance(12)
         assert_same_state(run_state(stack, run), run_state(alone, 0))
         assert metrics == pytest.approx(alone.metrics()[0], abs=1e-4)
     trained = set().union(*TRAINS.values())
     networks = {name: value for name, value in run_state(stack, 0).items() if network_of(name) in trained}
     assert [name for name, value in networks.items() if torch.equal(value, start[name])] == []
-    if "count" in jobs[0].config["model"].get("critic", {}):  # every critic, also where they share a trunk
+    if "count" in sweep(config)[0].config["model"].get("critic", {}):  # every critic, also where they share a trunk
         assert (networks["critic.mlp.head.weight"] != start["critic.mlp.head.weight"]).flatten(1).any(1).all()
-
-
-#: Compiling takes half a minute, so each algorithm is compiled once, in the config that has the most parts.
-FULLEST = {"algo=ifql": VARIANTS[3], "algo=fql": "algo=fql mixer=qmix algo.chunk=2", "algo=dqn": "algo=dqn mixer=qmix"}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("config", [FULLEST.get(name, name) for name in ALGORITHMS])
-def test_compiled_equals_eager(config):
-    eager, compiled = (learner(*sweep(config, f"trainer.compile={switch}")) for switch in (False, True))
-    assert compiled.acceleration.compile
-    eager.advance(12)
-    compiled.advance(12)
-    assert_same_state(compiled.state, eager.state)
-    assert compiled.metrics() == [pytest.approx(run, abs=1e-4) for run in eager.metrics()]
 
 
 @pytest.mark.gpu
@@ -201,7 +189,7 @@ def test_captured_equals_eager(config):
 @every_config
 def test_the_update_needs_no_value_from_the_host(config):
     """Tensors on the meta device have none to read, which is what a CUDA graph demands too."""
-    for graph in learner(sweep(config)[0]).graphs.values():
+    for graph in unaccelerated(sweep(config)[0]).graphs.values():
         inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
         for node in graph.graph.nodes:
             if "device" in node.kwargs:

@@ -3,6 +3,7 @@
 import random
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,7 @@ import torch
 import fql_trainer
 from fql_trainer.cli.main import main
 from fql_trainer.config.location import options
+from fql_trainer.learner.cpu import delegation
 from fql_trainer.learner.learner import Learner
 from fql_trainer.learner.objective import network_of
 from fql_trainer.learner.tracing import aten
@@ -47,7 +49,7 @@ def learner(*commands, device="cpu"):
 def test_stacked_equals_alone_and_the_encoders_learn(config):
     first = [*command(config), *["algo.target_every=2"] * ("dqn" in config)]
     second = [*first, "seed=1", "algo.lr=1e-3"]
-    stack, alone = learner(first, second), learner(second)
+    stack, alone = learner(*([*keys, "trainer.compile=false"] for keys in (first, second))), learner(second)
     start = run_state(stack, 1)
     stack.advance(6)
     alone.advance(6)
@@ -111,12 +113,24 @@ def test_only_the_critics_loss_trains_a_shared_encoder():
 
 @pytest.mark.slow
 def test_convolutions_follow_bfloat16():
-    made = learner([*command(f"algo=fql {IMPALA}"), "trainer.precision=bfloat16"])
+    made = learner([*command(f"algo=fql {IMPALA}"), "trainer.precision=bfloat16", "trainer.compile=false"])
     with torch.profiler.profile(record_shapes=True) as profile:
         made.advance(1)
     kinds = {(own.name, own.input_dtypes[0]) for own in profile.events() if own.name.startswith("aten::convolution")}
     assert {("aten::convolution", "c10::BFloat16"), ("aten::convolution_backward", "c10::BFloat16")} <= kinds
     assert "float" not in dict(kinds).values()
+
+
+def test_compiled_convolutions_follow_bfloat16(monkeypatch):
+    kinds = set()
+
+    def watched(name):
+        return lambda x, *others: kinds.add((name, x.dtype)) or getattr(aten, name)(x, *others)
+
+    names = "convolution", "convolution_backward"
+    monkeypatch.setattr(delegation, "aten", SimpleNamespace(**{name: watched(name) for name in names}))
+    learner([*command(f"algo=bc {SMALL}"), "trainer.precision=bfloat16"])
+    assert kinds == {(name, torch.bfloat16) for name in names}
 
 
 @pytest.mark.slow

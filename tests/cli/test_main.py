@@ -138,18 +138,6 @@ def test_evaluate_takes_a_simulator_for_a_run_without_one(capsys):
     assert re.fullmatch(r"return -[\d.]+ ± [\d.]+ over 3 episodes\n", capsys.readouterr().out)
 
 
-@pytest.mark.slow
-def test_without_a_compiler_it_says_so_in_one_line_and_trains(tmp_path):
-    broken = os.environ | {"CXX": str(tmp_path / "no-compiler"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-    result = program(*TINY, save(), "algo=bc", "trainer.compile=true", "hydra.run.dir=run", env=broken)
-    assert result.returncode == 0
-    assert len([line for line in result.stderr.splitlines() if "Compiling failed" in line]) == 1
-    assert "Traceback" not in result.stderr
-    assert main([*TINY, save(), "algo=bc", "hydra.run.dir=plain"]) == 0
-    assert summary("run")["acceleration"]["compile"] is False
-    assert Path("run/policy.safetensors").read_bytes() == Path("plain/policy.safetensors").read_bytes()
-
-
 @pytest.mark.gpu
 def test_a_gpu_run_takes_the_fast_path_and_its_policy_loads_on_a_cpu():
     assert main([*TINY, *PENDULUM, save(), "device=auto", "trainer.compile=true", "hydra.run.dir=run"]) == 0
@@ -159,3 +147,16 @@ def test_a_gpu_run_takes_the_fast_path_and_its_policy_loads_on_a_cpu():
     )
     result = program("evaluate", "run", "--json", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert json.loads(result.stdout) == pytest.approx(summary("run")["eval"], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_inspect_and_report_do_not_wait_for_imports_that_they_do_not_need(run_folder):
+    def imported(*arguments):
+        result = python("-X", "importtime", "-m", "fql_trainer", *arguments)
+        assert result.returncode == 0, result.stderr
+        return set(re.findall(r"\| +([\w.]+)$", result.stderr, re.MULTILINE))
+
+    for_inspect = imported("inspect", save(rows=600))
+    assert "fql_trainer.evaluation.offline.exploration" in for_inspect
+    assert not {"torch._dynamo", "tensordict", "scipy", "matplotlib"} & for_inspect
+    assert "torch" not in imported("report", run_folder, "--out", "report")

@@ -62,8 +62,9 @@ def test_every_tuned_file_is_used_and_valid(tuned):
     ]
     settings += ["env.id=antsoccer-arena-navigate-singletask-v0"] * (preset == "ogbench")
     settings += ["dataset.recorded=true"] * (preset == "halfcheetah")
-    job(*settings)
-    assert compose(settings)[0] != compose([*settings, f"~tuned/{group}"])[0]
+    config, folder = compose(settings)
+    make_job(config, folder, Path.cwd())
+    assert config != compose([*settings, f"~tuned/{group}"])[0]
 
 
 @pytest.mark.parametrize(

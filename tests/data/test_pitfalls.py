@@ -167,6 +167,8 @@ def test_validation_holds_out_whole_episodes_and_logs_their_losses():
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_data_too_large_for_the_device_stays_on_the_host_and_gives_the_same_batches(device, monkeypatch, caplog):
     dataset = task(save()).dataset
+    if device == "meta":  # only a machine with a GPU can pin memory
+        monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
 
     def read():
         source = replay.Replay(dataset, identity(dataset), torch.device(device))

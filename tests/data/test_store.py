@@ -15,6 +15,7 @@ from fql_trainer.data import formats, store
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay import replay
 from scripts.check_kills import outcome
+from tests import helpers
 from tests.cameras import save_watched
 from tests.helpers import TINY, arrays, job, save, task, unaccelerated
 
@@ -48,6 +49,8 @@ def test_it_ends_the_same_from_disk_and_every_mapped_array_is_fetched_ahead(data
 def test_each_batch_is_asked_for_one_turn_before_it_is_read_also_across_a_block(monkeypatch):
     monkeypatch.setattr("fql_trainer.replay.sampler.BUDGET", 1)
     monkeypatch.setattr("fql_trainer.replay.replay.free_host_memory", lambda: -1)  # so that all data counts as on disk
+    monkeypatch.setattr(helpers, "replay", helpers.replay.__wrapped__)  # not one that an earlier test has made
+    monkeypatch.setattr("fql_trainer.learner.feed.MOST_PREPARED", 0)
     made, fetched, read = unaccelerated(job("algo=bc")), [], []
     source = made.feed._sources[0]
     monkeypatch.setattr(source, "fetch_ahead", lambda numbers, spec: fetched.append(numbers))

@@ -15,7 +15,7 @@ import numpy as np
 
 from tests.helpers import ROOT, TINY
 
-BASE = [*TINY, "algo=bc", "dataset.path=data.npz", "trainer.compile=false"]
+BASE = [*TINY, "algo=bc", "dataset.path=data.npz"]
 PLUGIN = "plugins=[tests.faults.simulators]"
 SIMULATOR = [PLUGIN, "env=gym", "env.id=Unreliable-v0"]
 

@@ -19,6 +19,7 @@ from tests.helpers import TINY, save, summary
 NAMES = ["cost_$5_$6", "a${b}", "${seed}", "${oc.env:HOME}", r"a\${b", "a,b", "it's (1) 100%", "温度 {x}", "[1]"]
 
 
+@pytest.mark.curves
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_trains_resumes_and_is_repeated_by_the_reports_command(name, capsys):
@@ -32,6 +33,7 @@ def test_a_file_trains_resumes_and_is_repeated_by_the_reports_command(name, caps
     assert Path("again/curves.png").exists()
 
 
+@pytest.mark.curves
 @pytest.mark.slow
 def test_a_sweep_and_tune_work_in_and_into_folders_with_such_names(monkeypatch):
     Path("in ${here}").mkdir()

@@ -56,6 +56,7 @@ def test_a_terminal_that_closes_gets_a_checkpoint():
     assert read_policy("run")[1].step == summary("run")["step"]
 
 
+@pytest.mark.curves
 @pytest.mark.parametrize(("name", "warning"), [("curves.png", "could not be drawn"), ("metrics.jsonl", "will miss")])
 def test_a_plot_or_a_log_that_cannot_be_written_is_only_reported(name, warning, monkeypatch, capsys):
     monkeypatch.setattr("fql_trainer.training.stack.Stack.warm_up", lambda self: Path("run", name).mkdir())

@@ -251,13 +251,6 @@ def test_a_cluster_job_that_is_told_to_stop_is_requeued_and_goes_on():
     assert log.index("Stopped by a signal") < log.index("Resuming from step")
 
 
-def test_auto_keeps_its_choice(monkeypatch):
-    assert run() == 0
-    monkeypatch.setattr("fql_trainer.learner.acceleration.SECONDS_TO_COMPILE_AN_OPERATION", 0)
-    assert main(["resume", "run", "trainer.steps=25"]) == 0
-    assert summary("run")["acceleration"]["compile"] is False
-
-
 @pytest.mark.gpu
 def test_a_gpu_run_resumes_exactly_and_goes_on_on_a_cpu():
     assert run("algo=fql", "device=cuda") == run("algo=fql", "device=cuda", "trainer.steps=10", folder="parts") == 0

@@ -69,7 +69,7 @@ def test_each_job_of_a_stack_is_a_run_of_its_own_in_the_sweeps_group(tmp_path, m
 def test_after_a_kill_the_offline_files_hold_each_step_once(padding, tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_SERVICE", raising=False)  # the command must have its own, which dies with it
     steps = padding + 40
-    settings = [*TINY, save(), "algo=bc", "logger=wandb", "trainer.log_every=1", "trainer.compile=false"]
+    settings = [*TINY, save(), "algo=bc", "logger=wandb", "trainer.log_every=1"]
     settings += [f"trainer.steps={steps}", f"checkpoint.every={padding // 2 + 15}", "hydra.run.dir=run"]
     killed = (
         "import os, psutil; from fql_trainer.cli.main import main; from fql_trainer.runs.record import RunRecord\n"

@@ -76,6 +76,7 @@ def test_each_run_keeps_what_its_own_simulator_gave_and_equals_the_same_run_alon
     assert summary("sweep/1")["offline_eval"]["return_mean"] == lines[0]["eval/return_mean"]
 
 
+@pytest.mark.curves
 @pytest.mark.slow
 def test_a_finished_run_goes_online_as_if_it_had_been_meant_to_and_the_curves_show_where(capsys):
     common = [*ONLINE, save(), "algo.lr_schedule=cosine"]

@@ -29,6 +29,7 @@ def train(*settings):
     return fql_trainer.train([*TINY, save(), *settings])
 
 
+@pytest.mark.curves
 @pytest.mark.slow
 def test_the_run_folder():
     schedule = ["trainer.steps=25", "trainer.log_every=10", "eval.every=8", "checkpoint.every=10", "checkpoint.keep=2"]
@@ -106,7 +107,7 @@ def test_a_long_cpu_run_is_announced_before_it_starts(monkeypatch, capsys):
     def stop(self):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Learner, "accelerate", stop)
+    monkeypatch.setattr("fql_trainer.training.trainer.Trainer.run", stop)
     for steps, announced in (("1e9", True), ("20", False)):
         assert main([*TINY, save(), f"trainer.steps={steps}"]) == 130
         assert ("experiment=quickstart" in capsys.readouterr().err) == announced
@@ -126,7 +127,7 @@ def test_without_a_terminal_progress_comes_in_plain_lines(monkeypatch, capsys):
 def test_a_terminal_gets_a_bar_and_a_signal_gets_a_checkpoint(number):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 120))
-    settings = [*TINY, *PENDULUM, save(), "algo=bc", "trainer.steps=1e6", "trainer.compile=false", "eval.every=50"]
+    settings = [*TINY, *PENDULUM, save(), "algo=bc", "trainer.steps=1e6", "eval.every=50"]
     with subprocess.Popen(
         [sys.executable, "-m", "fql_trainer", *settings, "hydra.run.dir=run"], stderr=theirs
     ) as process:
