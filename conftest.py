@@ -11,6 +11,7 @@ import torch
 
 import fql_trainer
 from scripts import fork_task
+from tests import quick_hydra
 from tests.helpers import transitions
 
 # Bound and never listening: a download or a W&B login that a test does not serve itself is refused at once.
@@ -25,6 +26,7 @@ torch.set_num_threads(1)
 # A download that has timed out goes on retrying in the background, and would log into the output of later tests.
 os.environ["HF_HUB_VERBOSITY"] = "error"
 gc.set_threshold(50_000)  # as the command does
+quick_hydra.install()
 with contextlib.suppress(ImportError):  # importing it within a test can make absl close pytest's own stream
     import submitit  # noqa: F401
 

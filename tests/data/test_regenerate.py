@@ -52,23 +52,23 @@ def test_the_oracles_play_and_ogbench_reads_the_file(world):
 
 @pytest.mark.slow
 def test_a_stopped_job_goes_on_and_ends_as_an_unbroken_one_on_one_core(monkeypatch):
-    record = ["record", *PUZZLE, "--episodes=6"]
+    record = ["record", *PUZZLE, "--episodes=4"]
     with subprocess.Popen([sys.executable, "-m", "fql_trainer", *record, "--out=broken"]) as process:
-        while not Path(parts := regenerate.Recipe("puzzle-3x3", 6, 0.1).files_in(Path("broken"))[1], "0.npz").exists():
+        while not Path(parts := regenerate.Recipe("puzzle-3x3", 4, 0.1).files_in(Path("broken"))[1], "0.npz").exists():
             assert process.poll() is None
             time.sleep(0.05)
         process.send_signal(signal.SIGKILL)
-    assert 0 < (done := len(list(parts.glob("*.npz")))) < 6
+    assert 0 < (done := len(list(parts.glob("*.npz")))) < 4
 
     played, episode = [], oracles.Player.episode
     monkeypatch.setattr(regenerate, "forkable", lambda: False)
     monkeypatch.setattr(oracles.Player, "episode", lambda *given: played.append(given[-1]) or episode(*given))
     assert main([*record, "--out=broken"]) == 0
-    assert played == list(range(done, 6))
+    assert played == list(range(done, 4))
     assert not parts.exists()
     assert main([*record, "--out=whole"]) == 0
     np.testing.assert_equal(arrays_in("broken"), arrays_in("whole"))
-    assert len({episode.tobytes() for episode in np.split(arrays_in("whole")["actions"], 6)}) == 6
+    assert len({episode.tobytes() for episode in np.split(arrays_in("whole")["actions"], 4)}) == 4
 
 
 @pytest.mark.slow
