@@ -93,7 +93,7 @@ class Lowering:
         if not whole:
             raise NoKernel
         self.unknown.add(name)
-        results = [] if in_place else outs if type(outs) is list else [outs]
+        results: list[Any] = [] if in_place else outs if type(outs) is list else [outs]
         delegation.call_torch(self.writer, node.target, results, args, kwargs, written)
         return outs
 
