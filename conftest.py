@@ -40,6 +40,10 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or libraries that are built with nanobind report their objects as leaks
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_home(tmp_path_factory):
     """Keeps the user's credentials and caches out of the tests, and the tests out of them."""

@@ -51,10 +51,19 @@ common keys:
 Exit codes: 0 done, 2 wrong input or settings, 128 + n after signal n, 1 anything else."""
 
 
+def _skip_the_last_collection() -> None:
+    """Python would spend two seconds on torch's objects before it exits.
+
+    A library that is built with nanobind, such as a recent Triton, would then print each of its objects as a leak.
+    """
+    if all(metaclass.__module__ != "nanobind" for metaclass in type.__subclasses__(type)):
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours
         gc.set_threshold(50_000)  # importing torch and tracing make so many objects that collecting took a second
-        atexit.register(gc.freeze)  # or Python would spend two seconds on collecting them before it exits
+        atexit.register(_skip_the_last_collection)
         if sys.stderr:
             faulthandler.enable()  # shows where a simulator's compiled code crashed
     with outlets() as (out, _):

@@ -160,3 +160,19 @@ def test_inspect_and_report_do_not_wait_for_imports_that_they_do_not_need(run_fo
     assert "fql_trainer.evaluation.offline.exploration" in for_inspect
     assert not {"torch._dynamo", "tensordict", "scipy", "matplotlib"} & for_inspect
     assert "torch" not in imported("report", run_folder, "--out", "report")
+
+
+@pytest.mark.parametrize(("binder", "collected"), [("nanobind", True), ("pybind11", False)])
+def test_the_last_collection_is_skipped_unless_a_library_would_report_leaks(binder, collected):
+    code = f"""
+import os
+from fql_trainer.cli.main import main
+Metaclass = type("Metaclass", (type,), {{"__module__": "{binder}"}})
+class Bound(metaclass=Metaclass):
+    def __del__(self, write=os.write):
+        write(2, b"collected")
+bound = Bound()
+bound.cycle = bound
+main()
+"""
+    assert ("collected" in python("-c", code, "inspect", "--help").stderr) == collected
