@@ -22,7 +22,7 @@ SPREAD = ["env=simple_spread", "env.behaviour.episodes=4"]
 
 @pytest.mark.slow
 def test_qmix_wins_the_two_step_game_where_vdn_and_independent_learners_cannot(capsys):
-    small = ["logger=none", "device=cpu", "trainer.steps=500", "trainer.batch_size=128"]
+    small = ["logger=none", "device=cpu", "trainer.steps=500", "trainer.batch_size=128", "env.behaviour.episodes=400"]
     assert main(["-m", "experiment=two_step", "mixer=qmix,vdn,iql", "seed=0,1", *small, "hydra.sweep.dir=sweep"]) == 0
     assert "6 runs in 3 stacks" in capsys.readouterr().err
     assert [summary(f"sweep/{run}")["eval"]["return_mean"] for run in range(6)] == [8, 8, 7, 7, 7, 7]

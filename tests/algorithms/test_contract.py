@@ -91,6 +91,17 @@ def losses_and_gradients(loss, batch):
     return losses.to_dict(), torch.autograd.grad(total, list(loss.networks.parameters()))
 
 
+def assert_needs_no_value_from_the_host(graph):
+    """Tensors on the meta device have none to read, which is what a CUDA graph demands too."""
+    inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+    for node in graph.graph.nodes:
+        if "device" in node.kwargs:
+            node.update_kwarg("device", "meta")
+    graph.recompile()
+    assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) is None
+    assert not graph.graph.find_nodes(op="get_attr")  # a constant would be copied from the host at each step
+
+
 @every_config
 def test_each_loss_trains_all_of_its_own_network_and_no_other(config):
     loss, batch = loss_and_batch(config, 16)
@@ -150,7 +161,7 @@ def test_actions_stay_in_bounds_and_are_legal(config):
 
 @pytest.mark.slow
 @every_config
-def test_stacked_equals_alone_and_everything_learns(config, caplog):
+def test_stacked_equals_alone_and_everything_learns_without_a_value_from_the_host(config, caplog):
     """The stack is vmapped, as on a GPU. One run alone is compiled for the CPU, and the other makes plain updates."""
     caplog.set_level("INFO")
     stack = learner(*sweep(config, "trainer.compile=false"))
@@ -167,6 +178,8 @@ def test_stacked_equals_alone_and_everything_learns(config, caplog):
     assert [name for name, value in networks.items() if torch.equal(value, start[name])] == []
     if "count" in sweep(config)[0].config["model"].get("critic", {}):  # every critic, also where they share a trunk
         assert (networks["critic.mlp.head.weight"] != start["critic.mlp.head.weight"]).flatten(1).any(1).all()
+    for graph in singles[1].graphs.values():
+        assert_needs_no_value_from_the_host(graph)
 
 
 @pytest.mark.gpu
@@ -184,19 +197,6 @@ def test_captured_equals_eager(config):
     eager.advance(105)
     captured.advance(105)
     assert_same_state(captured.state, eager.state, atol=1e-4)
-
-
-@every_config
-def test_the_update_needs_no_value_from_the_host(config):
-    """Tensors on the meta device have none to read, which is what a CUDA graph demands too."""
-    for graph in unaccelerated(sweep(config)[0]).graphs.values():
-        inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-        for node in graph.graph.nodes:
-            if "device" in node.kwargs:
-                node.update_kwarg("device", "meta")
-        graph.recompile()
-        assert graph(*(torch.empty(value.shape, dtype=value.dtype, device="meta") for value in inputs)) is None
-        assert not graph.graph.find_nodes(op="get_attr")  # a constant would be copied from the host at each step
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import weakref
 from collections import Counter
 
 import torch
+from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -20,6 +21,27 @@ aten = torch.ops.aten
 def _place():
     frames = (frame for frame in reversed(traceback.extract_stack()) if "/fql_trainer/" in frame.filename)
     return next((f"{frame.filename.split('fql_trainer/')[-1]}:{frame.lineno}" for frame in frames), "?")
+
+
+def _layout(x):
+    return (x.shape, x.stride(), x.dtype, x.device) if isinstance(x, torch.Tensor) else x
+
+
+_layouts = {}
+
+
+def _on_meta(op, args, kwargs):
+    """Torch works out a result's shape in slow Python, so each answer is kept."""
+    if op.is_view or op._schema.is_mutable or op is aten._unsafe_view.default:
+        return op(*args, **kwargs)
+    key = op, repr(map_aggregate((args, kwargs), _layout))
+    if key in _layouts:
+        shape, stride, dtype, device = _layouts[key]
+        return torch.empty_strided(shape, stride, dtype=dtype, device=device)
+    result = op(*args, **kwargs)
+    if type(result) is torch.Tensor and result.is_meta:
+        _layouts[key] = _layout(result)
+    return result
 
 
 class AsIfOnGPU(TorchDispatchMode):
@@ -63,7 +85,7 @@ class AsIfOnGPU(TorchDispatchMode):
             self.mixed[_place(), str(op)] += 1
         if self.capturing and op in (aten.mm.default, aten.bmm.default):
             self.products.add((args[0].dtype, torch.backends.cuda.matmul.allow_tf32))
-        return op(*args, **kwargs)
+        return _on_meta(op, args, kwargs)
 
     def _wait(self):
         """A stream that never waits for the updates' one may be waited for."""

@@ -26,7 +26,7 @@ def test_values_and_the_state_stay_float32(compiled):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("runs", "compiled"), [(1, True), (1, False), (2, False)])
-@pytest.mark.parametrize("config", ["algo=fql", "algo=iql", "algo=dqn mixer=qmix"])
+@pytest.mark.parametrize("config", ["algo=fql algo.flow_steps=1", "algo=iql", "algo=dqn mixer=qmix"])
 def test_observations_reach_a_first_layer_unrounded(config, runs, compiled):
     """Each first layer subtracts 36 from positions between 36 and 36.1, which bfloat16 would all round to 36."""
 

@@ -81,7 +81,8 @@ def test_after_a_kill_the_offline_files_hold_each_step_once(padding, tmp_path, m
         f"RunRecord.publish = publish_or_die; main({settings})"
     )
     assert python("-c", killed).returncode == -9
-    assert program("resume", "run").returncode == program("resume", "run", f"trainer.steps={steps + 5}").returncode == 0
+    resumes = f"main(['resume', 'run']) or main(['resume', 'run', 'trainer.steps={steps + 5}'])"
+    assert python("-c", f"from fql_trainer.cli.main import main; raise SystemExit({resumes})").returncode == 0
     logged = []
     for file in sorted(tmp_path.glob("run/wandb/offline-run-*/*.wandb")):
         history = python("-m", "wandb", "leet", "history", file, "--keys", "step", "--limit", "9999").stdout
