@@ -138,8 +138,9 @@ class Feed:
         block = first - first % BLOCK  # vectorised arithmetic may round by position, which must not depend on memory
         done = torch.arange(block, block + BLOCK, dtype=torch.float64)[:, None]
         lr = torch.tensor([own.lr for own in self._algorithms], dtype=torch.float64)
+        factors = algorithm.scalar_factors(done.expand(BLOCK, len(lr)))
+        lr = lr * factors.get("lr", 1.0)
         scheduled = lr * adam.schedule_factor(algorithm.lr_schedule, done, self._settings)
-        factors = algorithm.scalar_factors(done.expand_as(scheduled))
         rates: dict[Any, Tensor] = {f"factor.{name}": factor.float() for name, factor in factors.items()}
         for index, phase in enumerate(phases):
             for name, count in adam.step_counts(phases, index, done).items():

@@ -19,7 +19,12 @@ from fql_trainer.learner.acceleration import Acceleration, choose, compiles, is_
 from fql_trainer.learner.feed import Feed, sampler_for
 from fql_trainer.learner.objective import Objective, Tensors, loss_tensors
 from fql_trainer.learner.program import Builder, Due
-from fql_trainer.learner.requirements import require_chunks, require_per_run_scalars, require_usable_schedules
+from fql_trainer.learner.requirements import (
+    require_all_to_be_saved,
+    require_chunks,
+    require_per_run_scalars,
+    require_usable_schedules,
+)
 from fql_trainer.learner.self_check import Reference, what_works
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.stacking import Layout, TracedGradient
@@ -67,7 +72,9 @@ class Learner:
         if compiled and not is_gpu(self.device):
             cpu.begin_loading()  # the C compiler works while the update is traced
         losses = [agent.algorithm.loss(agent.networks(spec, seed)) for agent, seed in zip(agents, seeds, strict=True)]
-        require_per_run_scalars(algorithms, agents[0].networks(spec, seeds[0]))
+        networks = agents[0].networks(spec, seeds[0])
+        require_all_to_be_saved(agents[0], spec, networks, seeds[0])
+        require_per_run_scalars(algorithms, networks)
         require_chunks(algorithms[0], losses[0])
         require_usable_schedules(algorithms, losses[0], settings.last_step)
         self._objective = Objective(losses[0])
@@ -93,7 +100,7 @@ class Learner:
             self.layout = Layout.separate(len(agents))
         self.state, self.step = self._stack(states, given), 0
         self._objective.release_weights()
-        del losses, states
+        del losses, networks, states
 
         leaders, in_rows = self.layout.leaders, [algorithms[run] for run in self.layout.order]
         self.feed = Feed([sources[i] for i in leaders], [seeds[i] for i in leaders], self._sampler, in_rows, settings)

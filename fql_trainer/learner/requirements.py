@@ -1,13 +1,16 @@
-"""Checks, made before training, that an algorithm's settings reach its loss."""
+"""Checks, made before training, that an algorithm's settings reach its loss, and that its networks can be saved."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import Algorithm
 from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.errors import UserError
+from fql_trainer.specs import TaskSpec
 
 
 def require_per_run_scalars(algorithms: Sequence[Algorithm], networks: nn.ModuleDict) -> None:
@@ -36,15 +39,15 @@ def require_chunks(algorithm: Algorithm, loss: Loss) -> None:
 
 
 def require_usable_schedules(algorithms: Sequence[Algorithm], loss: Loss, last_step: int) -> None:
-    """Each schedule must name a scalar of the loss, and be the same for all runs: only the first run's is used."""
+    """Each schedule must name `lr` or a scalar of the loss, and be the same for all runs: only the first's is used."""
     done = torch.linspace(0, last_step, 1001, dtype=torch.float64).round()
     first, *others = (algorithm.scalar_factors(done) for algorithm in algorithms)
-    scalars = dict(loss.named_buffers(recurse=False))
+    scalars = [name for name, _ in loss.named_buffers(recurse=False)]
     for name in sorted(set(first).union(*others)):
         schedule = f"algo={algorithms[0].name} has a schedule for {name}"
-        if name not in scalars:
+        if name not in ("lr", *scalars):
             raise UserError(
-                f"{schedule}, but the scalars of its loss are {', '.join(scalars)}. Name one of those in "
+                f"{schedule}, but the scalars of its loss are {', '.join(scalars)}. Name lr or one of those in "
                 f'scalar_factors, or hold the value with add_scalar("{name}", value).'
             )
         if not all(name in first and name in other and torch.equal(other[name], first[name]) for other in others):
@@ -52,3 +55,45 @@ def require_usable_schedules(algorithms: Sequence[Algorithm], loss: Loss, last_s
                 f"{schedule} that differs between runs that are trained together. Remove the PerRun mark from the "
                 "settings that scalar_factors reads."
             )
+
+
+def require_all_to_be_saved(agent: Agent, spec: TaskSpec, networks: nn.ModuleDict, seed: int) -> None:
+    """A policy is loaded by building its networks again. So what `state_dict` lacks must be the same at every build.
+
+    `networks` are the agent's for that `seed`.
+    """
+    if not (unsaved := _unsaved(networks)):
+        return
+    again = _unsaved(agent.networks(spec, seed + 1))
+    for name, value in unsaved.items():
+        if name not in again or value.tobytes() != again[name].tobytes():
+            raise UserError(
+                f"{name} differs each time that the network is built, but would not be saved, so a loaded policy would "
+                "act differently from the trained one. Hold a fixed tensor with register_buffer, a trained one as an "
+                "nn.Parameter, and a list of layers in an nn.ModuleList."
+            )
+
+
+def _unsaved(networks: nn.ModuleDict) -> dict[str, np.ndarray]:
+    seen = {id(tensor) for tensor in networks.state_dict(keep_vars=True).values()}
+
+    def arrays(name: str, value: object) -> Iterator[tuple[str, np.ndarray]]:
+        if id(value) in seen:
+            return
+        if isinstance(value, Tensor):
+            yield name, value.detach().double().numpy()
+        elif isinstance(value, np.ndarray | float):
+            yield name, np.asarray(value)
+        elif isinstance(value, nn.Module | Mapping | list | tuple):
+            seen.add(id(value))
+            for key, inner in _contents(value):
+                # A module keeps its buffers and layers in dicts, whose names the user never writes.
+                yield from arrays(name if key in ("_buffers", "_modules", "_parameters") else f"{name}.{key}", inner)
+
+    return {name: array for role, network in networks.items() for name, array in arrays(role, network)}
+
+
+def _contents(holder: nn.Module | Mapping | Sequence) -> list[tuple[object, object]]:
+    if isinstance(holder, nn.Module):
+        return [*vars(holder).items()]
+    return [*holder.items()] if isinstance(holder, Mapping) else [*enumerate(holder)]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fql_trainer.errors import UserError, first_line
 from fql_trainer.torch_internals import CAST, UNSAFE_VIEW, annotate, changes_its_input, needs_values, trace_shapes
@@ -42,7 +43,8 @@ def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModul
     Tracing changes none of them, and drops unused work.
     """
     try:
-        graph = trace_shapes(function, tensors)
+        with sdpa_kernel(SDPBackend.MATH):  # the fused kernels count as random even without dropout, and lack vmap
+            graph = trace_shapes(function, tensors)
     except Exception as error:
         if not needs_values(error):
             raise

@@ -62,7 +62,9 @@ def update(phases: Mapping[int, Phase], gradients_of: Sequence[Gradient], inputs
 
 def with_factors(state: Tensors, factors: Tensors) -> Tensors:
     """The state as the loss sees it at one step. The stored scalars stay as they were set."""
-    return state | {name: state[name] * adam.per_run(factor, [state[name]])[0] for name, factor in factors.items()}
+    return state | {
+        name: state[name] * adam.per_run(factors[name], [state[name]])[0] for name in state if name in factors
+    }
 
 
 def _update_targets(state: Tensors, networks: Sequence[str], now: Tensor | None) -> None:

@@ -104,3 +104,18 @@ def test_an_added_loss_trains_the_critic_and_must_be_declared(name, data_file):
 def test_a_mistyped_key_is_compared_with_the_variants_own():
     with pytest.raises(fql_trainer.UserError, match=r"Did you mean algo\.factor"):
         fql_trainer.train(["algo=scaled_fql", "algo.factr=3"])
+
+
+@register_algorithm("halved_bc")
+class HalvedBC(algorithms.BC):
+    def scalar_factors(self, done):
+        return {"lr": torch.full_like(done, 0.5)}
+
+
+def test_a_schedule_for_the_learning_rate_applies(data_file):
+    keys = [*TINY, f"dataset.path={data_file}", "algo.lr_schedule=cosine", "dataset.validation=0.1"]
+    halved, half, whole = (
+        fql_trainer.train([*keys, *more.split()]).metrics["train/loss_actor"].iloc[-1]
+        for more in ("algo=halved_bc algo.lr=0.02", "algo=bc algo.lr=0.01", "algo=bc algo.lr=0.02")
+    )
+    assert halved == half != whole

@@ -137,7 +137,7 @@ class Algorithm(Settings):
         return 0.0
 
     def scalar_factors(self, done: Tensor) -> dict[str, Tensor]:
-        """Schedules for the loss's scalars: by name, what each is multiplied by once `done` updates are made.
+        """Schedules for `lr` and the loss's scalars: by name, what each is multiplied by once `done` updates are made.
 
         A factor has the shape of `done`. Stacked runs share it, so it must not depend on a `PerRun` setting.
         """
