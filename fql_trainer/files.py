@@ -81,6 +81,14 @@ def write_output(path: Path, content: bytes) -> None:
         raise UserError(f"{path} cannot be written ({error.strerror}). Choose another place, or free space.") from None
 
 
+def is_foreign(path: Path, mark: bytes) -> bool:
+    """Whether someone else's file is there. Ours has the `mark` among its first bytes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return mark not in file.read(1024)
+
+
 def require_space(path: Path, size: int) -> None:
     """Raises the `OSError` that adding `size` bytes to that file would. It leaves the file as it was."""
     with path.open("ab", buffering=0) as file:

@@ -13,6 +13,7 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.describe import describe
 from fql_trainer.data.task import load_task
 from fql_trainer.envs.given import EnvOrFactory
+from fql_trainer.errors import UserError
 from fql_trainer.evaluation.offline.exploration import exploration_warnings, unexplained_shares
 from fql_trainer.files import FRAMES, write_output
 from fql_trainer.runs.summary import DataSummary
@@ -70,8 +71,11 @@ def inspect(
         dataset.warnings.extend(exploration_warnings(unexplained) if improves else [])
         summary, text = DataSummary.of(task).as_json() | {"unexplained": unexplained}, describe(task, unexplained)
         if file := path_of(frames) if dataset.rows.cameras else None:
-            from fql_trainer.data.sheet import sample_frames  # late: only cameras need Matplotlib
+            from fql_trainer.data.sheet import sample_frames, unclaimed  # late: only cameras need Matplotlib
 
+            if file.suffix.lower() != ".png" and file.is_file():
+                raise UserError(f"{file} is no PNG file, so it is not replaced. End the name of the picture in .png.")
+            file = unclaimed(file) if frames == FRAMES else file
             write_output(file, sample_frames(dataset))
             summary["frames"] = str(file)
             text += f"\n\nSample frames, as the policy will see them: {file}"

@@ -1,14 +1,25 @@
 """A picture of sample frames, to see at a glance what a policy will see."""
 
 import io
+import itertools
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from fql_trainer.data.cameras import FRAME
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.files import is_foreign
 
 EPISODES, STEPS, INCHES = 3, 6, 1.6
+#: In the file's header.
+MARK = "fql_trainer inspect"
+
+
+def unclaimed(path: Path) -> Path:
+    """`path`, or a numbered name beside it if someone else's picture is there."""
+    names = itertools.chain([path], (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(2)))
+    return next(name for name in names if not is_foreign(name, MARK.encode()))
 
 
 def sample_frames(dataset: Dataset) -> bytes:
@@ -25,7 +36,7 @@ def sample_frames(dataset: Dataset) -> bytes:
             frame = camera.frames[rows.current[FRAME][starts[episode] + step]]
             panel.imshow(frame[..., :3] if frame.shape[-1] > 2 else frame[..., 0], "gray", vmin=0, vmax=255)
             panel.set_title(f"step {step:,}", fontsize="small")
-    figure.savefig(content := io.BytesIO(), format="png")
+    figure.savefig(content := io.BytesIO(), format="png", metadata={"Software": MARK})
     return content.getvalue()
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from fql_trainer.files import write_output
 from fql_trainer.patching import replaced
 
 #: The date is left out, so that the same runs give the same files.
@@ -21,16 +20,16 @@ LONGEST_NAME = 120
 class Figures:
     def __init__(self, folder: Path, format: str) -> None:
         self._folder, self._format = folder, format
-        self.files: list[Path] = []
+        #: What each figure's file is to hold.
+        self.files: dict[Path, bytes] = {}
 
     def add(self, figure: Figure, name: str) -> str:
-        """Writes the figure's file, and returns its picture as a data URL. `name` may be any text."""
+        """Draws the figure's file, and returns its picture as a data URL. `name` may be any text."""
         stem = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_-").lower()[-LONGEST_NAME:]
         if not stem or any(file.stem == stem for file in self.files):
             stem += f"_{len(self.files)}"
         drawn = {kind: _drawn(figure, kind) for kind in {"svg", self._format}}
-        self.files.append(self._folder / f"{stem}.{self._format}")
-        write_output(self.files[-1], drawn[self._format])
+        self.files[self._folder / f"{stem}.{self._format}"] = drawn[self._format]
         return "data:image/svg+xml;base64," + base64.b64encode(drawn["svg"]).decode()
 
 

@@ -12,8 +12,9 @@ import jinja2
 import pandas as pd
 
 from fql_trainer.config.text import spelled
+from fql_trainer.errors import UserError
 from fql_trainer.evaluation.figures import FIGURES as EVALUATED
-from fql_trainer.files import write_output
+from fql_trainer.files import is_foreign, write_output
 from fql_trainer.reports.charts import charts, colours
 from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.results import Setting, Study, across_datasets, read_studies
@@ -24,6 +25,9 @@ from fql_trainer.sweeps.table import FIGURES, table_row
 
 #: In all of a page's curves. Each takes about 100 bytes.
 POINTS = 25_000
+#: By these the page and the table of any release are known.
+PAGE_MARK = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<title>"""
+TABLE_MARK = b"run,setting,seed,status,step,dataset,fingerprint,"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +60,26 @@ def write_report(runs: Sequence[Path], folder: Path, out: Path, format: str) -> 
     """`folder` gives the page its title, and any verdict of `tune`."""
     studies, figures = read_studies(runs), Figures(out / "figures", format)
     page, table, rows = out / "report.html", out / "results.csv", _rows(studies)
-    write_output(page, _page(studies, folder, figures).encode(errors="backslashreplace"))
-    write_output(table, _csv(rows).encode(errors="backslashreplace"))
-    return Report(page, table, figures.files, pd.DataFrame(rows, dtype=object).infer_objects())
+    files = {page: _page(studies, folder, figures), table: _csv(rows)}
+    _require_ours(page, table, [*figures.files])
+    for file, text in files.items():
+        write_output(file, text.encode(errors="backslashreplace"))
+    for file, content in figures.files.items():
+        write_output(file, content)
+    return Report(page, table, [*figures.files], pd.DataFrame(rows, dtype=object).infer_objects())
+
+
+def _require_ours(page: Path, table: Path, figures: Sequence[Path]) -> None:
+    """Only an earlier report is replaced. Its figures are known by lying beside its page."""
+    foreign = [file for file, mark in ((page, PAGE_MARK), (table, TABLE_MARK)) if is_foreign(file, mark)]
+    for file in filter(Path.is_file, figures):
+        if not page.is_file() or b"Matplotlib" not in file.read_bytes():
+            foreign.append(file)
+    if foreign:
+        raise UserError(
+            f"{foreign[0]} is not part of an earlier report, so it is not replaced. Choose another folder with --out, "
+            "or move that file away."
+        )
 
 
 def _page(studies: Sequence[Study], folder: Path, figures: Figures) -> str:

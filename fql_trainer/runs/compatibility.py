@@ -24,7 +24,8 @@ def read_compatible(job: Job) -> SavedRun:
     saved = SavedRun(job.folder)
     folder, checkpoints = saved.folder, saved.checkpoints
     if not folder.config.exists():
-        files = folder.summary, folder.metrics.path, checkpoints.policy, *map(checkpoints.path, saved.steps)
+        files = [folder.summary, folder.metrics.path, folder.curves, checkpoints.policy]
+        files += map(checkpoints.path, saved.steps)
         for file in (file for file in files if file.exists()):
             raise UserError(
                 f"{job.folder} already holds {file.name}, but no config.yaml to resume it by. Move it, or {ELSEWHERE}."

@@ -1,7 +1,9 @@
 """Train a grid, choose, and leave the choice at `best`."""
 
+import contextlib
 import dataclasses
 import functools
+import os
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +15,12 @@ from fql_trainer.evaluation.learned.model import STEPS
 from fql_trainer.evaluation.learned.stretches import terminations
 from fql_trainer.evaluation.offline.exploration import TOO_LITTLE, unexplained_shares
 from fql_trainer.files import BEST, CHOICE, write_output
-from fql_trainer.reports.evidence import Choice, write_choice
+from fql_trainer.reports.evidence import CHOICE_FILE, EVIDENCE_FILE, Choice, read_choice, write_choice
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.sweeps.cluster import Cluster
+from fql_trainer.sweeps.listing import read_notes
 from fql_trainer.sweeps.sweep import run_sweep
 from fql_trainer.tuning.choice import by_estimates, by_simulator
 from fql_trainer.tuning.grid import Grid, main_key
@@ -44,8 +47,7 @@ def train_and_choose(
 ) -> Outcome:
     """A run that diverges is just not chosen. A grid that is `resumed` gains no candidates."""
     first, best = dataclasses.replace(grid.jobs[0], given=given), grid.folder / BEST
-    if best.exists() and not best.is_symlink():
-        raise UserError(f"{best} is where the link to the chosen run goes. Move it away, or remove it if it is a copy.")
+    _require_ours(grid.folder)
     task = first.load_task(warn=False)
     first.require_fit(task)
     grid = grid if resumed else grid.for_task(task, fit_steps)
@@ -120,3 +122,18 @@ def _advice(task: Task, job: Job, fit_steps: int | None, ranking: Ranking) -> st
     if not ranking.model_fault and (needed := ranking.simulation.check.history) > job.config["model"]["history"] == 1:
         return f"One row does not seem to be the whole state, so model.history={needed} may give better candidates."
     return "More data or more exploration would help, as would real trials of the shortlist."
+
+
+def _require_ours(folder: Path) -> None:
+    """Only an earlier verdict is replaced."""
+    if (best := folder / BEST).exists() and not best.is_symlink():
+        raise UserError(f"{best} is where the link to the chosen run goes. Move it away, or remove it if it is a copy.")
+    if "tune" in read_notes(folder):
+        return
+    with contextlib.suppress(UserError):
+        if read_choice(folder):
+            return
+    for file in filter(os.path.lexists, (folder / name for name in (BEST, CHOICE, CHOICE_FILE, EVIDENCE_FILE))):
+        raise UserError(
+            f"{file} was not written by tune, so it is not replaced. Choose another hydra.sweep.dir, or move it away."
+        )
