@@ -6,6 +6,7 @@ import logging
 import math
 import mmap
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import numpy as np
 from minari.storage import get_dataset_path
 
 from fql_trainer.errors import UserError
-from fql_trainer.files import atomically
+from fql_trainer.files import atomically, write_atomically
 from fql_trainer.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ def stored(
 ) -> np.ndarray:
     """The array whose rows `make` gives in parts. The progress bar calls that work `task`.
 
-    With a `folder`, it is made only if that holds none under this `key`, and it is read-only. Without, it is in memory.
+    With a `folder`, it is made only if that holds no whole one under this `key`, and it is read-only. Without, it
+    is in memory.
     """
 
     def parts() -> Iterable[np.ndarray]:
@@ -90,7 +92,19 @@ def fetch_ahead(array: np.ndarray, rows: np.ndarray) -> None:
 
 
 def _is_whole(path: Path, size: int) -> bool:
-    return path.is_file() and path.stat().st_size == size
+    if not (path.is_file() and path.stat().st_size == size and _checksum_of(path).is_file()):
+        return False
+    checksum = 0
+    bar = progress_bar(desc="Checking the cache", total=size, unit="B", unit_scale=True, delay=1)
+    with path.open("rb") as file, bar:
+        while piece := file.read(2**22):
+            checksum = zlib.crc32(piece, checksum)
+            bar.update(len(piece))
+    return _checksum_of(path).read_bytes() == b"%d" % checksum
+
+
+def _checksum_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.crc32")
 
 
 def require_disk(folder: Path, size: int, task: str, may_be_cached: bool = False) -> None:
@@ -112,11 +126,16 @@ def _write(path: Path, size: int, parts: Callable[[], Iterable[np.ndarray]], tas
         with filelock.FileLock(folder / f".{path.name}.lock"):  # the jobs of a cluster may all ask for it at once
             if _is_whole(path, size):
                 return
+            path.unlink(missing_ok=True)  # a damaged file makes room for its successor
             require_disk(folder, size, task)
             if size > NOTABLE:
                 log.info(f"{task} into {folder}, which takes {size / 1e9:,.1f} GB. This happens once.")
+            checksum = 0
             with atomically(path) as file:
-                file.writelines(part.data for part in parts() if len(part))
+                for part in filter(len, parts()):
+                    file.write(part.data)
+                    checksum = zlib.crc32(part.data, checksum)
+            write_atomically(_checksum_of(path), b"%d" % checksum)
 
 
 @contextlib.contextmanager

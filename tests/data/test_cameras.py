@@ -186,6 +186,28 @@ def test_diffusion_policys_zarr(version, zipped):
     assert task(f"dataset.path={path}", "dataset.columns.observation=img").dataset.spec.observation.names == ["img"]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("name", ["img", "action"])
+def test_a_zarr_chunk_that_is_cut_or_missing_is_refused(name, version):
+    write_zarr(version)
+    chunk = max(file for file in Path("pusht.zarr/data", name).rglob("*[0-9]") if file.is_file())
+    chunk.write_bytes(chunk.read_bytes()[:-20])
+    with pytest.raises(UserError, match=f"A chunk of data/{name} is cut off or damaged"):
+        task("dataset.path=pusht.zarr")
+    chunk.unlink()
+    with pytest.raises(UserError, match=f"data/{name} lacks 1 of its"):
+        task("dataset.path=pusht.zarr")
+
+
+def test_zarr_may_leave_out_the_chunks_in_which_a_sparse_reward_is_zero():
+    write_zarr()
+    rewards = np.isin(np.arange(60), [20, 55]).astype(float)
+    assert (
+        zarr.open_group("pusht.zarr").create_array("data/reward", data=rewards, chunks=(10,)).nchunks_initialized == 2
+    )
+    assert task("dataset.path=pusht.zarr").dataset.returns.tolist() == [1, 1]
+
+
 class Trap:
     def __reduce__(self):
         return Path.touch, (Path("sprung").resolve(),)

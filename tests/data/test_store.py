@@ -123,3 +123,16 @@ def test_a_table_with_labels_and_a_clock_may_be_cached():
     Path("log.csv").write_text("\n".join(["time,obs_x,obs_mode,action,reward", *lines]))
     keys = ["dataset.path=log.csv", "dataset.clock=day"]
     assert task(*keys, "dataset.cache=cache").dataset.fingerprint == task(*keys).dataset.fingerprint
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[:-9] + bytes(9), lambda x: x[:-9]], ids=["zeroed", "cut"])
+def test_a_damaged_cache_is_made_again_and_a_whole_one_is_not(damage):
+    keys = save(), "dataset.cache=cache"
+    task(*keys)
+    (file,) = (Path("cache", name) for name in cached())
+    content, inode = file.read_bytes(), file.stat().st_ino
+    task(*keys)
+    assert file.stat().st_ino == inode
+    file.write_bytes(damage(content))
+    task(*keys)
+    assert file.read_bytes() == content

@@ -1,20 +1,25 @@
 """Diffusion Policy's zarr folder or zip: an array for each key under `data/`, and `meta/episode_ends`."""
 
+import dataclasses
 import json
+import os
 import zipfile
+import zlib
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fql_trainer.data.column import column
+from fql_trainer.data.column import Column, Part, column
 from fql_trainer.data.fields import prepared
 from fql_trainer.data.formats.arrays import refuse_table_keys
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import assign
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError, missing_extra
+from fql_trainer.errors import UserError, first_line, missing_extra
 
 ENDS = "meta/episode_ends"
 #: Arrays that are observed only if `dataset.columns.observation` names them.
@@ -43,7 +48,8 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         names = sorted(folder.name for folder in (root / "data").iterdir() if _description(folder))
         for name in (ENDS, *(f"data/{name}" for name in names)):
             _require_known_codecs(name, _description(root / name))
-        arrays = {name: column(name, zarr.open_array(store, path=f"data/{name}", mode="r")) for name in names}
+        opened = {name: zarr.open_array(store, path=f"data/{name}", mode="r") for name in names}
+        arrays = {name: _checked(name, array, root / "data" / name) for name, array in opened.items()}
         points = np.asarray(zarr.open_array(store, path=ENDS, mode="r")[...], np.int64).ravel()
         steps = len(next(iter(arrays.values()), ()))
         if not len(points) or (np.diff(points, prepend=0) <= 0).any() or points[-1] != steps:
@@ -56,6 +62,52 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         rows = to_rows(prepared(columns, settings), settings, ends, ordered=settings.columns.ordered)
     rows.ends, rows.ends_decide = ends, True
     return rows
+
+
+def _checked(name: str, array: Any, folder: Path | zipfile.Path) -> Column:
+    """Zarr reads a missing chunk as its fill value, and may leave out a chunk that holds only that value.
+
+    So a chunk may be missing only from a sparse signal, such as a reward, which has that value in other rows too. The
+    check waits until the array is read, because one that is not used may be incomplete.
+    """
+    source, remedy = column(name, array), "Copy or save the data again."
+
+    def parts() -> Iterator[Part]:
+        missing, blank, blank_rows = array.nchunks - array.nchunks_initialized, array.fill_value or 0, []
+        try:
+            _require_whole_blosc_chunks(folder)
+            for part in source.parts():
+                if missing:
+                    values = part.values.reshape(len(part.values), -1)
+                    blank_rows.append(((values == blank) | (values != values)).all(1))
+                yield part
+        except (ValueError, RuntimeError, EOFError, zlib.error) as error:
+            raise UserError(f"A chunk of data/{name} is cut off or damaged ({first_line(error)}). {remedy}") from None
+        if missing and (array.ndim > 2 or not _is_sparse(name, np.concatenate(blank_rows), array.chunks[0])):
+            raise UserError(f"data/{name} lacks {missing:,} of its {array.nchunks:,} chunks. {remedy}")
+
+    return dataclasses.replace(source, parts=parts)
+
+
+def _require_whole_blosc_chunks(array: Path | zipfile.Path) -> None:
+    """Blosc would decode a chunk that is cut off from whatever lies behind it in memory. Its header has its length."""
+    description = _description(array)
+    last = description.get("compressor") or (description.get("codecs") or [{}])[-1]
+    places = [*array.iterdir()] if "blosc" in (last.get("id"), last.get("name")) else []
+    while places:
+        if (place := places.pop()).is_dir():
+            places += place.iterdir()
+        elif place.name[0].isdecimal():
+            with place.open("rb") as file:
+                if int.from_bytes(file.read(16)[12:], "little") != file.seek(0, os.SEEK_END):
+                    raise ValueError(f"{place.name} does not have the length that its header gives")
+
+
+def _is_sparse(name: str, blank_rows: np.ndarray, chunk: int) -> bool:
+    """Whether blank rows are to be expected: it is a reward or a flag, or some chunk has both them and others."""
+    if {*assign([name])} & {"rewards", "terminals", "timeouts"} and blank_rows.all():
+        return True
+    return any(rows.any() and not rows.all() for rows in np.split(blank_rows, range(chunk, len(blank_rows), chunk)))
 
 
 def _description(array: Path | zipfile.Path) -> dict:
