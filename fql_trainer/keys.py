@@ -1,7 +1,9 @@
 """The names of an observation's parts: how they are compared, ordered and looked up."""
 
 import contextlib
+import functools
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fql_trainer.errors import UserError
@@ -28,44 +30,65 @@ def natural(name: str) -> list[int | str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"(\d+)", name))]
 
 
-def look_up(values: Any, key: str) -> Any:
-    """A part of a dict, a tuple or a data frame, also where it is nested or its name is spelled a little otherwise."""
-    names = _names(values)
-    if key in names:
-        return values[names[key]]
-    if alike := [text for text in names if plain(text) == plain(key) != ""]:
-        return values[names[_only(key, alike)]]
-    for text, name in names.items():
-        if key.startswith((f"{text}/", f"{text}.")) and hasattr(values[name], "keys") | isinstance(values[name], tuple):
-            with contextlib.suppress(KeyError):
-                return look_up(values[name], key[len(text) + 1 :])
-    raise KeyError(key)
+class Named:
+    """A dict, a tuple or a data frame, whose names are indexed once so that many parts can be looked up."""
 
+    def __init__(self, values: Any) -> None:
+        self._values = values
+        self._names = {str(name): name for name in (range(len(values)) if isinstance(values, tuple) else values.keys())}
 
-def look_up_in_field(values: Any, key: str, field: str, prefix: str | None) -> Any:
-    """`look_up`, also under a prefix that suits the `field`. `prefix` is the one in the training data, if it is known.
-
-    >>> look_up_in_field({"action.elbow": 1, "observation.elbow": 2}, "elbow", "observations", None)
-    2
-    """
-    for name in [prefix + key, key] if prefix else [key]:
-        with contextlib.suppress(KeyError):
-            return look_up(values, name)
-    names = _names(values)
-    prefixes = {
-        text: plain(text.partition(".")[0]) for text in names if plain(text.partition(".")[2]) == plain(key) != ""
-    }
-    fitting = [text for text, word in prefixes.items() if re.fullmatch(FIELDS[field], word)]
-    if not fitting and prefix is None:
-        fitting = [text for text, word in prefixes.items() if not re.fullmatch("|".join(FIELDS.values()), word)]
-    if not fitting:
+    def look_up(self, key: str) -> Any:
+        """A part, also where it is nested or its name is spelled a little otherwise."""
+        if key in self._names:
+            return self._part(key)
+        if alike := self.spelled_like(key):
+            return self._part(_only(key, alike))
+        for separator in re.finditer("[/.]", key):
+            outer, inner = key[: separator.start()], key[separator.end() :]
+            if outer in self._names and (hasattr(part := self._part(outer), "keys") or isinstance(part, tuple)):
+                with contextlib.suppress(KeyError):
+                    return Named(part).look_up(inner)
         raise KeyError(key)
-    # A table's `observation.*` columns are read in preference to its `state.*` ones.
-    return values[names[_only(key, [text for text in fitting if prefixes[text].startswith("obs")] or fitting)]]
+
+    def look_up_in_field(self, key: str, field: str, prefix: str | None) -> Any:
+        """`look_up`, also under a prefix that suits the `field`. `prefix` is the training data's, if it is known.
+
+        >>> Named({"action.elbow": 1, "observation.elbow": 2}).look_up_in_field("elbow", "observations", None)
+        2
+        """
+        for name in [prefix + key, key] if prefix else [key]:
+            with contextlib.suppress(KeyError):
+                return self.look_up(name)
+        prefixes = {text: plain(text.partition(".")[0]) for text in self._by_name_after_the_dot.get(plain(key), [])}
+        fitting = [text for text, word in prefixes.items() if re.fullmatch(FIELDS[field], word)]
+        if not fitting and prefix is None:
+            fitting = [text for text, word in prefixes.items() if not re.fullmatch("|".join(FIELDS.values()), word)]
+        if not fitting:
+            raise KeyError(key)
+        # A table's `observation.*` columns are read in preference to its `state.*` ones.
+        return self._part(_only(key, [text for text in fitting if prefixes[text].startswith("obs")] or fitting))
+
+    def spelled_like(self, key: str) -> list[str]:
+        return self._by_plain_name.get(plain(key), [])
+
+    def _part(self, text: str) -> Any:
+        return self._values[self._names[text]]
+
+    @functools.cached_property
+    def _by_plain_name(self) -> dict[str, list[str]]:
+        return _grouped(self._names, plain)
+
+    @functools.cached_property
+    def _by_name_after_the_dot(self) -> dict[str, list[str]]:
+        return _grouped(self._names, lambda text: plain(text.partition(".")[2]))
 
 
-def _names(values: Any) -> dict[str, Any]:
-    return {str(name): name for name in (range(len(values)) if isinstance(values, tuple) else values.keys())}
+def _grouped(texts: Iterable[str], group_of: Callable[[str], str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        if group := group_of(text):
+            groups.setdefault(group, []).append(text)
+    return groups
 
 
 def _only(key: str, candidates: list[str]) -> str:

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from fql_trainer.data.cameras import FRAME
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.files import is_foreign
 
-EPISODES, STEPS, INCHES = 3, 6, 1.6
+EPISODES, STEPS = 3, 6
+#: In inches: the room for a frame, for the text above it, and around it.
+INCHES, HEADINGS, GAP = 1.6, 0.35, 0.05
 #: In the file's header.
 MARK = "fql_trainer inspect"
 
@@ -26,16 +29,19 @@ def sample_frames(dataset: Dataset) -> bytes:
     """A PNG file. Each line shows one camera in one episode, from its first step to its last."""
     rows, starts, stops = dataset.rows, dataset.episodes.starts, np.flatnonzero(dataset.episodes.ends)
     lines = [(episode, camera) for episode in _evenly(len(starts), EPISODES) for camera in rows.cameras]
-    figure = Figure((INCHES * STEPS, (INCHES + 0.3) * len(lines)), layout="constrained")
-    for (episode, camera), line in zip(lines, figure.subfigures(len(lines), squeeze=False).flat, strict=True):
-        line.suptitle(f"Episode {episode:,}, {camera.spec.name or 'camera'}", x=0.01, ha="left", parse_math=False)
-        panels = line.subplots(1, STEPS)
-        for panel in panels:
+    # The places are worked out here, because Matplotlib's layout engines take quadratic time.
+    figure = Figure((INCHES * STEPS, (INCHES + HEADINGS) * len(lines)))
+    for line, (episode, camera) in enumerate(lines):
+        bottom = (INCHES + HEADINGS) * (len(lines) - 1 - line) + GAP
+        heading = f"Episode {episode:,}, {camera.spec.name or 'camera'}"
+        figure.text(GAP, bottom + INCHES + 2 * GAP, heading, transform=figure.dpi_scale_trans, parse_math=False)
+        for place, step in enumerate(_evenly(stops[episode] - starts[episode] + 1, STEPS)):
+            box = Bbox.from_bounds(INCHES * place + GAP, bottom, INCHES - 2 * GAP, INCHES - 2 * GAP)
+            panel = figure.add_axes(box.transformed(figure.dpi_scale_trans - figure.transFigure).bounds)
             panel.set_axis_off()
-        for panel, step in zip(panels, _evenly(stops[episode] - starts[episode] + 1, STEPS), strict=False):
             frame = camera.frames[rows.current[FRAME][starts[episode] + step]]
             panel.imshow(frame[..., :3] if frame.shape[-1] > 2 else frame[..., 0], "gray", vmin=0, vmax=255)
-            panel.set_title(f"step {step:,}", fontsize="small")
+            panel.set_title(f"step {step:,}", fontsize="small", y=1, pad=3)
     figure.savefig(content := io.BytesIO(), format="png", metadata={"Software": MARK})
     return content.getvalue()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fql_trainer.envs.parts import NUMERIC, action_spec, leaves, observation_parts, width
 from fql_trainer.errors import UserError
-from fql_trainer.keys import look_up
+from fql_trainer.keys import Named
 from fql_trainer.specs.observations import Image, channels_last, is_image
 
 
@@ -68,7 +68,7 @@ class FlatObservations(_Unnamed, gym.ObservationWrapper):
 
     def observation(self, observation: Any) -> np.ndarray:
         def part(key: str) -> Any:
-            return look_up(observation, key) if key else observation
+            return Named(observation).look_up(key) if key else observation
 
         parts = [*map(part, self._vectors), *(_frame(np.asarray(part(key))) for key in self._images)]
         return np.hstack([np.ravel(own) for own in parts], dtype=np.float32)

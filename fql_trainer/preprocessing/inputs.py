@@ -1,6 +1,9 @@
 """Turning what a user passes to a policy into tensors, or saying what is wrong with it."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -13,7 +16,7 @@ from torch import Tensor
 from fql_trainer.data.names import bare
 from fql_trainer.data.pixels import as_bytes
 from fql_trainer.errors import UserError
-from fql_trainer.keys import look_up_in_field, plain
+from fql_trainer.keys import Named
 from fql_trainer.preprocessing import cells
 from fql_trainer.specs import ActionSpec, Category, Clock, Image, ObservationSpec
 
@@ -35,8 +38,9 @@ def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...]) -> Ten
         if isinstance(spec.parts[0], Category) and rows.shape[len(rows.shape) - len(team) - 1 :] != (*team, 1):
             rows = rows[..., None]  # a Discrete observation has no axis of its own
     values = checked(rows, "observations", (*team, spec.size), spec.holds)
+    columns = spec.columns if spec.encoded else []
     for at, part in spec.encoded.items():
-        column, name = values[..., at], f"The observation {spec.columns[at]}"
+        column, name = values[..., at], f"The observation {columns[at]}"
         if isinstance(part, Category):
             _require_among(column[~column.isnan()], range(part.start, part.start + part.count), name)
         elif ((column < 0) | (column > 1)).any():
@@ -54,7 +58,8 @@ def _with_images(rows: Any, spec: ObservationSpec) -> Tensor:
         return _pixels(rows, spec.images[0])
     if not (has_names(rows) or isinstance(rows, tuple)):
         raise UserError(f"This policy takes its observations by name. Pass a dict of {', '.join(spec.names)}.")
-    frames = [_pixels(_look_up(rows, image.name or "", spec, "observations"), image) for image in spec.images]
+    find = _finder(rows, spec, "observations")
+    frames = [_pixels(find(image.name or ""), image) for image in spec.images]
     if not spec.parts:
         return torch.cat(same_rows(*frames), -1)
     named = {str(number): part for number, part in enumerate(rows)} if isinstance(rows, tuple) else rows
@@ -82,7 +87,7 @@ def _pixels(values: Any, image: Image) -> Tensor:
 def actions(rows: Any, spec: ActionSpec, team: tuple[int, ...], chunk: int) -> Tensor:
     if spec.discrete:
         if has_names(rows) and len(spec.keys) == 1:
-            rows = _look_up(rows, next(iter(spec.keys)), spec, "actions")
+            rows = _finder(rows, spec, "actions")(next(iter(spec.keys)))
         choices = checked(cells.numbers(rows, spec.parts[0], "The action"), "actions", team)
         _require_among(choices, range(spec.start, spec.start + spec.size), "The action")
         return choices[..., None]
@@ -94,8 +99,9 @@ def actions(rows: Any, spec: ActionSpec, team: tuple[int, ...], chunk: int) -> T
         )
     steps = (chunk,) if chunk > 1 else ()
     values = checked(rows, "actions", (*team, *steps, spec.size))
+    columns = spec.columns if spec.levels else []
     for at, part in spec.levels.items():
-        _require_among(values[..., at], part.values, f"The action {spec.columns[at]}")
+        _require_among(values[..., at], part.values, f"The action {columns[at]}")
     return values.flatten(-1 - len(steps))
 
 
@@ -124,11 +130,12 @@ def has_names(values: Any) -> bool:
 def _by_key(values: Any, spec: ObservationSpec | ActionSpec, field: str) -> ArrayLike:
     """Named parts, joined in the order that training had. Other names are ignored."""
     keys, kinds, parts = spec.keys, {part.name: part for part in spec.parts}, []
+    find = _finder(values, spec, field)
     for key, width in keys.items():
         if isinstance(kind := kinds[key], Clock):
-            part = cells.clock([_look_up(values, name, spec, field) for name in kind.source.names], kind)
+            part = cells.clock([find(name) for name in kind.source.names], kind)
         else:
-            part = cells.numbers(_look_up(values, key, spec, field), kind, key, getattr(spec, "decimal", None))
+            part = cells.numbers(find(key), kind, key, getattr(spec, "decimal", None))
         holds = isinstance(spec, ObservationSpec) and spec.holds and not isinstance(kind, Clock)
         parts.append(checked(part, f"values of {key}", (width,) * (width > 1), holds))
     # A part of width 1 may come with or without its last axis. The widest part tells how many axes the rows have.
@@ -139,20 +146,24 @@ def _by_key(values: Any, spec: ObservationSpec | ActionSpec, field: str) -> Arra
     return torch.cat(same_rows(*(part if part.ndim == axes else part[..., None] for part in parts)), -1).numpy()
 
 
-def _look_up(values: Any, key: str, spec: ObservationSpec | ActionSpec, field: str) -> Any:
-    prefix = spec.prefix if isinstance(spec, ObservationSpec) else None
-    try:
-        return look_up_in_field(values, key, field, prefix)
-    except KeyError:
-        without_unit = [name for name in getattr(values, "keys", list)() if plain(str(name)) == bare(key)]
-        if len(without_unit) == 1 and [bare(own) for own in spec.keys].count(bare(key)) <= 1:
-            return values[without_unit[0]]
+def _finder(values: Any, spec: ObservationSpec | ActionSpec, field: str) -> Callable[[str], Any]:
+    """A function that gives a part of `values` by its name in the training data."""
+    named, prefix = Named(values), spec.prefix if isinstance(spec, ObservationSpec) else None
+    bare_names = functools.cache(lambda: Counter(map(bare, spec.keys)))
+
+    def find(key: str) -> Any:
+        with contextlib.suppress(KeyError):
+            return named.look_up_in_field(key, field, prefix)
+        if len(without_unit := named.spelled_like(bare(key))) == 1 and bare_names()[bare(key)] <= 1:
+            return named.look_up(without_unit[0])
         clocks = {part.name: part.source.names for part in spec.parts if isinstance(part, Clock)}
         names = {
             name: own for own in getattr(spec, "names", spec.keys) for name in clocks.get(own, [(prefix or "") + own])
         }
         missing = key if key in names else (prefix or "") + key
-        raise UserError(f"The {field} have no {missing}. This policy takes {', '.join(names)}.") from None
+        raise UserError(f"The {field} have no {missing}. This policy takes {', '.join(names)}.")
+
+    return find
 
 
 def _require_among(values: Tensor, allowed: range | tuple[float, ...], name: str) -> None:

@@ -11,6 +11,7 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.errors import UserError
 from fql_trainer.keys import natural
 from fql_trainer.plurals import amount
+from fql_trainer.progress import progress_bar
 
 #: In a folder, these tell the tables from whatever else lies there.
 SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".arrow", ".feather"}
@@ -63,7 +64,7 @@ def read_files(root: Path, files: Sequence[Path], settings: DatasetSettings, lis
     from fql_trainer.data.tables.workbooks import read_workbook
 
     def fill(table: Gathered) -> None:
-        for file in files:
+        for file in progress_bar(files, desc="Reading the files", unit="file", delay=1):
             name = "" if file == root else file.relative_to(root).as_posix()
             with naming(name), contextlib.ExitStack() as stack:
                 sheet = (
