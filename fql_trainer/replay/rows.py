@@ -27,5 +27,5 @@ def picked(values: Tensor, numbers: Tensor) -> Tensor:
 def sent(values: Tensor, device: torch.device) -> Tensor:
     """`values` on `device`. From pinned memory, a copy to a GPU is only queued, and the host does not wait for it."""
     if values.is_cpu and device.type != "cpu":
-        return values.pin_memory().to(device, non_blocking=True)
+        return values.contiguous().pin_memory().to(device, non_blocking=True)
     return values.to(device)

@@ -157,7 +157,7 @@ def install(patch, capability=(9, 0), can_capture=True):
         mode.stream = before
 
     def pin_memory(tensor):
-        pinned = tensor.clone()
+        pinned = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).copy_(tensor)  # as torch does
         mode.pinned[id(pinned)] = pinned
         return pinned
 

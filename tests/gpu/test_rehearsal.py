@@ -137,6 +137,15 @@ def test_frames_on_the_host_cross_as_pinned_bytes_while_the_updates_before_run(h
     assert numbers[torch.uint8] > 10 * numbers[torch.float32] > 0
 
 
+def test_a_teams_data_may_stay_on_the_host(monkeypatch):
+    """Its batches repeat the team's reward for each agent, and such a view cannot be pinned."""
+    monkeypatch.setattr("fql_trainer.replay.replay.fits_on", lambda device, size: False)
+    monkeypatch.setattr("fql_trainer.learner.feed.MOST_PREPARED", 0)
+    with stand_in.install(monkeypatch) as gpu:
+        assert main(command("algo=dqn mixer=vdn")) == 0
+    assert (gpu.mixed, gpu.waits) == ({}, {})
+
+
 def generated(*commands):
     """What `codegen.py` counts for each command."""
     pytest.importorskip("triton", reason="Triton exists for Linux only")

@@ -1,7 +1,7 @@
 """Traced graphs, ready to run on the CPU's cores for every run of a stack."""
 
-import functools
 import math
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from concurrent import futures
 
@@ -21,6 +21,7 @@ from fql_trainer.learner.cpu.tables import GROUP, LINE, MEMBER, THREAD, Plan
 WORTH_SHARING, WORTH_WAKING = 300_000, 600_000
 #: A `Queue` of `threads.c`, in integers.
 QUEUE = 24
+_SETTING_THREADS = threading.Lock()
 
 
 class Executable:
@@ -65,8 +66,7 @@ class Executable:
         self._cost = max(plan.cost for plan in self._plans)
         most_workers = max(1, int(self._cost // WORTH_SHARING))
         self._threads = min(threads, self._groups * most_workers)
-        # Torch's results depend on its number of threads, and these already fill the cores.
-        one_thread = functools.partial(torch.set_num_threads, 1) if self._callbacks else None
+        one_thread = _keep_torch_on_this_thread if self._callbacks else None
         self._helpers = futures.ThreadPoolExecutor(self._threads, initializer=one_thread)
 
         own, group, member = (max(plan.bytes[base] for plan in self._plans) for base in (THREAD, GROUP, MEMBER))
@@ -101,7 +101,9 @@ class Executable:
             for helper in helping:
                 helper.result()
         except BaseException:
-            futures.wait(helping)  # they still use the memory
+            if first_helper:
+                work(job, 0)  # or the helpers might wait for it forever; it returns at once if the job is done
+            self._helpers.shutdown()  # they still use the memory
             raise
         self._callbacks.raise_any()
 
@@ -109,6 +111,14 @@ class Executable:
         if isinstance(instruction.kernel, str):
             return self._library.address(instruction.kernel)
         return self._callbacks.address(instruction.kernel, instruction.operands)
+
+
+def _keep_torch_on_this_thread() -> None:
+    """Torch's results depend on its number of threads, and the helpers already fill the cores."""
+    with _SETTING_THREADS, futures.ThreadPoolExecutor(1) as other:
+        default = torch.get_num_threads()
+        torch.set_num_threads(1)
+        other.submit(torch.set_num_threads, default)  # or every thread that the program starts later would get 1 too
 
 
 def _aligned(size: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Each operation of the CPU's back end against torch, on odd shapes, strides and values."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -153,6 +154,28 @@ def test_an_error_in_torch_reaches_the_caller():
     index += 9
     with pytest.raises(RuntimeError, match="out of bounds"):
         executable.run()
+
+
+def test_calling_torch_leaves_later_threads_their_number_of_cores():
+    torch.set_num_threads(3)
+    on_kernels(lambda x: x.sort().values, torch.randn(4, 4), threads=2)
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == 3
+
+
+def test_an_interrupt_before_the_first_thread_begins_leaves_no_helper_waiting(monkeypatch):
+    x, out = torch.randn(512, 512), torch.zeros(512, 512)
+    graph = tracing.trace(lambda x, out: (out.copy_(x @ x), None)[1], [x, out])
+    executable, submit, helping = cpu.Executable([graph], [[x, out]], threads=2), ThreadPoolExecutor.submit, []
+
+    def interrupted(*given):
+        helping.append(submit(*given))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        executable.run()
+    assert [helper.done() for helper in helping] == [True]
 
 
 #: One CPU tries the vectors and the tiles of the others, without their instructions.
