@@ -52,9 +52,7 @@ def test_a_missing_expert_is_named(capsys):
 def test_trials_leave_the_page_alone_and_do_not_block_one_another(monkeypatch, capsys):
     monkeypatch.setattr(results_page, "PAGE", Path(shutil.copy(PAGE, "results.md")))
     for episodes in (2, 3):
-        published.main(
-            [str(SHARED / "dapg-experts"), *TINY, f"--episodes={episodes}", *OPTIONS[:2], "--only=door", "--algos=bc"]
-        )
+        published.main([str(SHARED / "dapg-experts"), *TINY, f"--episodes={episodes}", *OPTIONS[:2], "--only=door"])
         assert f"{episodes} regenerated episodes" in capsys.readouterr().out
     assert Path("results.md").read_text() == PAGE.read_text()
 
@@ -75,7 +73,7 @@ def test_a_changed_expert_gets_new_data_and_a_wrong_one_is_named():
 
     def score_of_the_data(**changed):
         np.savez("door.npz", **weights | changed)
-        return float(re.search(r"\*\*(-?[\d.]+)", table_after("door", ".", "--episodes=2", "--algos=bc"))[1])
+        return float(re.search(r"\*\*(-?[\d.]+)", table_after("door", ".", "--episodes=2"))[1])
 
     assert score_of_the_data(w2=0 * weights["w2"]) < 20 < score_of_the_data()
     with pytest.raises(SystemExit, match=r"door.npz is not a policy that takes 39 numbers and gives 28"):
