@@ -10,6 +10,7 @@ from typing import Any
 
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import run_settings
+from fql_trainer.config.text import unprefixed
 from fql_trainer.envs.given import EnvOrFactory, GivenEnv
 from fql_trainer.errors import UserError
 from fql_trainer.files import disk_faults
@@ -35,7 +36,7 @@ def words(overrides: Sequence[str], *allowed: str) -> list[str]:
     for word in (listed := list(overrides)):
         if not isinstance(word, str) or word.startswith("-"):
             raise UserError(f"{word!r:.60} is not a setting. Give a list of texts, {example}.")
-        if allowed and not word.lstrip("+").startswith(starts):
+        if allowed and not unprefixed(word).startswith(starts):
             raise UserError(f"This command takes only {', '.join(allowed)}, not {word}. See its --help.")
     return listed
 
@@ -46,7 +47,7 @@ def settings_with(overrides: Sequence[str], *more: str) -> tuple[RunSettings, di
     `algo=` picks the variant of a preset.
     """
     overrides = words(overrides, *more, "env=NAME", "env.KEY=VALUE", "algo=NAME", "plugins=[MODULE]")
-    untuned = [] if any(override.startswith("algo=") for override in overrides) else ["~tuned/env"]
+    untuned = [] if any(unprefixed(override).startswith("algo=") for override in overrides) else ["~tuned/env"]
     config = compose([*untuned, *overrides])[0]
     return run_settings(config, Path.cwd()), config["algo"]
 
@@ -109,7 +110,7 @@ def naming_env(overrides: Sequence[str], given: Given) -> list[str]:
 
 
 def names_a_simulator(word: str) -> bool:
-    return word.startswith(("env=", "env.id=")) and word not in ("env=gym", "env=auto")
+    return unprefixed(word).startswith(("env=", "env.id=")) and unprefixed(word) not in ("env=gym", "env=auto")
 
 
 @contextlib.contextmanager

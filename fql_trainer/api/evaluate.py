@@ -16,6 +16,7 @@ from fql_trainer.api.arguments import (
     words,
     working,
 )
+from fql_trainer.config.text import unprefixed
 from fql_trainer.device import pick_device
 from fql_trainer.envs.given import EnvOrFactory
 from fql_trainer.envs.settings import EnvSettings, LearnedSettings, Simulator
@@ -80,7 +81,7 @@ def evaluate(
         simulator = simulator_for(policy, origin, settings.env, may_be_learned=not video)
         if simulator.caveat:
             log.info(simulator.caveat)
-        keys = {word.partition("=")[0] for word in overrides}
+        keys = {unprefixed(word).partition("=")[0] for word in overrides}
         options = {
             key: getattr(settings.eval if f"eval.{key}" in keys else origin, key) for key in ("candidates", "guidance")
         }

@@ -9,7 +9,7 @@ from fql_trainer.api.arguments import Place, Places, gather, listed, path_of, re
 from fql_trainer.api.tune import Tuning
 from fql_trainer.config.clusters import cluster_to_resume_on
 from fql_trainer.config.stored import jobs_to_resume
-from fql_trainer.config.text import is_launcher_key
+from fql_trainer.config.text import is_launcher_key, unprefixed
 from fql_trainer.envs.given import EnvOrFactory
 from fql_trainer.errors import UserError
 from fql_trainer.runs.given import Callback
@@ -76,7 +76,7 @@ def _folder(places: Sequence[Place], as_a_list: bool) -> Path:
 
 
 def _changes(overrides: Sequence[str], folder: Path) -> list[str]:
-    keys = [word.replace("logger=", "logger.name=", word.startswith("logger=")) for word in overrides]
+    keys = [word.replace("logger=", "logger.name=", word.startswith("logger=")) for word in map(unprefixed, overrides)]
     keys = [word for word in keys if not is_launcher_key(word)]
     for word in (word for word in keys if not is_free(word.partition("=")[0])):
         raise UserError(

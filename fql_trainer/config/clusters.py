@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from fql_trainer.config.compose import compose_launcher, override
-from fql_trainer.config.text import is_launcher_key
+from fql_trainer.config.text import is_launcher_key, unprefixed
 from fql_trainer.errors import UserError
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import read_notes
@@ -34,7 +34,7 @@ def cluster_to_resume_on(folders: Sequence[Path], words: Sequence[str]) -> Clust
     """The cluster on which the sweep last ran, unless `words` name another launcher. It looks in `folders`."""
     words = list(filter(is_launcher_key, words))
     stored = next((launcher for launcher in map(_stored, folders) if launcher is not None), {})
-    if any(word.startswith("hydra/") for word in words) or not stored:
+    if any(unprefixed(word).startswith("hydra/") for word in words) or not stored:
         return chosen_cluster(words)
     if stored.get("cluster") != "local" and not words and not (shutil.which("sbatch") or shutil.which("srun")):
         log.warning("This sweep was launched on a cluster, but there is no Slurm here. It goes on on this machine.")

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
 from fql_trainer.config.location import CONFIGS, options
-from fql_trainer.config.text import PATH_KEYS, as_typed, unescaped
+from fql_trainer.config.text import PATH_KEYS, as_typed, unescaped, unprefixed
 from fql_trainer.errors import UserError, did_you_mean, first_line
 from fql_trainer.limits import MOST_JOBS
 from fql_trainer.plugins import import_plugins
@@ -150,7 +150,7 @@ def override(config: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, A
 
 def with_variants(arguments: Sequence[str]) -> contextlib.AbstractContextManager[None]:
     """Lets `algo=` name a registered algorithm that has no YAML file."""
-    chosen = dict(argument.partition("=")[::2] for argument in arguments)
+    chosen = dict(unprefixed(argument).partition("=")[::2] for argument in arguments)
     if not (names := set(re.findall(r"[\w.-]+", chosen.get("algo", ""))) - set(options("algo"))):
         return contextlib.nullcontext()
     if "plugins" in chosen:
@@ -172,7 +172,7 @@ def _search_path(arguments: Sequence[str]) -> list[str]:
     """The override that adds the folders of the user's own YAML files, if there are any."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("-") else [word])]
     folders = [folder for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
-    own = [word for word in arguments if word.startswith("hydra.searchpath=")]
+    own = [word for word in arguments if unprefixed(word).startswith("hydra.searchpath=")]
     return own or [f"hydra.searchpath=['file://{Path(folder).resolve()}']" for folder in folders]
 
 
@@ -240,14 +240,14 @@ def _quoted(word: str) -> str:
     "dataset.limits=['Room>=17','max(A,B)<3']"
     """
     key, _, text = re.sub("['\"]", r'\\"', word).partition("=")
-    if key == "dataset.reward":
+    if unprefixed(key) == "dataset.reward":
         return f"{key}='{text}'"
     limits = re.split(r",(?![^(]*\))", re.sub(r"^\[(.*)\]$", r"\1", text))
     return f"{key}=['" + "','".join(limits) + "']"
 
 
 def _is_an_unquoted_expression(word: str) -> bool:
-    if not word.startswith(("dataset.reward=", "dataset.limits=")):
+    if not unprefixed(word).startswith(("dataset.reward=", "dataset.limits=")):
         return False
     try:
         OverridesParser.create().parse_overrides([word])
@@ -258,7 +258,7 @@ def _is_an_unquoted_expression(word: str) -> bool:
 
 def _no_such_key(key: str, arguments: Sequence[str]) -> str:
     """Compares `key` with the keys of the chosen options. In a sweep, finds the algorithm without it."""
-    chosen = dict(argument.partition("=")[::2] for argument in arguments)
+    chosen = dict(unprefixed(argument).partition("=")[::2] for argument in arguments)
     base = _search_path(arguments)
     base += [f"{group}={chosen[group].split(',')[0]}" for group in ("env", "experiment", "mixer") if group in chosen]
     for algorithm in [[f"algo={name}"] for name in chosen["algo"].split(",")] if "algo" in chosen else [[]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fql_trainer.config.text import unprefixed
 from fql_trainer.errors import UserError
 from fql_trainer.plugins import import_plugins
 from fql_trainer.runs.settings import ModelSettings, RunSettings
@@ -36,7 +37,7 @@ def make_job(
 
 
 def setting_of(overrides: Sequence[str]) -> str:
-    return " ".join(override for override in overrides if not override.lstrip("+").startswith(("seed=", "hydra")))
+    return " ".join(override for override in overrides if not unprefixed(override).startswith(("seed=", "hydra")))
 
 
 def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:

@@ -8,6 +8,7 @@ from typing import Any
 from fql_trainer.config.compose import override
 from fql_trainer.config.jobs import make_job
 from fql_trainer.config.repeat import what_differs
+from fql_trainer.config.text import unprefixed
 from fql_trainer.errors import UserError
 from fql_trainer.runs.folder import RunFolder, find_runs, runs_under
 from fql_trainer.runs.given import NOTHING, Given
@@ -19,7 +20,7 @@ def stored_job(folder: Path, config: dict[str, Any], overrides: Sequence[str], g
     """The plugins that `config` names are not imported: a stored file never decides which code runs."""
     job = make_job(override(config | {"plugins": []}, overrides), folder, Path.cwd())
     summary = RunFolder(folder).read_summary()
-    if any(word.startswith("dataset.path=") and word != "dataset.path=null" for word in overrides):
+    if any(word.startswith("dataset.path=") and word != "dataset.path=null" for word in map(unprefixed, overrides)):
         given = dataclasses.replace(given, data=None)
     elif summary and summary.dataset.comes_from("memory") and given.data is None and not job.settings.dataset.path:
         raise UserError(

@@ -21,8 +21,19 @@ _SECTIONS = "|".join([*RunSettings.model_fields, "algo", "model", "mixer", "hydr
 _NO_INTERPOLATION = re.compile(rf"(?<!\\)(?=\$\{{(?!\s*(({_SECTIONS})[.\[\s}}]|[\w.]+:|\.|\$\{{)))")
 
 
+def unprefixed(override: str) -> str:
+    """Without Hydra's `+` or `++`, which do not change the value that a setting gets.
+
+    >>> unprefixed("++algo.alpha=3")
+    'algo.alpha=3'
+    """
+    return override.lstrip("+")
+
+
 def as_typed(override: str) -> str:
     """Quotes and escapes what can only be meant as text, such as `logs (1).npz`, or any path that exists."""
+    if (bare := unprefixed(override)) != override:
+        return override.removesuffix(bare) + as_typed(bare)
     key, _, value = override.partition("=")
     columns = key.startswith("dataset.columns.")
     if not columns and key not in TEXT_KEYS:
@@ -42,7 +53,7 @@ def as_typed(override: str) -> str:
 
 
 def is_launcher_key(word: str) -> bool:
-    return word.lstrip("+").startswith(("hydra/launcher=", "hydra.launcher."))
+    return unprefixed(word).startswith(("hydra/launcher=", "hydra.launcher."))
 
 
 def spelled(value: Any) -> str:

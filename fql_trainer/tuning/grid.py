@@ -14,7 +14,7 @@ from fql_trainer.algorithms.iql import IQL
 from fql_trainer.algorithms.rebrac import ReBRAC
 from fql_trainer.config.compose import compose, compose_sweep, is_swept
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS, make_job
-from fql_trainer.config.text import spelled
+from fql_trainer.config.text import spelled, unprefixed
 from fql_trainer.data.task import Task
 from fql_trainer.errors import UserError
 from fql_trainer.evaluation.learned.model import why_not_learnable
@@ -112,13 +112,13 @@ def make_grid(overrides: Sequence[str]) -> Grid:
 
     Those that an earlier `tune` left in the folder stay in the grid.
     """
-    words = [re.sub(r"^hydra.run.dir=", "hydra.sweep.dir=", word) for word in overrides]
+    words = [re.sub(r"^\+*hydra.run.dir=", "hydra.sweep.dir=", word) for word in overrides]
     algorithm = make_job(compose([word for word in words if not is_swept(word)])[0], ".", Path.cwd()).agent.algorithm
     key = main_key(algorithm)
     start = f"algo.{key.name}="
     keys, values = (
-        [word for word in words if not word.startswith(start)],
-        [word for word in words if word.startswith(start)],
+        [word for word in words if not unprefixed(word).startswith(start)],
+        [word for word in map(unprefixed, words) if word.startswith(start)],
     )
     for word in filter(is_swept, keys):
         raise UserError(f"In tune, only algo.{key.name} may have several values, and not {word}. Tune once for each.")

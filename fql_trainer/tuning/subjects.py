@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from fql_trainer.config.repeat import what_differs
 from fql_trainer.config.stored import stored_job
+from fql_trainer.config.text import unprefixed
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.task import load_task
 from fql_trainer.envs.settings import Simulator
@@ -55,7 +56,7 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = No
         raise UserError("These runs differ in dataset.image_size. Rank the runs of each size apart.")
     first = min(configs, key=lambda run: configs[run]["dataset"].get("keep") is not None)
     dataset, settings = _read_data(first, configs[first], overrides, data, other_data)
-    chosen = other_data is not None or any(word.startswith("dataset.") for word in overrides)
+    chosen = other_data is not None or any(unprefixed(word).startswith("dataset.") for word in overrides)
     candidates, seeds = {}, {}
     for run, config in configs.items():
         policy, origin = read_policy(run)
