@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,13 +25,13 @@ COMPARISONS = {
 }
 #: Each with the fewest and the most arguments that it takes.
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
-    "abs": (np.abs, 1, 1),
+    **{name: (getattr(np, name), 1, 1) for name in ("abs", "sqrt", "exp", "log")},
     "min": (lambda *values: functools.reduce(np.minimum, values), 2, LONGEST),
     "max": (lambda *values: functools.reduce(np.maximum, values), 2, LONGEST),
     "clip": (np.clip, 3, 3),
     "where": (np.where, 3, 3),
 }
-SYNTAX = "numbers, columns, + - * / **, comparisons, and, or, not, abs, min, max, clip, where and next(COLUMN)"
+SYNTAX = f"numbers, columns, + - * / **, comparisons, and, or, not, {', '.join(FUNCTIONS)} and next(COLUMN)"
 
 
 class Values(NamedTuple):
@@ -110,9 +111,8 @@ class Expression:
                 label, other = sorted(sides, key=_is_text, reverse=True)
                 values = read(other)
                 return COMPARISONS[type(node.ops[0])](values.numbers[:, 0], self._code(label, other, values))
-            results = (
-                COMPARISONS[type(op)](value(a), value(b)) for op, a, b in zip(node.ops, sides, sides[1:], strict=False)
-            )
+            pairs = itertools.pairwise(map(value, sides))
+            results = (COMPARISONS[type(op)](*pair) for op, pair in zip(node.ops, pairs, strict=True))
             return functools.reduce(np.logical_and, results)
 
         def logic(node: ast.BoolOp) -> Any:

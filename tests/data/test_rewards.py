@@ -45,6 +45,8 @@ def read(*keys, log=LOG):
         ('where(Mode=="night",1,clip(obs,19,21))', [20, 1, 21, 19, 1]),
         ('min(obs,21,max(20,Energy_used*10))+(Pump!="on")', [20, 21, 21, 18, 20]),
         ("-1", [-1] * 5),
+        ("sqrt(Energy_used**2)+log(exp(2))", [3, 4, 5, 6, 7]),
+        pytest.param("(0<" * 60 + "Energy_used" + "<3)" * 60, [1, 1, 0, 0, 0], id="each side is evaluated once"),
     ],
 )
 def test_an_expression_gives_the_rewards(expression, rewards):
