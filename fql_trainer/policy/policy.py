@@ -13,6 +13,7 @@ from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import ValueAlgorithm
 from fql_trainer.algorithms.base.team import with_agent_ids
 from fql_trainer.errors import UserError
+from fql_trainer.plurals import amount
 from fql_trainer.policy.acting import (
     Options,
     State,
@@ -23,6 +24,7 @@ from fql_trainer.policy.acting import (
     with_history,
 )
 from fql_trainer.policy.sizes import Names, Sizes, require_same_images, require_same_parts, to_spec
+from fql_trainer.policy.systems import places_among
 from fql_trainer.preprocessing import cells, inputs
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.specs import TaskSpec
@@ -78,6 +80,8 @@ class Policy(nn.Module):
         #: The width of those entries joined, which is the memory that `respond` passes on.
         self.memory_size = sum(widths.values())
         self._memory: Tensor | None = None
+        #: The index of the last data frame, which names the memory's rows.
+        self._systems: pd.Index | None = None
 
     def noise_size_for(self, candidates: int | None = None) -> int:
         """The width of `noise` when acting with that many candidates."""
@@ -173,7 +177,7 @@ class Policy(nn.Module):
         action = self._act(observations, seed, noise, explore, mask, candidates, guidance)[1].cpu().numpy()
         return np.asarray(self.names.action_labels)[action] if self.names.action_labels else action
 
-    def decide(self, rows: Any, **options: Any) -> pd.DataFrame:
+    def decide(self, rows: Any, *, applied: Any = None, **options: Any) -> pd.DataFrame:
         """The log's action columns, with their labels, for rows that are written as the log's were.
 
         A last column, `unfamiliar`, is true where the data had nothing like that observation with that action. It is
@@ -181,7 +185,10 @@ class Policy(nn.Module):
 
         Args:
             rows: A data frame with a row for each independent system, or one row. Columns that the policy does not read
-                are ignored. Call `decide` once for each step, with the systems in the same order.
+                are ignored. Call `decide` once for each step. Systems are matched by the frame's index if it has the
+                labels of the step before, and otherwise by their order.
+            applied: The actions that were really taken at the step before, if they were not the policy's. They are
+                written as `decide` returns them, and matter only with `model.history_actions`.
             options: As for `act`.
 
         Example:
@@ -195,6 +202,8 @@ class Policy(nn.Module):
             raise UserError("decide takes a row for each system, but this policy steers a team. Use act.")
         if isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
             rows = pd.DataFrame(rows)
+        if applied is not None:
+            self._remember_actions(applied)
         observation, action = self._act(rows, **options)
         actions = action.cpu().numpy().reshape(-1, *[] if self.spec.action.discrete else [self.action_size])
         index = rows.index if isinstance(rows, pd.DataFrame) else None
@@ -238,7 +247,10 @@ class Policy(nn.Module):
                 raise UserError("A mask says which choices are legal, but these actions are continuous. Leave it out.")
             given.append(inputs.checked(mask, "masks", (self.action_size,)) != 0)
         given = self._on_device(*given)
+        systems = getattr(observations, "index", None) if hasattr(observations, "columns") else None
+        self._follow_systems(systems)
         self._require_memory_of(given[0])
+        self._systems = systems
         options = {"explore": explore, "candidates": candidates, "guidance": guidance}
         with torch.inference_mode(False):  # which forbids gradients, even of a function
             legal = None if mask is None else given[2]
@@ -247,7 +259,7 @@ class Policy(nn.Module):
 
     def reset(self) -> None:
         """Forget the episodes so far. A policy without memory has nothing to forget."""
-        self._memory = None
+        self._memory = self._systems = None
 
     def q(
         self,
@@ -327,6 +339,32 @@ class Policy(nn.Module):
         parts = memory.split([memory.shape[-1] - sum(widths), *widths], -1)
         return {name: part for name, part in zip(STATE, parts, strict=True) if part.shape[-1]}
 
+    def _follow_systems(self, index: Any) -> None:
+        """Puts the memory's rows into the order of `index`. A system that is new among known ones starts afresh."""
+        if self._memory is not None and (places := places_among(self._systems, index)) is not None:
+            self._memory = torch.cat([self._memory, torch.zeros_like(self._memory[:1])])[places]
+            self._systems = index
+
+    def _remember_actions(self, applied: Any) -> None:
+        """In place of the policy's own last ones. At an episode's start there are none."""
+        if isinstance(applied, list) and all(isinstance(row, dict) for row in applied):
+            import pandas as pd
+
+            applied = pd.DataFrame(applied)
+        actions, state = self.scaling.read_actions(applied, 1), self._split(self._memory)
+        if "last_action" not in state:
+            return
+        last = state["last_action"]
+        if actions.numel() != last.numel():
+            rows = amount(last[..., 0].numel(), "system")
+            raise UserError(f"applied must have a row for each system of the step before, which had {rows}.")
+        if hasattr(applied, "columns") and (places := places_among(applied.index, self._systems)) is not None:
+            if (places < 0).any():
+                raise UserError("The index of applied names other systems than the step before had. Pass those.")
+            actions = actions[places]
+        state["last_action"] = actions.reshape(last.shape).to(last)
+        self._memory = torch.cat([*state.values()], -1)
+
     def _require_memory_of(self, observation: Tensor) -> None:
         if self._memory is not None and (before := self._memory.shape[:-1]) != observation.shape[:-1]:
             if self.state_sizes.keys() != {"held"}:
@@ -334,7 +372,7 @@ class Policy(nn.Module):
                     f"This policy remembers observations of shape {(*before, self.observation_size)}, and "
                     f"these have {tuple(observation.shape)}. Call reset() whenever new episodes begin."
                 )
-            self.reset()  # they are other systems, for which no value is held yet
+            self._memory = None  # they are other systems, for which no value is held yet
         if self.spec.observation.holds:
             held = self._split(self._memory).get("held")
             size = self.spec.observation.size

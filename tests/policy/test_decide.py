@@ -233,3 +233,46 @@ def test_the_networks_see_the_newest_observation_and_the_standardised_changes():
     features = Replay(dataset, preprocessor, torch.device("cpu")).read(torch.tensor([1]))["next", "observation"]
     newest = (100.25 - preprocessor.observation_mean) / preprocessor.observation_std
     assert features.tolist() == [pytest.approx([1, 1, newest.item()])]
+
+
+def named(frames):
+    return [frame.set_axis(["north", "south", "west"]) for frame in frames]
+
+
+def test_named_systems_keep_their_memory_in_any_order_and_a_new_one_starts_afresh(run):
+    policy, (first, second) = fql_trainer.load_policy(run), named(steps_of_three_rooms(2))
+    noise = np.zeros(policy.noise_size)
+
+    def after_the_first(rows):
+        policy.reset()
+        policy.decide(first, noise=noise)
+        return policy.decide(rows, noise=noise)
+
+    expected = after_the_first(second)
+    pd.testing.assert_frame_equal(after_the_first(second.iloc[[2, 0, 1]]).loc[expected.index], expected, atol=1e-4)
+    changed = after_the_first(second.iloc[[1, 0, 2]].rename({"west": "east"}))
+    policy.reset()
+    fresh = policy.decide(second, noise=noise)
+    pd.testing.assert_frame_equal(changed.loc[["north", "south"]], expected.iloc[:2], atol=1e-4)
+    assert changed.loc["east"].iloc[0] == pytest.approx(fresh.loc["west"].iloc[0], abs=1e-4)
+    assert fresh.loc["west"].iloc[0] != pytest.approx(expected.loc["west"].iloc[0], abs=1e-4)
+
+
+def test_the_history_holds_the_actions_that_were_applied(run):
+    policy, (first, second) = fql_trainer.load_policy(run), named(steps_of_three_rooms(2))
+
+    def setpoints(change):
+        policy.reset()
+        applied = change(policy.decide(first, seed=0))
+        return policy.decide(second, applied=applied, seed=1).iloc[:, 0].to_numpy()
+
+    def lowered_in_the_north(proposed):
+        proposed.iloc[0, 0] -= 10
+        return proposed
+
+    own, lowered = setpoints(lambda proposed: None), setpoints(lowered_in_the_north)
+    np.testing.assert_array_equal(setpoints(lambda proposed: proposed), own)
+    assert (lowered != own).tolist() == [True, False, False]
+    np.testing.assert_array_equal(setpoints(lambda proposed: lowered_in_the_north(proposed).iloc[::-1]), lowered)
+    with pytest.raises(UserError, match="a row for each system of the step before, which had 3 systems"):
+        setpoints(lambda proposed: proposed.iloc[:2])
