@@ -12,7 +12,7 @@ import torch
 import fql_trainer
 from scripts import fork_task
 from tests import quick_hydra
-from tests.helpers import transitions
+from tests.helpers import ROOT, transitions
 
 # Bound and never listening: a download or a W&B login that a test does not serve itself is refused at once.
 _closed = socket.socket()
@@ -21,6 +21,9 @@ for name in [name for name in os.environ if name.startswith(("WANDB_", "MINARI_"
     del os.environ[name]
 os.environ["HF_ENDPOINT"] = os.environ["WANDB_BASE_URL"] = f"http://127.0.0.1:{_closed.getsockname()[1]}"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests/site"), os.environ.get("PYTHONPATH")]))
+if torch.version.cuda is None:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # each of its workers would import torch, for a few kernels
 os.environ["OMP_NUM_THREADS"] = "1"  # the networks here are too small to gain from more
 torch.set_num_threads(1)
 # A download that has timed out goes on retrying in the background, and would log into the output of later tests.

@@ -12,6 +12,7 @@ import torch
 import torch.fx.traceback
 from torch import Tensor
 from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
@@ -31,8 +32,11 @@ UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 
 
 def trace_shapes(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModule:
-    """Trace on stand-ins that have shapes and no values. Each node's `meta["val"]` is such a stand-in."""
-    with torch.fx.traceback.preserve_node_meta():
+    """Trace on stand-ins that have shapes and no values. Each node's `meta["val"]` is such a stand-in.
+
+    The graph's Python code is generated only if it is called, which the CPU's back end never does.
+    """
+    with torch.fx.traceback.preserve_node_meta(), _use_lazy_graph_module(True):
         return make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
 
 

@@ -9,6 +9,7 @@ import io
 import pickle
 
 import omegaconf.base
+from hydra._internal import defaults_list
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from omegaconf import OmegaConf
 
@@ -33,5 +34,12 @@ def install():
         key = repr([(default, repo.load_config(config_path=default.config_path)) for default in defaults])
         return remembered(key, lambda: merge(loader, defaults, repo))
 
+    def choices_once(overrides, defaults, self_added):
+        key = "choices", repr((overrides.known_choices, defaults, self_added))
+        if key not in kept:
+            kept[key] = choices(overrides, defaults, self_added)  # Hydra only reads it
+        return kept[key]
+
+    choices, defaults_list._create_interpolation_map = defaults_list._create_interpolation_map, choices_once
     OmegaConf.load = staticmethod(load_once)
     ConfigLoaderImpl._compose_config_from_defaults_list = merge_once

@@ -175,4 +175,4 @@ bound = Bound()
 bound.cycle = bound
 main()
 """
-    assert ("collected" in python("-c", code, "inspect", "--help").stderr) == collected
+    assert ("collected" in python("-E", "-c", code, "inspect", "--help").stderr) == collected  # -E skips tests/site

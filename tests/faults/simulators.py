@@ -85,7 +85,8 @@ gym.register("Wrapped-v0", lambda: gym.wrappers.TransformReward(Unreliable(), la
 @contextlib.contextmanager
 def launched(*arguments, **options):
     """The program in a process group of its own, all of which is killed afterwards."""
-    command, environment = [sys.executable, "-m", "fql_trainer", *arguments], os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-m", "fql_trainer", *arguments]
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{os.environ['PYTHONPATH']}"}
     with subprocess.Popen(command, start_new_session=True, env=environment, **options) as process:
         try:
             yield process

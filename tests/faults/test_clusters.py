@@ -42,7 +42,7 @@ def jobs(folder):
 
 @pytest.mark.slow
 def test_a_job_that_is_preempted_in_an_evaluation_is_requeued_and_ends_as_an_unbroken_one(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     Path("preempt_in_evaluation.py").write_text(PREEMPT)
     sweep = ["-m", *BASE, *SIMULATOR, "plugins=[preempt_in_evaluation]", "seed=0,1", "eval.every=10"]
     assert main([*sweep, "hydra.sweep.dir=whole"]) == main([*sweep, *LOCAL, "hydra.sweep.dir=sweep"]) == 0

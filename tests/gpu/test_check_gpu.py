@@ -41,7 +41,7 @@ def test_it_runs_at_a_tiny_size_with_only_the_packages_of_a_machine_without_a_ne
     assert not {"wandb", "av", "pettingzoo", "pip", "zarr"} & tops.keys()
 
     command = [ROOT / "scripts/check_gpu", "--tiny", "--minutes=60", f"--out={tmp_path / 'report.md'}"]
-    environment = os.environ | {"PYTHON": str(home / "bin/python"), "PYTHONPATH": ""}
+    environment = os.environ | {"PYTHON": str(home / "bin/python"), "PYTHONPATH": str(ROOT / "tests/site")}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr + "".join(map(Path.read_text, tmp_path.glob("report.md")))
     report = Path("report.md").read_text()
