@@ -8,7 +8,7 @@ from typing import Any
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS
 from fql_trainer.config.location import options
-from fql_trainer.config.text import spelled
+from fql_trainer.config.text import spelled, unprefixed
 from fql_trainer.schema import flatten
 
 #: These say where and how fast a run goes, and not what it learns.
@@ -43,7 +43,7 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each config, the settings other than the seed that set it apart from the rest."""
     flat = [_flat(config) for config in configs]
     words = [word for config in configs for word in overrides_for(config) if not word.startswith("~")]
-    named = (word.lstrip("+").partition("=")[0].replace("algo.name", "algo") for word in words)
+    named = (unprefixed(word).partition("=")[0].replace("algo.name", "algo") for word in words)
     keys = [key for key in dict.fromkeys(named) if "/" not in key]
 
     def value(config: dict[str, Any], key: str) -> Any:

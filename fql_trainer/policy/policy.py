@@ -200,10 +200,14 @@ class Policy(nn.Module):
 
         if self.spec.team:
             raise UserError("decide takes a row for each system, but this policy steers a team. Use act.")
-        if isinstance(rows, list) and all(isinstance(row, dict) for row in rows):
-            rows = pd.DataFrame(rows)
+
+        def as_frame(given: Any) -> Any:
+            is_records = isinstance(given, list) and all(isinstance(row, dict) for row in given)
+            return pd.DataFrame(given) if is_records else given
+
+        rows = as_frame(rows)
         if applied is not None:
-            self._remember_actions(applied)
+            self._remember_actions(as_frame(applied))
         observation, action = self._act(rows, **options)
         actions = action.cpu().numpy().reshape(-1, *[] if self.spec.action.discrete else [self.action_size])
         index = rows.index if isinstance(rows, pd.DataFrame) else None
@@ -347,10 +351,6 @@ class Policy(nn.Module):
 
     def _remember_actions(self, applied: Any) -> None:
         """In place of the policy's own last ones. At an episode's start there are none."""
-        if isinstance(applied, list) and all(isinstance(row, dict) for row in applied):
-            import pandas as pd
-
-            applied = pd.DataFrame(applied)
         actions, state = self.scaling.read_actions(applied, 1), self._split(self._memory)
         if "last_action" not in state:
             return

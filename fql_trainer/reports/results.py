@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fql_trainer.config.repeat import INCIDENTAL, overrides_for, what_differs
+from fql_trainer.config.text import unprefixed
 from fql_trainer.envs.given import NAMESPACE
 from fql_trainer.errors import UserError
 from fql_trainer.reports.statistics import Interval, iqm
@@ -100,7 +101,7 @@ def across_datasets(studies: Sequence[Study]) -> dict[str, Interval]:
     for study in studies:
         methods = defaultdict(list)
         for setting in (setting for setting in study.settings if setting.values("normalized_score")):
-            words = [word for word in setting.runs[0].overrides if not word.lstrip("+").startswith(_NOT_THE_METHOD)]
+            words = [word for word in setting.runs[0].overrides if not unprefixed(word).startswith(_NOT_THE_METHOD)]
             methods[" ".join(words)].append(setting.values("normalized_score"))
         for method, (first, *others) in methods.items():
             if not others:

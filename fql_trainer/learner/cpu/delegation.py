@@ -135,8 +135,6 @@ def product_on_matrix_units(writer: Writer, out: View, left: View, right: View) 
 
 
 def _in_bfloat16(x: View, writer: Writer) -> View:
-    out = View.dense(x.shape, torch.bfloat16)
-    if x.strides[-2] < x.strides[-1]:  # a transposed matrix stays so
-        out = View.dense(x.moved(-1, -2).shape, torch.bfloat16).moved(-1, -2)
+    out = x.dense_like(torch.bfloat16)
     call_torch(writer, Tensor.copy_, [], (out, x), {}, changed=[out])
     return out

@@ -183,9 +183,7 @@ class Writer:
     def _paired(self, x: View, axis: int) -> View:
         """`x` in bfloat16, with each two neighbours along `axis` in the place of one float."""
         even, odd = (x.sliced(axis, first, x.shape[axis] // 2, 2) for first in (0, 1))
-        out = View.dense(even.shape)
-        if x.strides[-2] < x.strides[-1]:  # a transposed matrix stays so
-            out = View.dense(even.moved(-1, -2).shape).moved(-1, -2)
+        out = x._replace(shape=even.shape).dense_like()
         self._elementwise("pair", [out, even, odd])
         return out
 

@@ -44,6 +44,12 @@ class View(NamedTuple):
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(Buffer(math.prod(shape) * dtype.itemsize), dtype, tuple(shape), strides)
 
+    def dense_like(self, dtype: torch.dtype = torch.float32) -> Self:
+        """A matrix of this shape in a new buffer. A transposed one stays so."""
+        if self.strides[-2] < self.strides[-1]:
+            return self.dense(self.moved(-1, -2).shape, dtype).moved(-1, -2)
+        return self.dense(self.shape, dtype)
+
     def expanded(self, shape: Sequence[int]) -> Self:
         """Broadcast to `shape`."""
         strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
