@@ -40,6 +40,7 @@ dataset:
   random_episodes: 10
   reward: null
   limits: []
+  unconfounded: false
   success: null
   keep: null
   missing: refuse

@@ -12,6 +12,7 @@ from fql_trainer.errors import UnfinishedError, UserError
 
 #: In a sweep's folder, `tune`'s link to the run that it chose, and its reasons.
 BEST, CHOICE = "best", "choice.txt"
+POLICY_FILE = "policy.safetensors"
 #: Where `inspect` draws sample frames, unless it is told otherwise.
 FRAMES = "outputs/frames.png"
 #: The errors of a disk or a quota that has no room left.

@@ -14,6 +14,9 @@ class StackLauncher(Launcher):
         self.cluster, self.parameters = cluster, parameters
 
     def setup(self, **hydra: Any) -> None:
+        from fql_trainer.config.launcher import require_our_record
+
+        require_our_record(hydra["config"])
         self.hydra = hydra
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:

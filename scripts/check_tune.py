@@ -16,8 +16,9 @@ from fql_trainer.cli.main import main as command
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.policy.storage import load_policy
-from fql_trainer.reports.evidence import read_choice
-from scripts import building
+from fql_trainer.reports.evidence import read_evidence
+from fql_trainer.runs.choice import read_choice
+from scripts import building, plants
 from scripts.benchmarks.workload import job_for
 
 #: What env=pendulum sets for FQL, without its simulator.
@@ -26,36 +27,45 @@ PENDULUM += " trainer.steps=4000 trainer.batch_size=128"
 BUILDING = "dataset.columns.observation=[Room,Outside,Price,Mode] dataset.columns.action=[Setpoint,Booster]"
 BUILDING += " dataset.reward=-Energy*Price-Discomfort dataset.missing=hold dataset.clock=[day,week]"
 BUILDING += " dataset.columns.external=[Outside,Price,Mode] dataset.limits=['Room>=17']"
-BUILDING += " model.hidden=[64,64] trainer.batch_size=128 model.history=6 trainer.steps=10000"
-#: The simulator, its episodes, and a random policy's return: D4RL's for HalfCheetah, and the random file's.
-TRUTH = {"halfcheetah": ("HalfCheetah-v5", 30, -280), "pendulum": ("Pendulum-v1", 50, -1224)}
+SMALL = "model.hidden=[64,64] trainer.batch_size=128 trainer.steps=10000"
+BUILDING += f" model.history=6 {SMALL}"
+UNCONFOUNDED = "dataset.unconfounded=true"
+#: The simulator, and its episodes.
+TRUTH = {"halfcheetah": ("HalfCheetah-v5", 30), "pendulum": ("Pendulum-v1", 50)}
 PLANTS = {"building": building.Plant(), "other": building.Plant(0.18, 0.08, 0.026, 0.027, 7.0, (8, 13))}
 CONTROLLERS = {"quiet": {}, "explored": {"noise": 6, "flips": 0.1}}
 DATASETS = ["halfcheetah", "halfcheetah_mixed", "pendulum_random", "pendulum"]
 DATASETS += [f"{plant}_{log}" for plant in PLANTS for log in CONTROLLERS]
-HEADINGS = "Data|Verdict|Chosen|The log|The best candidate|Short by|Limit|Model|Sure gain|Fitted Q"
+DATASETS += plants.LOGS
+HEADINGS = "Data|Verdict|Chosen|The log|The best candidate|Breaks a limit (the log)|Model|Sure gain|Fitted Q"
 
 
 def keys_for(name: str, pendulum_files: Path, runs: Path) -> list[str]:
     task, _, variant = name.partition("_")
+    if name in plants.LOGS:
+        runs.mkdir(parents=True, exist_ok=True)
+        plants.play(plants.LOGS[name](120, 0)).to_csv(file := runs / f"{name}.csv", index=False)
+        known = [] if name in plants.CONFOUNDED else [UNCONFOUNDED]
+        return [*SMALL.split(), *plants.keys(plants.LOGS[name](1, 0)), *known, f"dataset.path={file}"]
     if task == "pendulum":
-        return [*PENDULUM.split(), f"dataset.path={pendulum_files / name}_v1.1.0.h5"]
+        return [*PENDULUM.split(), UNCONFOUNDED, f"dataset.path={pendulum_files / name}_v1.1.0.h5"]
     if task == "halfcheetah":
         recorded = job_for([f"env={name}", "experiment=quickstart"]).load_task().dataset.name
         return ["experiment=quickstart", f"dataset.id={recorded}"]
     if not (file := runs / task / f"{variant}.csv").exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         building.write(file.parent, PLANTS[task])
-    return [*BUILDING.split(), f"dataset.path={file}"]
+    return [*BUILDING.split(), UNCONFOUNDED, f"dataset.path={file}"]
 
 
-def truth(task: str, run: Path) -> tuple[float, float]:
+def truth(name: str, run: Path) -> tuple[float, float]:
     """The true return, and the share of the steps that break the limit. A building's return is that of a day."""
-    policy = load_policy(run)
+    policy, task, rng = load_policy(run), name.partition("_")[0], np.random.default_rng(0)
+    if name in plants.LOGS:
+        return plants.score(plants.LOGS[name](100, 1), lambda rows, _: policy.decide(rows, seed=rng.integers(2**32)))
     if task in TRUTH:
-        simulator, episodes, _ = TRUTH[task]
+        simulator, episodes = TRUTH[task]
         return evaluate([policy], [0], Simulator(id=simulator), episodes)[0].return_mean, 0.0
-    rng = np.random.default_rng(0)
 
     def controller(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         decisions = policy.decide(rows, seed=int(rng.integers(2**32)))
@@ -68,27 +78,33 @@ def truth(task: str, run: Path) -> tuple[float, float]:
 def check(name: str, keys: list[str], folder: Path) -> str:
     with contextlib.redirect_stdout(sys.stderr):
         assert command(["tune", *keys, "env=none", "logger=none", f"hydra.sweep.dir={folder}"]) == 0
-    (task, _, variant), (choice, evidence) = name.partition("_"), read_choice(folder) or (None, None)
+    (task, _, variant), choice, evidence = name.partition("_"), read_choice(folder), read_evidence(folder)
     if not (choice and evidence and evidence.logged.simulated):
         raise SystemExit(f"tune left no evidence in {folder}.")
-    true = {own.run: truth(task, folder / own.run) for own in evidence.candidates}
+    true = {own.run: truth(name, folder / own.run) for own in evidence.candidates}
     returns = {run: own[0] for run, own in true.items()}
     print(*(f"{run}: {own[0]:,.2f}, breaks {own[1]:.2%}" for run, own in true.items()), sep="\n", file=sys.stderr)
-    chosen, best = Path(choice.chosen).name, max(returns, key=returns.__getitem__)
-    if task in TRUTH:
-        logged, style = evidence.logged.simulated.mean, ",.0f"
-        short, limit = f"{(returns[best] - returns[chosen]) / (returns[best] - TRUTH[task][2]):.0%}", ""
+    best = max(returns, key=returns.__getitem__)
+    if name in plants.LOGS:
+        (logged, broken), style = plants.score(plants.LOGS[name](100, 1)), ",.0f"
+    elif task in TRUTH:
+        logged, broken, style = evidence.logged.simulated.mean, 0.0, ",.0f"
     else:
-        logged, style = building.score(building.PI(**CONTROLLERS[variant]), PLANTS[task])["reward_a_day"], ".1f"  # type: ignore[arg-type]
-        short, limit = "", f"broken in {true[chosen][1]:.2%}" if true[chosen][1] else "kept"
+        score = building.score(building.PI(**CONTROLLERS[variant]), PLANTS[task])  # type: ignore[arg-type]
+        logged, broken, style = score["reward_a_day"], score["too_cold"], ".1f"
+    chosen = limit = ""
+    if choice.chosen:
+        run = Path(choice.chosen).name
+        chosen = f"`{run}`: {returns[run]:{style}}"
+        limit = "" if task in TRUTH else f"{true[run][1]:.1%} ({broken:.1%})"
     witnesses = [
         (own.simulated.mean, own.simulated.sure_gain, own.estimate) for own in evidence.candidates if own.simulated
     ]
     correlations = [
         f"{scipy.stats.spearmanr(own, list(returns.values())).statistic:.2f}" for own in zip(*witnesses, strict=True)
     ]
-    cells = [name, choice.verdict, f"`{chosen}`: {returns[chosen]:{style}}", f"{logged:{style}}"]
-    return f"| {' | '.join([*cells, f'`{best}`: {returns[best]:{style}}', short, limit, *correlations])} |"
+    cells = [name, f"`{choice.verdict}`", chosen, f"{logged:{style}}", f"{returns[best]:{style}}", limit, *correlations]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:

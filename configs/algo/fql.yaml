@@ -8,7 +8,8 @@ defaults:
 
 algo:
   name: fql
-  alpha: 10.0
+  # A success earns 100, against which the paper's 10 lets the actor follow the critic's errors.
+  alpha: ${if_true:${.normalize_q_loss},10.0,${if_labelled:300.0,10.0}}
   alpha_warmup_steps: 0  # updates at the start in which alpha is multiplied by the factor; the paper has none
   alpha_warmup_factor: 0.333
   q_agg: mean

@@ -7,7 +7,7 @@ defaults:
 
 algo:
   name: rebrac
-  alpha: 0.001
+  alpha: ${if_labelled:10.0,0.001}  # a critic learns too little from success labels to be followed far
   alpha_critic: 0.01
   penalty: sum
   actor_q: min

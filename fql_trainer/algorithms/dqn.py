@@ -242,7 +242,12 @@ class DQN(ValueAlgorithm):
         return choice.long().argmax(-1, keepdim=True), memory
 
     def agent_values(self, networks: nn.ModuleDict, observation: Tensor, action: Tensor) -> Tensor:
-        return self._action_values(networks, observation, None)[0].gather(-1, action).movedim(-1, 0)
+        return self.values_after(networks, observation, action, None)
+
+    def values_after(
+        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None
+    ) -> Tensor:
+        return self._action_values(networks, observation, memory)[0].gather(-1, action).movedim(-1, 0)
 
     def _action_values(
         self, networks: nn.ModuleDict, observation: Tensor, memory: Tensor | None

@@ -59,6 +59,8 @@ def only_plugins(overrides: Sequence[str]) -> None:
 
 
 def path_of(place: Place) -> Path:
+    if place is None:
+        raise UserError("A Run or a path is needed here, and not None. An `unproven` verdict has no chosen run.")
     if not isinstance(place, str | os.PathLike):
         raise UserError(f"A Run or a path is needed here, and not a {type(place).__name__}. Pass one of them.")
     return Path(place).expanduser()
@@ -80,7 +82,7 @@ def sweep_of(places: Sequence[Place]) -> Path | None:
 
 def remembered(*places: object) -> Given:
     """The data and the environment that a `Run` or a `Tuning` was trained with."""
-    runs = [getattr(place, "chosen", place) for place in places]
+    runs = [run for place in places for run in getattr(place, "runs", [place])]
     return next((run._given for run in runs if isinstance(run, Run) and run._given), NOTHING)
 
 

@@ -8,6 +8,7 @@ from fql_trainer.api.arguments import Place, only_plugins, path_of, working
 from fql_trainer.errors import UserError
 from fql_trainer.policy import export as graphs
 from fql_trainer.policy.storage import read_policy
+from fql_trainer.runs.choice import verdict_on
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ def export(
     *,
     deterministic: bool = False,
     unfamiliar: bool | None = None,
+    applied: bool = False,
 ) -> Export:
     """Write a run's policy for ONNX Runtime or `torch.export`, with its scaling inside and for any batch size.
 
@@ -49,7 +51,9 @@ def export(
         out: The file, ending in .onnx or .pt2.
         overrides: `plugins=[MODULE]`, if the run needs a plugin that is not imported yet.
         deterministic: Fix the noise at zero, so that the graph takes none.
-        unfamiliar: Whether the graph has an output that flags steps unlike the data's.
+        unfamiliar: Whether the graph has an output that flags steps unlike the data's. By default it has one if
+            the policy can tell.
+        applied: Add an input for the action that was really taken, for a policy with `model.history_actions`.
 
     Example:
         >>> export(run_folder, "policy.pt2").path.exists()
@@ -60,4 +64,5 @@ def export(
     with working():
         only_plugins(overrides)
         policy, origin = read_policy(path_of(run))
-        return Export(file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar))
+        verdict = verdict_on(path_of(run))
+        return Export(file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar, applied, verdict))

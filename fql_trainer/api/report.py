@@ -31,5 +31,6 @@ def report(
     with working():
         only_plugins(overrides)
         found = find_runs([*map(path_of, places)])
-        folder = (len(places) > 1 and sweep_of(places)) or path_of(places[0]).resolve()
-        return write_report(found, folder, folder if out is None else path_of(out).resolve(), format)
+        sweep = sweep_of(places) if len(places) > 1 else None
+        folders = [sweep] if sweep else [path_of(place).resolve() for place in places]
+        return write_report(found, sorted(set(folders)), folders[0] if out is None else path_of(out).resolve(), format)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import pandas as pd
 
@@ -11,6 +11,7 @@ from fql_trainer.api.arguments import gather, naming_env, working
 from fql_trainer.api.rank import Effort
 from fql_trainer.config.clusters import chosen_cluster
 from fql_trainer.envs.given import EnvOrFactory
+from fql_trainer.runs.choice import Verdict
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.run import Run
 from fql_trainer.tuning.grid import make_grid
@@ -24,10 +25,11 @@ class Tuning:
 
     Args:
         path: The folder that holds the candidates.
-        verdict: `"better"` if the chosen policy is shown to beat the logged behaviour, and otherwise `"unproven"`.
+        verdict: `"better"` if the chosen policy is shown to beat the logged behaviour, `"promising"` if only a trial
+            can tell whether its gain is real, and otherwise `"unproven"`.
         reason: Why, in a few sentences.
-        chosen: The run to use.
-        shortlist: The runs that are worth a real trial.
+        chosen: The run that the verdict is about, or None if that is `"unproven"`.
+        shortlist: Up to three runs that came out best.
         runs: Every candidate.
         ranking: As `rank` returns it, or None if a real simulator decided.
         text: What the command prints.
@@ -38,9 +40,9 @@ class Tuning:
     """
 
     path: Path
-    verdict: Literal["better", "unproven"]
+    verdict: Verdict
     reason: str
-    chosen: Run
+    chosen: Run | None
     shortlist: list[Run]
     runs: list[Run]
     ranking: pd.DataFrame | None
@@ -53,7 +55,7 @@ class Tuning:
             path=outcome.folder,
             verdict=choice.verdict,
             reason=choice.reason,
-            chosen=runs[choice.chosen],
+            chosen=runs[choice.chosen] if choice.chosen else None,
             shortlist=[runs[name] for name in choice.shortlist],
             runs=list(runs.values()),
             ranking=as_frame(outcome.ranking) if outcome.ranking else None,
@@ -79,7 +81,7 @@ def tune(
 
     Example:
         >>> tuning = tune([f"dataset.path={data_file}", "trainer.steps=5000"])  # doctest: +SKIP
-        >>> tuning.verdict, tuning.chosen.path  # doctest: +SKIP
+        >>> tuning.verdict, tuning.shortlist  # doctest: +SKIP
     """
     given, steps = gather(data, env), Effort.parse({"steps": steps}).steps
     with working(given):

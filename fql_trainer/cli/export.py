@@ -13,8 +13,9 @@ def run(arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="ending in .onnx or .pt2")
     parser.add_argument("--deterministic", action="store_true", help="fix the noise at zero, and take none")
     parser.add_argument(
-        "--unfamiliar", action=argparse.BooleanOptionalAction, help="add an output that flags steps unlike the data's"
+        "--unfamiliar", action=argparse.BooleanOptionalAction, help="flag steps unlike the data's (default: if it can)"
     )
+    parser.add_argument("--applied", action="store_true", help="take the action that was really applied before")
     options = parser.parse_intermixed_args(arguments)
-    flags = {"deterministic": options.deterministic, "unfamiliar": options.unfamiliar}
+    flags = {"deterministic": options.deterministic, "unfamiliar": options.unfamiliar, "applied": options.applied}
     print(fql_trainer.export(options.run, options.out, options.keys, **flags))

@@ -1,4 +1,4 @@
-"""Train a grid of candidates, say whether one beats the logged behaviour, and link the chosen run as `best`."""
+"""Train a grid of candidates, and say whether one beats the logged behaviour. One that does is linked as `best`."""
 
 import argparse
 

@@ -59,6 +59,15 @@ def _if_success_only(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     return then if labelled and _root_.algo.chunk == 1 else otherwise
 
 
+def _if_labelled(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
+    """For settings that must suit the rewards which success labels give."""
+    dataset = _root_.dataset
+    return (
+        then if (dataset.success is not None or dataset.keep == "successful") and dataset.reward is None else otherwise
+    )
+
+
+OmegaConf.register_new_resolver("if_labelled", _if_labelled, replace=True)
 OmegaConf.register_new_resolver("if_success_only", _if_success_only, replace=True)
 OmegaConf.register_new_resolver("by_prefix", _by_prefix, replace=True)
 OmegaConf.register_new_resolver("if_true", lambda flag, then, otherwise: then if flag else otherwise, replace=True)

@@ -83,6 +83,15 @@ def launch(
     return results
 
 
+def require_our_record(config: DictConfig) -> None:
+    """Hydra is about to write `multirun.yaml`, over any file of that name."""
+    file = Path(config.hydra.sweep.dir) / "multirun.yaml"
+    if file.is_file() and not (file.with_name("sweep.json").exists() or b"StackLauncher" in file.read_bytes()):
+        raise UserError(
+            f"{file} was not written by fql_trainer, so it is not replaced. Choose another hydra.sweep.dir."
+        )
+
+
 def _remove_if_unused(folder: Path) -> None:
     """The folder is made, with Hydra's record of the sweep in it and perhaps ours, before all checks are done."""
     if {path.name for path in folder.glob("*")} <= {"multirun.yaml", "sweep.json"}:

@@ -13,7 +13,7 @@ from fql_trainer.schema import flatten
 
 #: These say where and how fast a run goes, and not what it learns.
 INCIDENTAL = (
-    *("seed", "device", "plugins", "logger", "checkpoint.", "sweep.", "dataset.cache"),
+    *("seed", "device", "plugins", "logger", "checkpoint.", "sweep.", "dataset.cache", "dataset.unconfounded"),
     *("trainer.compile", "trainer.cuda_graph", "trainer.streams", "trainer.debug"),
     *("trainer.log_every", "eval.every"),
 )
@@ -25,6 +25,7 @@ def overrides_for(config: Mapping[str, Any]) -> list[str]:
     chosen = _choices(wanted)
     # First the keys that others refer to.
     sources = ["env.id", "dataset.path", "dataset.id", "dataset.recorded", "dataset.sparse", "trainer.init_from"]
+    sources += ["dataset.success", "dataset.keep", "dataset.reward", "algo.normalize_q_loss", "algo.chunk"]
     for first in (sources, [f"model.{key}" for key in SHARED_MODEL_KEYS], wanted):
         given = _composed(*chosen)
         for key in (key for key in first if key in wanted and wanted[key] != given.get(key, ...)):

@@ -1,9 +1,11 @@
-"""Rows that are no ordinary steps: Gymnasium's reset rows, and Dreamer's rows, which hold the action before them."""
+"""Rows that are no ordinary steps: Gymnasium's reset rows, and rows that hold the action or the reward before them."""
 
 import numpy as np
 
+from fql_trainer.data.final_rows import close_episodes_at
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.step_types import FIRST, LAST
 
 #: A reset moves the observation at least this many times as far as a usual step does.
 RESET = 2
@@ -13,7 +15,9 @@ FEWEST_EPISODES = 3
 
 def align(rows: Rows, settings: DatasetSettings) -> None:
     automatic = settings.shift_actions == "auto" and settings.reading > 1
-    if settings.shift_actions is True or (automatic and "episode_starts" in rows.sources and begins_with_zeros(rows)):
+    if rows.step_types is not None and settings.shift_actions is not True:
+        _align_time_steps(rows, rows.step_types, may_shift=settings.shift_actions == "auto")
+    elif settings.shift_actions is True or (automatic and "episode_starts" in rows.sources and begins_with_zeros(rows)):
         _shift(rows)
     elif settings.reading > 1:
         _mark_reset_rows(rows)
@@ -26,6 +30,30 @@ def begins_with_zeros(rows: Rows, ends: np.ndarray | None = None) -> bool:
         return False
     zeros = np.count_nonzero(rows.actions.reshape(len(rows), -1), 1) == 0
     return bool(zeros[~first].mean() < 0.05)
+
+
+def _align_time_steps(rows: Rows, types: np.ndarray, may_shift: bool) -> None:
+    """dm_env's last row is a final observation. Each row has the reward that led to it, and DrQ's has that action too.
+
+    TF-Agents has moved both up already. The zeros in an episode's outer rows tell which it is.
+    """
+    first, last = types == FIRST, types == LAST
+    last[0] = False
+
+    def lags(values: np.ndarray) -> bool:
+        return may_shift and not values[first].any() and bool(values[last].any())
+
+    if rows.next or not (first.any() and last.any()) or (rows.rewards[first].any() and rows.rewards[last].any()):
+        return  # every row is a whole step
+    if lags(rows.actions) and not rows.rewards[first].any():
+        _shift(rows)
+    elif lags(rows.rewards):
+        close_episodes_at(rows, last)
+        rows.rewards = rows.rewards[np.arange(len(rows)) + ~_ends(rows)]
+        rows.rewards[_ends(rows)] = 0
+        rows.notes.append("Each row holds the reward that led to it, as in dm_env, so rewards are moved up by one row.")
+    elif not rows.rewards[last].any():
+        close_episodes_at(rows, last)
 
 
 def _ends(rows: Rows) -> np.ndarray:
@@ -51,8 +79,8 @@ def _shift(rows: Rows) -> None:
             rows.extras[name] = values._replace(numbers=values.numbers[following])
     rows.ends, rows.final, rows.shifted = ends, ends.copy(), True
     rows.notes.append(
-        "Each row is taken to hold the action and the reward that led to its observation, as Dreamer logs them, so "
-        "actions and rewards are moved up by one row. To read them unshifted, set dataset.shift_actions=false."
+        "Each row is taken to hold the action and the reward that led to its observation, as Dreamer and DrQ log them, "
+        "so actions and rewards are moved up by one row. To read them unshifted, set dataset.shift_actions=false."
     )
 
 

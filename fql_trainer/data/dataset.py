@@ -12,6 +12,7 @@ from fql_trainer.data.actions import Actions
 from fql_trainer.data.checks.diagnostics import data_warnings
 from fql_trainer.data.column import spans
 from fql_trainer.data.episodes import Episodes
+from fql_trainer.data.identity import digest_of
 from fql_trainer.data.rewards import ways_to_a_reward
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.errors import UserError
@@ -44,6 +45,8 @@ class Dataset:
     #: Of every episode, with the rewards of rows that are not transitions. A team's is the mean over its agents.
     returns: np.ndarray
     warnings: list[str]
+    #: Why its rewards cannot be learned from, if they cannot.
+    reward_fault: str | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -64,7 +67,8 @@ class Dataset:
         images = tuple(camera.spec for camera in rows.cameras)
         observation = dataclasses.replace(observation, decimal=rows.decimal, images=images)
         state = rows.current.get("state") if rows.agents > 1 else None
-        return TaskSpec(observation, action, rows.agents, 0 if state is None else state.shape[-1])
+        state_size = 0 if state is None else state.shape[-1]
+        return TaskSpec(observation, action, rows.agents, state_size, timing=rows.timing, joints=rows.joints)
 
     @property
     def masked(self) -> bool:
@@ -102,9 +106,16 @@ class Dataset:
                 digest.update(self._gather(name, part).ravel().data)
         return digest.hexdigest()[:16]
 
+    @functools.cached_property
+    def files_digest(self) -> str | None:
+        """Of the files, however they are read. Data in memory has none."""
+        return digest_of(self.rows.files) if self.rows.files else None
+
     def require_rewards(self) -> None:
         if self.rows.reward_origin is None:
             raise UserError(f"{self.name} has no rewards. {ways_to_a_reward(self.rows)}")
+        if self.reward_fault:
+            raise UserError(f"{self.name}: {self.reward_fault}")
 
     def split(self, share: float) -> tuple["Dataset", "Dataset | None"]:
         """Hold out that share of the episodes. It is the same ones for every seed, so that runs can be compared."""

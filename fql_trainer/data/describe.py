@@ -23,6 +23,7 @@ FIELDS = {
     "episode_terminals": "last row",
     "episode_starts": "first row",
     "episodes": "episode id",
+    "step_types": "step type",
     "masks": "bootstrap mask",
     "success": "success",
 }
@@ -35,7 +36,7 @@ def describe(task: Task, unexplained: Mapping[str, float]) -> str:
         "Episodes": _episodes(task),
         **({f"Returns: mean {dataset.returns.mean():,.6g}": _histogram(dataset.returns)} if rewarded else {}),
         "Ranges": _ranges(dataset),
-        "Exploration": _exploration(unexplained),
+        "Unexplained variance of the actions": _unexplained(unexplained, task.unconfounded),
         "Warnings": (line for warning in dataset.warnings or ["None."] for line in _wrapped(warning, "- ")),
     }
     parts = ["\n".join([title, *(f"  {line}" for line in lines)]) for title, lines in sections.items()]
@@ -132,13 +133,19 @@ def _shares(name: str, values: np.ndarray, possible: Sequence[float], labels: Se
     return _wrapped(", ".join(shares) + ", …" * (len(possible) > len(shown)), f"{name}  ")
 
 
-def _exploration(unexplained: Mapping[str, float]) -> Iterator[str]:
+def _unexplained(unexplained: Mapping[str, float], unconfounded: str | None) -> Iterator[str]:
     if not unexplained:
-        yield "There are too few transitions to measure exploration."
+        yield "There are too few transitions to measure it."
         return
-    yield "The share of each action's variance that recent observations do not explain (higher is more exploration):"
     shares = [f"{name}: {share:.1%}" for name, share in itertools.islice(unexplained.items(), MOST_COLUMNS)]
     yield from _wrapped(", ".join(shares), "")
+    meaning = (
+        "It may be random noise, which helps learning. It may also be a response to something that the log lacks, "
+        "which misleads it. The log cannot show which."
+    )
+    if unconfounded:
+        meaning = f"It is taken to be exploration, because {unconfounded}."
+    yield from _wrapped(f"Recent observations do not explain this share of each action. {meaning}", "")
 
 
 def _columns(

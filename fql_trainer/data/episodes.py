@@ -24,6 +24,8 @@ class Episodes:
     limit: int | None
     notes: list[str]
     warnings: list[str]
+    #: Whether most of the reward comes in the episodes' last steps.
+    rewards_outcomes: bool = False
 
     @property
     def starts(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 import ast
 import functools
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ DEEPEST = 200
 OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power},
     **{ast.Mod: np.mod, ast.FloorDiv: np.floor_divide, ast.USub: np.negative, ast.UAdd: np.positive},
-    **{ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or, ast.Invert: np.logical_not, ast.Not: np.logical_not},
+    **{ast.Invert: np.logical_not, ast.Not: np.logical_not},
 }
 COMPARISONS = {
     **{ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal},
@@ -56,7 +57,7 @@ class Expression:
         if len(text) > LONGEST:
             raise UserError(f"{key} is longer than {LONGEST:,} characters. Compute it in a column of the data.")
         try:
-            self._tree = ast.parse(text.replace("−", "-").strip(), mode="eval").body
+            self._tree = ast.parse(_as_python(text), mode="eval").body
             if _depth(self._tree) > DEEPEST:
                 raise self._error(f"it is more than {DEEPEST} operations deep. Compute it in a column of the data")
             self._check(self._tree)
@@ -71,9 +72,7 @@ class Expression:
     @property
     def is_a_condition(self) -> bool:
         operator = getattr(self._tree, "op", None)
-        return isinstance(self._tree, ast.Compare | ast.BoolOp) or isinstance(
-            operator, ast.Not | ast.Invert | ast.BitAnd | ast.BitOr
-        )
+        return isinstance(self._tree, ast.Compare | ast.BoolOp) or isinstance(operator, ast.Not | ast.Invert)
 
     def evaluate(self, column: Callable[[str, bool], Values]) -> np.ndarray:
         """`column` gives the values of a name, or those of the next step. The result has one number for each row."""
@@ -107,6 +106,8 @@ class Expression:
 
         def compare(node: ast.Compare) -> Any:
             sides = [node.left, *node.comparators]
+            if isinstance(node.left, ast.UnaryOp) and isinstance(node.left.op, ast.Invert) and is_a_quantity(node.left):
+                raise self._error("~ would apply before the comparison. Put the comparison in brackets, as in ~(A>1)")
             if any(map(_is_text, sides)):
                 label, other = sorted(sides, key=_is_text, reverse=True)
                 values = read(other)
@@ -115,7 +116,15 @@ class Expression:
             results = (COMPARISONS[type(op)](*pair) for op, pair in zip(node.ops, pairs, strict=True))
             return functools.reduce(np.logical_and, results)
 
+        def is_a_quantity(node: ast.UnaryOp) -> bool:
+            return not np.isin(np.nan_to_num(value(node.operand)), (0, 1)).all()
+
         def logic(node: ast.BoolOp) -> Any:
+            if any(isinstance(side, ast.Constant) for side in node.values):
+                raise self._error(
+                    "each side of & or | must be a condition, as in Mode==1 | Mode==2. To test a bit of a status "
+                    "word, write Status//4%2"
+                )
             return functools.reduce(
                 np.logical_and if isinstance(node.op, ast.And) else np.logical_or, map(value, node.values)
             )
@@ -186,6 +195,16 @@ class Expression:
 
     def _error(self, cause: str) -> UserError:
         return UserError(f"{self._key} cannot be {self.text!r}: {cause}.")
+
+
+def _as_python(text: str) -> str:
+    """As in pandas' `query`, & and | bind less tightly than a comparison.
+
+    >>> _as_python("Room>=17&Mode=='a|b'")
+    "Room>=17 and Mode=='a|b'"
+    """
+    words = {"&": " and ", "|": " or ", "−": "-"}
+    return re.sub(r"""'[^']*'|"[^"]*"|[&|−]""", lambda found: words.get(found[0], found[0]), text).strip()
 
 
 def _is_text(node: ast.expr) -> bool:

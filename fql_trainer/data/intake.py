@@ -12,9 +12,11 @@ from fql_trainer.data.checks import columns as checks
 from fql_trainer.data.column import joined, require_room, with_last_row_twice
 from fql_trainer.data.extras import EXTRA, SUCCESS
 from fql_trainer.data.fields import END_MARKS, Columns, Group, find, name_of, near_misses, prepared, tops
+from fql_trainer.data.final_rows import mark_rows_without_actions
 from fql_trainer.data.flags import believe_the_ids, changes, flags_divide, read_marks
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.step_types import fill_idle_cells, marks_episodes, read_step_types
 from fql_trainer.errors import UserError
 
 OBSERVED = {"observations": "observation", "states": "state", "action_masks": "action_mask"}
@@ -72,6 +74,7 @@ def to_rows(
 ) -> Rows:
     """From `prepared` columns with one row for each step. A reader that knows them passes `ends` and `final`."""
     found = find(columns, ordered)
+    step_types = _step_types(found)
     used = [source for group in found.values() for source in group.values()]
     more = {name.removeprefix(EXTRA): source for name, source in columns.items() if name.startswith(EXTRA)}
     for source in (*used, *more.values()):
@@ -88,7 +91,7 @@ def to_rows(
     images = [] if by_agent else take_images(found, may_be_a_team)
     agents = len(found["actions"]) if by_agent else shapes.count_agents(found, may_be_a_team and not images)
 
-    def load(field: str) -> np.ndarray:
+    def load(field: str, may_be_empty: bool = may_be_empty) -> np.ndarray:
         group = found[field]
         if images and "" in group and field.endswith("observations") and not shapes.width(group[""], 1):
             return group[""].load()  # there are only cameras
@@ -103,8 +106,8 @@ def to_rows(
     rows = Rows(
         current={key: load(field) for field, key in OBSERVED.items() if field in found},
         next={key: load(f"next_{field}") for field, key in OBSERVED.items() if f"next_{field}" in found},
-        actions=load("actions"),
-        rewards=load("rewards") if "rewards" in found else np.zeros(count, np.float32),
+        actions=load("actions", may_be_empty=True),
+        rewards=load("rewards", may_be_empty=True) if "rewards" in found else np.zeros(count, np.float32),
         terminated=None,
         ends=ends,
         final=np.zeros(count, bool) if final is None else final,
@@ -136,12 +139,33 @@ def to_rows(
     read_marks(rows, marks)
     if "episodes" in marks and settings.reading > 1:
         believe_the_ids(rows, marks["episodes"])
+    if step_types is not None:
+        discounts = found["discounts"][""].load().reshape(count, -1).max(1) if "discounts" in found else None
+        rows.actions, rows.rewards = rows.actions.copy(), rows.rewards.copy()  # they may be the user's own arrays
+        fill_idle_cells(step_types, rows.actions, rows.rewards)
+        read_step_types(rows, step_types, discounts)
+    mark_rows_without_actions(rows)
+    for field, values in {"actions": rows.actions, "rewards": rows.rewards}.items():
+        if not may_be_empty and np.isnan(values).any():
+            load(field)  # this refuses them, and says where the first one is
     _add_extras(rows, more, found["observations"])
     if rows.final.any():
         rows.rewards[rows.final] = 0
         if rows.terminated is not None:
             rows.terminated[rows.final] = False
     return rows
+
+
+def _step_types(found: dict[str, Group]) -> np.ndarray | None:
+    """dm_env's. An array of that name which holds something else is taken out of the fields that were `found`."""
+    if "step_types" not in found:
+        return None
+    types = found["step_types"][""].load()
+    if types.size == len(types) and marks_episodes(types.ravel()):
+        return types.ravel()
+    del found["step_types"]
+    found.pop("discounts", None)
+    return None
 
 
 def _add_extras(rows: Rows, columns: Columns, observations: Group) -> None:

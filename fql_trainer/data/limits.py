@@ -42,3 +42,9 @@ def about_limits(rows: Rows, has_next_row: np.ndarray, index: np.ndarray, settin
             else f"The log never breaks the limit {text}."
         )
     return notes
+
+
+def place_within(whole: np.ndarray, part: np.ndarray) -> slice | None:
+    """The columns of `whole` that equal `part`, if there are any."""
+    places = (slice(start, start + part.shape[1]) for start in range(whole.shape[1] - part.shape[1] + 1))
+    return next((place for place in places if np.array_equal(whole[:, place], part.astype(whole.dtype))), None)

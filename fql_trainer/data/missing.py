@@ -51,9 +51,15 @@ def _any_empty(arrays: list[np.ndarray]) -> np.ndarray:
 
 
 def _hold(rows: Rows, episodes: Episodes) -> None:
-    rows.holds, starts = True, np.roll(episodes.ends, 1)
-    if count := int(_any_empty([rows.observations]).sum()):
+    """No value is held across an episode's end, a hole in the log, or a row in which nothing was logged."""
+    rows.holds, empty = True, np.isnan(rows.observations).reshape(len(rows), -1)
+    blank = np.where(rows.final, empty.all(1) & empty.any(1), _any_empty([rows.actions]))
+    starts = np.roll(~episodes.has_next_row, 1) | blank
+    if count := int(empty.any(1).sum()):
+        rows.corrected |= bool((starts & ~np.roll(episodes.ends, 1) | rows.final)[empty.any(1)].any())
         rows.current["observation"] = _held(rows.observations, starts)
+        filled = empty & ~np.isnan(rows.observations).reshape(empty.shape)
+        rows.longest_held = tuple(longest_run(column) for column in filled.T)
         if held := count - int(_any_empty([rows.observations]).sum()):
             rows.notes.append(f"Empty observations in {amount(held, 'row')} are filled with the previous value.")
     if (after := rows.next.get("observation")) is not None and _any_empty([after]).any():
@@ -72,3 +78,11 @@ def _held(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
         if (empty := np.isnan(column)).any():
             column[:] = column[np.maximum.accumulate(np.where(empty & ~starts, 0, numbers))]
     return held
+
+
+def longest_run(flags: np.ndarray) -> int:
+    """
+    >>> longest_run(np.array([True, False, True, True]))
+    2
+    """
+    return int(np.diff(np.flatnonzero(np.pad(~flags, 1, constant_values=True))).max() - 1)

@@ -20,6 +20,8 @@ SYNONYMS = {
     "episode_starts": "episode_starts episode_start is_first",
     "episodes": "episode episodes episode_id episode_ids episode_index episode_idx eps_id ep_id mdp_id "
     "traj_id traj_ids trajectory trajectory_id",
+    "step_types": "step_types step_type",
+    "discounts": "discounts discount",
     "masks": "masks not_done not_dones",
     "states": "states state global_state",
     "next_states": "next_states next_state next_global_state",

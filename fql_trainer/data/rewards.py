@@ -8,9 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fql_trainer.data.endings import settle_endings
 from fql_trainer.data.episodes import Episodes
 from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.extras import SUCCESS
+from fql_trainer.data.final_rows import with_outcomes_moved_up
 from fql_trainer.data.limits import logged_column
 from fql_trainer.data.names import WORDS
 from fql_trainer.data.rows import Rows, of_the_team
@@ -35,10 +37,12 @@ LIKE_A_COST = re.compile(r"cost|penalt|loss|error|energy|fuel|discomfort|consum|
 def add_rewards(
     rows: Rows, episodes: Episodes, empty: np.ndarray, settings: DatasetSettings
 ) -> tuple[Episodes, np.ndarray | None]:
-    """Returns the episodes, in which a success may now terminate, and whether each succeeded, if that is known."""
+    """Returns the episodes, whose ends the rewards may have settled, and whether each succeeded, if that is known."""
     if settings.reward is not None:
-        rows.rewards, rows.reward_origin = _computed(rows, episodes, empty, settings.reward), "expression"
-        rows.sources["rewards"] = settings.reward
+        episodes = _compute(rows, episodes, empty, settings.reward, settings)
+    elif rows.reward_origin == "file":
+        known = np.where(rows.final | empty, np.nan, team_rewards(rows.rewards))
+        episodes = settle_endings(rows, episodes, known, settings)
     succeeded = None
     if SUCCESS in rows.extras:
         paid = _paid_steps(flags := _success_flags(rows), episodes, ~empty & ~rows.final)
@@ -61,6 +65,11 @@ def add_rewards(
             )
     rows.extras.pop(SUCCESS, None)
     return episodes, succeeded
+
+
+def team_rewards(rewards: np.ndarray) -> np.ndarray:
+    """One for each row. A team's is the mean over its agents."""
+    return rewards if rewards.ndim == 1 else np.asarray(rewards.mean(1))
 
 
 def spread_success(rows: Rows, episodes: Episodes) -> None:
@@ -98,7 +107,8 @@ def _word(name: str) -> str:
     return word if word.isidentifier() and not keyword.iskeyword(word) else f"_{word}"
 
 
-def _computed(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str) -> np.ndarray:
+def _compute(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str, settings: DatasetSettings) -> Episodes:
+    """Gives the rows their rewards."""
     has_next_row, guessed = episodes.has_next_row & ~np.roll(empty, -1), set()
 
     def column(name: str, later: bool) -> Values:
@@ -107,9 +117,15 @@ def _computed(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str) -> n
         return logged_column(rows, has_next_row, name, later)
 
     rewards = np.broadcast_to(Expression("dataset.reward", text).evaluate(column), len(rows)).copy()
-    rewards[rows.final | empty] = 0
+    rewards[empty] = 0
+    if not guessed and not rewards[~rows.final].any() and np.nan_to_num(rewards).any():
+        rewards, rows.corrected = with_outcomes_moved_up(rewards, rows.final), True
+    rewards[rows.final] = 0
+    last = ~has_next_row & ~rows.final & ~empty
+    # Without a next row, an expression for a change gives 0, which is no outcome.
+    unknown = rows.final | empty | ~np.isfinite(rewards) | (last & (rewards == 0) & bool(guessed))
+    episodes = settle_endings(rows, episodes, np.where(unknown, np.nan, rewards), settings)
     if guessed:
-        last = ~has_next_row & ~rows.final & ~empty
         trained_on = last & (of_the_team(episodes.terminated) | ("observation" in rows.next))
         rewards[last & ~trained_on] = 0
         if trained_on.any():
@@ -123,7 +139,9 @@ def _computed(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str) -> n
             f"{wrong.argmax():,} (counting from 0). Look for a division by zero or an empty cell there, and guard it "
             "with where() or max()."
         )
-    return rewards.astype(np.float32)
+    rows.rewards, rows.reward_origin, rows.sources["rewards"] = rewards.astype(np.float32), "expression", text
+    rows.corrected |= "&" in text or "|" in text
+    return episodes
 
 
 def _success_flags(rows: Rows) -> np.ndarray:

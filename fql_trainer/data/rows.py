@@ -1,6 +1,7 @@
 """A file's steps as checked arrays, before episodes are found."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from fql_trainer.data.cameras import FRAME, Camera
 from fql_trainer.data.expressions import Values
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.specs import ActionSpec, Levels, ObservationPart, column_names
+from fql_trainer.specs import NO_JOINTS, ActionSpec, Joints, Levels, ObservationPart, Timing, column_names
 
 COARSE_SIDE = 32
 
@@ -45,6 +46,10 @@ class Rows:
     pauses: np.ndarray | None = None
     #: Rows on which any flag marks an end.
     flagged: np.ndarray | None = None
+    #: dm_env's, if the file has them.
+    step_types: np.ndarray | None = None
+    #: Whether a column of steps or times shows that the rows follow one another.
+    counted: bool = False
     #: Where the rewards come from. Without any, they are zeros.
     reward_origin: Literal["file", "expression", "success"] | None = "file"
     #: The columns that `dataset.reward` and `dataset.success` read, by the names that they have there.
@@ -53,6 +58,8 @@ class Rows:
     observed_extras: dict[str, slice] = field(default_factory=dict)
     #: Whether an empty observation keeps the value before it.
     holds: bool = False
+    #: For each observed column, the most steps in a row in which it did so.
+    longest_held: tuple[int, ...] = ()
     #: Whether the actions, the rewards and the `extras` that are not observed were moved up by a row.
     shifted: bool = False
     #: The decimal mark of a table that has more than points in its numbers.
@@ -61,12 +68,20 @@ class Rows:
     file_order: np.ndarray | None = None
     #: The named subset of the file that was read.
     subset: str | None = None
+    #: How a table wrote its times, and the longest pause in seconds that still counts as one step.
+    timing: Timing | None = None
+    #: The files that were read.
+    files: list[Path] = field(default_factory=list)
+    #: Whether a rule was applied by which the releases that stored no digest of the files read them wrongly.
+    corrected: bool = False
 
     # What the file says about itself. The keys give the size of each named part.
     observation_keys: dict[str, int] = field(default_factory=dict)
     action_keys: dict[str, int] = field(default_factory=dict)
     action_labels: list[str] = field(default_factory=list)
     observation_prefix: str = ""
+    #: The name of each number of an observation and of an action, such as a robot's joints.
+    joints: Joints = NO_JOINTS
     #: The categories, clocks and matrices, by position.
     observation_parts: dict[int, ObservationPart] = field(default_factory=dict)
     #: The action columns that held text, by position.
@@ -74,6 +89,8 @@ class Rows:
     discrete: bool | None = None
     declared_actions: ActionSpec | None = None
     simulator: Simulator | None = None
+    #: Whether `record` wrote it.
+    recorded_by_us: bool = False
     #: Those that the simulator was recorded through.
     wrappers: list[str] = field(default_factory=list)
     #: What became what.

@@ -71,6 +71,7 @@ class DatasetSettings(Settings):
     random_episodes: RecordedEpisodes = 10
     reward: str | None = None
     limits: Annotated[list[str], BeforeValidator(_listed)] = []  # noqa: RUF012
+    unconfounded: bool = False
     success: str | None = None
     keep: Keep | None = None
     missing: Literal["refuse", "hold", "cut"] = "refuse"

@@ -1,6 +1,7 @@
 """From the `dataset` and `env` settings to the data to train on and the simulator to evaluate in."""
 
 import contextlib
+import functools
 import logging
 import tempfile
 from collections import Counter
@@ -16,6 +17,7 @@ from fql_trainer.data.actions import read_actions
 from fql_trainer.data.alignment import align
 from fql_trainer.data.checks.columns import require_known_categories
 from fql_trainer.data.checks.order import about_order
+from fql_trainer.data.checks.transitions import with_transitions_checked
 from fql_trainer.data.dataset import Dataset, assemble
 from fql_trainer.data.episodes import find_episodes, last_steps, select
 from fql_trainer.data.formats import memory, ogbench
@@ -24,13 +26,14 @@ from fql_trainer.data.limits import about_limits, external_columns
 from fql_trainer.data.missing import hold_or_find_empty
 from fql_trainer.data.origins import IN_MEMORY, DataOrigin
 from fql_trainer.data.regenerate import Recipe
-from fql_trainer.data.rewards import add_rewards, rows_to_keep, spread_success
+from fql_trainer.data.rewards import add_rewards, rows_to_keep, spread_success, team_rewards
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.behaviour import behaviour_policy
-from fql_trainer.envs.given import is_missing
+from fql_trainer.envs.given import NAMESPACE, is_missing
 from fql_trainer.envs.guarded import Outcome
 from fql_trainer.envs.oracles import world_of
+from fql_trainer.envs.probe import probe
 from fql_trainer.envs.recording import record
 from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator, sparse
 from fql_trainer.envs.spaces import Spaces, read_spaces
@@ -64,6 +67,13 @@ class Task:
     validation: Dataset | None
     #: The simulator's.
     time_limit: int | None = None
+    #: How it is known that no action was chosen from anything that the observations lack, if that is known.
+    unconfounded: str | None = None
+
+    @functools.cached_property
+    def probe(self) -> list[float] | None:
+        """Tells a simulator that a Python caller has passed from another with the same id."""
+        return probe(self.simulator) if self.simulator and self.simulator.id.startswith(NAMESPACE) else None
 
     def first_observation(self) -> Outcome:
         """What the simulator shows at an episode's start, if its steps can stand beside the data's."""
@@ -158,9 +168,18 @@ def load_task(
     for warning in dataset.warnings if warn else ():
         log.warning(warning)
     dataset.warnings.extend(notices)
-    return Task(
-        dataset, origin, simulator, *dataset.split(settings.validation), spaces.max_episode_steps if spaces else None
-    )
+    limit, known = spaces.max_episode_steps if spaces else None, _why_unconfounded(rows, origin, settings)
+    return Task(dataset, origin, simulator, *dataset.split(settings.validation), limit, known)
+
+
+def _why_unconfounded(rows: Rows, origin: DataOrigin, settings: DatasetSettings) -> str | None:
+    if settings.unconfounded:
+        return "dataset.unconfounded says so"
+    if settings.columns.observation is not None:  # whoever acted may have used a column that is now left out
+        return None
+    if rows.recorded_by_us or origin == "regenerated":
+        return "fql_trainer recorded the data"
+    return "the data is a preset's" if origin == "downloaded" and settings.id is None else None
 
 
 def _dataset(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> Dataset:
@@ -168,10 +187,14 @@ def _dataset(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | 
         align(rows, settings)
         episodes = find_episodes(rows, settings, None if spaces is None else spaces.max_episode_steps)
         spread_success(rows, episodes)
-        empty = hold_or_find_empty(rows, episodes, settings)
+        logged_rewards, empty = team_rewards(rows.rewards), hold_or_find_empty(rows, episodes, settings)
         # Rewards and the choice of episodes come before any cut, so that they judge whole episodes.
         episodes, succeeded = add_rewards(rows, episodes, empty, settings)
-        if not (keep := rows_to_keep(rows, episodes, succeeded, settings) & ~empty).all():
+        chosen = rows_to_keep(rows, episodes, succeeded, settings)
+        cut_rewards = logged_rewards[chosen & empty & ~rows.final]
+        if rows.reward_origin != "file":
+            cut_rewards = np.full_like(cut_rewards, np.nan)
+        if not (keep := chosen & ~empty).all():
             rows, episodes = select(rows, episodes, keep)
         require_known_categories(rows)
     rows.warnings += about_order(rows, episodes, settings.shift_actions != "auto")
@@ -179,7 +202,7 @@ def _dataset(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | 
     with naming(name):
         external_columns(dataset.spec.observation, settings)  # a wrong name is refused before any training
         rows.notes += about_limits(rows, dataset.has_next_row, dataset.index, settings)
-    return dataset
+    return with_transitions_checked(dataset, cut_rewards)
 
 
 def _read(settings: DatasetSettings, env: EnvSettings, data: Any) -> tuple[_Located, Rows]:
@@ -198,7 +221,7 @@ def _read_file(settings: DatasetSettings, env: EnvSettings) -> tuple[_Located, R
     if env.name == "ogbench" and settings.id is None and (simulator := env.simulator()):
         found = _locate_ogbench(settings, env, simulator)
         if ogbench.claims(found.path):
-            return found, ogbench.read(found.path, simulator, settings)
+            return found, replace(ogbench.read(found.path, simulator, settings), files=[found.path])
     found = _locate(settings, env)
     return found, formats.read(found.path, settings)
 

@@ -18,7 +18,7 @@ from fql_trainer.envs.guarded import Outcome
 from fql_trainer.envs.make import is_self_contained, make_env
 from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, Actor, play
-from fql_trainer.envs.settings import OWN_METADATA, Simulator
+from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, Simulator
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.envs.vector import Envs
 from fql_trainer.files import require_space
@@ -55,7 +55,7 @@ def record(
         metadata: dict[str, Any] = {
             "dataset_id": dataset_id,
             "minari_version": minari.__version__,
-            "description": f"Recorded by fql_trainer in {simulator.id}, from {who}.",
+            "description": f"{RECORDED_BY_US} {simulator.id}, from {who}.",
         }
         if simulator.min_return is not None:
             metadata |= {"ref_min_score": simulator.min_return, "ref_max_score": simulator.max_return}

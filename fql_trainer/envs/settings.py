@@ -69,6 +69,8 @@ class Simulator(Settings):
 
 #: What a recording's metadata says of its simulator, beyond what Minari has a place for.
 OWN_METADATA = {"terminate_below": "fql_trainer_terminate_below", "caveat": "fql_trainer_caveat"}
+#: How its description begins.
+RECORDED_BY_US = "Recorded by fql_trainer in"
 
 
 class Behaviour(Settings):

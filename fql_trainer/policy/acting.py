@@ -17,6 +17,7 @@ from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import Algorithm, ValueAlgorithm
 from fql_trainer.algorithms.base.team import with_agent_ids
 from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.preprocessing.ranges import Ranges
 
 #: What a policy remembers within an episode. A missing entry is the same as zeros, and starts an episode.
 State = dict[str, Tensor]
@@ -108,11 +109,7 @@ def with_history(inner: Step, preprocessor: Preprocessor) -> Step:
     spec = preprocessor.spec
 
     def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
-        frames, one = preprocessor.first_frames(observation), torch.ones_like(observation[..., :1])
-        if "frames" in state:
-            newest = torch.cat([observation, state["last_action"], one], -1) if spec.history.actions else observation
-            shifted = torch.cat([state["frames"][..., newest.shape[-1] : -1], newest], -1)
-            frames = torch.where(state["frames"][..., -1:] > 0, shifted, frames)
+        frames, one = frames_with(observation, state, preprocessor), torch.ones_like(observation[..., :1])
         action, state = inner(frames, noise, state, mask)
         state = {**state, "frames": torch.cat([frames, one], -1)}
         if spec.history.actions:
@@ -122,22 +119,44 @@ def with_history(inner: Step, preprocessor: Preprocessor) -> Step:
     return step
 
 
-def holding_values(inner: Step) -> Step:
-    """Replaces each NaN in an observation by the value before it.
+def frames_with(observation: Tensor, state: State, preprocessor: Preprocessor) -> Tensor:
+    """The history that ends with this observation."""
+    frames = preprocessor.first_frames(observation)
+    if "frames" not in state:
+        return frames
+    newest = observation
+    if preprocessor.spec.history.actions:
+        newest = torch.cat([observation, state["last_action"], torch.ones_like(observation[..., :1])], -1)
+    shifted = torch.cat([state["frames"][..., newest.shape[-1] : -1], newest], -1)
+    return torch.where(state["frames"][..., -1:] > 0, shifted, frames)
 
-    `held` holds the last value of each number, followed by a flag for each that says whether it has had a value.
-    """
+
+def holding_values(inner: Step, ranges: Ranges | None) -> Step:
+    """Replaces each NaN in an observation by the value before it. `held` is as `hold` gives it."""
 
     def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
-        if "held" in state:
-            last, known = state["held"].chunk(2, -1)
-            observation = torch.where(observation.isnan() & (known > 0), last, observation)
-        empty = observation.isnan()
-        held = torch.cat([torch.where(empty, 0.0, observation), (~empty).to(observation.dtype)], -1)
+        observation, held = hold(observation, state.get("held"), ranges)
         action, state = inner(observation, noise, state, mask)
         return action, {**state, "held": held}
 
     return step
+
+
+def hold(observation: Tensor, held: Tensor | None, ranges: Ranges | None) -> tuple[Tensor, Tensor]:
+    """The observation with its gaps filled, and the next `held`.
+
+    That has the last value of each number, followed by each value's age: 1 if it is new, and 0 if there has been none.
+
+    >>> hold(torch.tensor([torch.nan, 5.0]), torch.tensor([3.0, 4.0, 1.0, 1.0]), None)
+    (tensor([3., 5.]), tensor([3., 5., 2., 1.]))
+    """
+    last, age = (torch.zeros_like(observation),) * 2 if held is None else held.chunk(2, -1)
+    silent = observation.isnan()
+    filled = torch.where(silent & (age > 0), last, observation)
+    if ranges is not None:
+        silent = silent | ((observation == last) & (ranges.restless > 0))
+    empty, age = filled.isnan(), torch.where(silent, age + 1, 1.0)
+    return filled, torch.cat([torch.where(empty, 0.0, filled), torch.where(empty, 0.0, age)], -1)
 
 
 def with_random_choices(

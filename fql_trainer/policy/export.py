@@ -13,37 +13,63 @@ from torch import Tensor, fx, nn
 
 from fql_trainer.errors import UserError, missing_extra
 from fql_trainer.files import write_output
+from fql_trainer.limits import LARGEST
 from fql_trainer.policy.acting import by_the_algorithm, for_a_team
-from fql_trainer.policy.metadata import image_inputs, metadata
+from fql_trainer.policy.metadata import VERDICTS, image_inputs, metadata
 from fql_trainer.policy.policy import Policy
-from fql_trainer.policy.sizes import Parts
+from fql_trainer.specs import Category
 
 #: The batch size that is traced. Tracing would fix a size of 1 for good.
 ROWS = 3
 
 
 class _Step(nn.Module):
+    """A graph cannot refuse its input. So it puts a usual number in place of one that is not finite, and flags that."""
+
+    stand_in: Tensor
+    middle: Tensor
+
     def __init__(self, policy: Policy, flags: bool) -> None:
         super().__init__()
         self.policy, self.flags = policy, flags
+        scaling, spec = policy.scaling, policy.spec.observation
+        usual = scaling.observation_mean.clone()
+        for at, part in spec.encoded.items():
+            usual[at] = part.start if isinstance(part, Category) else 0
+        self.register_buffer("stand_in", torch.full_like(usual, torch.nan) if spec.holds else usual)
+        self.register_buffer("middle", scaling.action_out(torch.zeros(scaling.network_spec.action.size)))
 
     def forward(
-        self, noise: Tensor | None = None, mask: Tensor | None = None, hidden: Tensor | None = None, **observed: Tensor
+        self,
+        noise: Tensor | None = None,
+        mask: Tensor | None = None,
+        hidden: Tensor | None = None,
+        applied: Tensor | None = None,
+        observation: Tensor | None = None,
+        **images: Tensor,
     ) -> Tensor | tuple[Tensor, ...]:
-        """`observed` are the `observation`, and then each camera's frames."""
-        parts = [own if name == "observation" else own.flatten(-3).float() for name, own in observed.items()]
-        observation = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+        policy, parts = self.policy, [own.flatten(-3).float() for own in images.values()]
+        if observation is not None:
+            usable = observation.abs() <= LARGEST
+            parts.insert(0, torch.where(usable, observation, self.stand_in))
+        observed = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
         if noise is None:
-            noise = observation.new_zeros(*observation.shape[:-1], self.policy.noise_size)
-        if _remembers_observations(self.policy):
-            action, hidden = self.policy.respond(observation, noise, mask, hidden)
+            noise = observed.new_zeros(*observed.shape[:-1], policy.noise_size)
+        if hidden is not None and applied is not None:
+            hidden = policy.with_applied(hidden, applied)
+        if _remembers_observations(policy):
+            action, hidden = policy.respond(observed, noise, mask, hidden)
         else:
-            action, hidden = self.policy.plan(self.policy.scaling.as_stored(observation), noise, mask, hidden)
-        outputs = [action] if hidden is None else [action, hidden]
+            action, hidden = policy.plan(policy.scaling.as_stored(observed), noise, mask, hidden)
+        outputs = [torch.where(action.isnan(), self.middle, action) if action.is_floating_point() else action]
+        if hidden is not None:
+            outputs.append(torch.where(hidden.isfinite(), hidden, 0.0))
         if self.flags:
-            first = action[..., 0, :] if action.ndim > observation.ndim else action  # of a chunk
-            outputs.append(self.policy.unfamiliar(observation, first, hidden))
-        return tuple(outputs) if len(outputs) > 1 else action
+            assert observation is not None
+            invalid = ~usable & ~observation.isnan() if policy.spec.observation.holds else ~usable
+            first = action[..., 0, :] if action.ndim > observed.ndim else action  # of a chunk
+            outputs.append(policy.unfamiliar(observed, first, hidden) | invalid.any(-1) | ~noise.isfinite().all(-1))
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def _remembers_observations(policy: Policy) -> bool:
@@ -51,24 +77,34 @@ def _remembers_observations(policy: Policy) -> bool:
     return bool(policy.spec.history or policy.spec.observation.holds)
 
 
-def export(policy: Policy, path: Path, masked: bool, deterministic: bool, unfamiliar: bool | None = None) -> str:
-    """Write the format that `path` ends in, and describe the graph's inputs and outputs.
-
-    Programs rely on the outputs of a policy of format 1, so by default only later ones get the output `unfamiliar`.
-    """
+def export(
+    policy: Policy,
+    path: Path,
+    masked: bool,
+    deterministic: bool,
+    unfamiliar: bool | None = None,
+    applied: bool = False,
+    verdict: str | None = None,
+) -> str:
+    """Write the format that `path` ends in, and describe the graph's inputs and outputs."""
     measured = policy.scaling.coverage is not None
     if unfamiliar and not measured:
         raise UserError(
             "This policy cannot tell unfamiliar steps: it steers a team, has cameras, had only a few rows to learn "
             "from, or was trained by an earlier release. Leave --unfamiliar out."
         )
-    flags = (
-        measured and bool(Parts.of(policy.spec).model_dump(exclude_defaults=True)) if unfamiliar is None else unfamiliar
-    )
+    if applied and not policy.spec.history.actions:
+        raise UserError(
+            "This policy does not remember its actions, so it need not be told which were applied. Leave --applied out."
+        )
+    flags = measured if unfamiliar is None else unfamiliar
     onnx = path.suffix.lower() == ".onnx"
     if onnx and not (find_spec("onnx") and find_spec("onnxscript")):
         raise missing_extra("Exporting to ONNX", "export")
     inputs = _example_inputs(policy, masked, deterministic)
+    if applied:
+        inputs["applied"] = torch.zeros(ROWS, *policy.spec.team, policy.spec.action.stored_size)
+    entries = metadata(policy.spec, flags, applied, verdict)
     graph = _taking(list(inputs), _Step(policy, flags)).eval()
     result = graph(*inputs.values())
     names = ["action", *["next_hidden"] * ("hidden" in inputs), *["unfamiliar"] * flags]
@@ -81,16 +117,18 @@ def export(policy: Policy, path: Path, masked: bool, deterministic: bool, unfami
         if onnx:
             converted = torch.onnx.export(program, dynamic_shapes=shapes, output_names=list(outputs), verbose=False)
             assert converted is not None
-            converted.model.metadata_props.update(metadata(policy.spec, flags))
+            converted.model.metadata_props.update(entries)
             content = converted.model_proto.SerializeToString()
         else:
-            torch.export.save(program, buffer := io.BytesIO(), extra_files=metadata(policy.spec, flags))
+            torch.export.save(program, buffer := io.BytesIO(), extra_files=entries)
             content = buffer.getvalue()
     write_output(path, content)
-    hint = "\nWith --unfamiliar, it also flags the steps that the data did not cover." * (
-        measured and unfamiliar is None and not flags
-    )
-    return f"  takes {_listed(inputs)}\n  gives {_listed(outputs)}{hint}"
+    lines = [f"  takes {_listed(inputs)}", f"  gives {_listed(outputs)}"]
+    if policy.spec.history.actions and not applied:
+        lines.append("It remembers its own actions. If you will ever apply others, export it with --applied.")
+    if verdict:
+        lines.append(f"Its verdict is {verdict}: {VERDICTS[verdict]}")
+    return "\n".join(lines)
 
 
 def _example_inputs(policy: Policy, masked: bool, deterministic: bool) -> dict[str, Tensor]:

@@ -1,16 +1,30 @@
 """What an exported graph says about its inputs and outputs, for someone who has only that file."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
-from fql_trainer.specs import Category, Clock, Image, TaskSpec
+from fql_trainer.specs import NO_JOINTS, Category, Clock, Image, TaskSpec
 
 CLOCKS = {
     "day": "the seconds since midnight, divided by 86400",
     "week": "the seconds since midnight before Monday, divided by 604800",
     "year": "the seconds since midnight before 1 January, divided by the seconds in that year",
 }
-UNFAMILIAR = "`unfamiliar` is true where the data had nothing like this observation with this action."
+UNFAMILIAR = (
+    "`unfamiliar` is true where the data had nothing like this observation with this action, or an input is not valid. "
+    "Let your own controller take such a step."
+)
+NOT_FINITE = "The action is always finite, even for an input that is not. It then means nothing."
+APPLIED = (
+    "`applied` is the action that was really taken at the step before, in the units of `action`. Pass NaN where that "
+    "was the graph's own action, and at an episode's start."
+)
+VERDICTS = {
+    "better": "it is shown to beat the logged behaviour.",
+    "promising": "it seems to beat the logged behaviour, but only a trial on the real system can tell.",
+    "unproven": "it is not shown to beat the logged behaviour, and may be much worse.",
+}
 
 
 def image_inputs(spec: TaskSpec) -> dict[str, Image]:
@@ -19,8 +33,8 @@ def image_inputs(spec: TaskSpec) -> dict[str, Image]:
     return {f"image_{number}" if len(images) > 1 else "image": image for number, image in enumerate(images)}
 
 
-def metadata(spec: TaskSpec, flags: bool) -> dict[str, str]:
-    """Each value is JSON. `flags` says whether the graph has the output `unfamiliar`."""
+def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) -> dict[str, str]:
+    """Each value is JSON. `flags` and `applied` say whether the graph has `unfamiliar` and `applied`."""
     observed, acted = spec.observation.columns, spec.action.columns
     categories = {observed[at]: part for at, part in spec.observation.encoded.items() if isinstance(part, Category)}
     clocks = {observed[at]: part for at, part in spec.observation.encoded.items() if isinstance(part, Clock)}
@@ -32,8 +46,16 @@ def metadata(spec: TaskSpec, flags: bool) -> dict[str, str]:
         "action_columns": acted,
         "action_labels": spec.action.labels,
         "action_levels": {acted[at]: part.labels or part.values for at, part in spec.action.levels.items()},
-        "usage": _usage(spec, categories, clocks) + [UNFAMILIAR] * flags,
+        "usage": _usage(spec, categories, clocks),
     }
+    if applied:
+        entries["usage"].append(APPLIED)
+    entries["usage"].append(UNFAMILIAR if flags else NOT_FINITE)
+    if verdict:
+        entries["verdict"] = verdict
+        entries["usage"].append(f"The verdict on this policy is {verdict}: {VERDICTS[verdict]}")
+    if spec.joints != NO_JOINTS:
+        entries["joints"] = asdict(spec.joints)
     if cameras := {name: image.name for name, image in image_inputs(spec).items()}:
         entries["cameras"] = cameras
     return {key: json.dumps(values, ensure_ascii=False) for key, values in entries.items()}
@@ -48,9 +70,11 @@ def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Cl
         numbers = f"a whole number from {part.start} to {part.start + part.count - 1}"
         lines.append(f"For {name}, pass {_numbered(part.labels) if part.labels else numbers}.")
     for name, clock in clocks.items():
+        zones = spec.timing.zones if spec.timing else ()
+        where = f"in {zones[0]}" if zones and zones[0][0] not in "+-" else "on the local clock"
         lines.append(
-            f"For {name}, pass {CLOCKS[clock.period]}. Take the time as it is written in "
-            f"{' and '.join(clock.source.names)}, and ignore any time zone."
+            f"For {name}, pass {CLOCKS[clock.period]}. Take the time {where}, as the log had it in "
+            f"{' and '.join(clock.source.names)}."
         )
     if spec.observation.holds:
         lines.append(
@@ -60,7 +84,7 @@ def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Cl
     if spec.history or spec.observation.holds:
         lines.append(
             "The graph keeps its history itself, so pass only the newest observation. Pass zeros as `hidden` at an "
-            "episode's start, and from then on the `next_hidden` of the step before."
+            "episode's start and after a gap, and otherwise the `next_hidden` of the step before."
         )
     columns = spec.action.columns
     lines += [

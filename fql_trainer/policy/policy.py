@@ -18,12 +18,15 @@ from fql_trainer.policy.acting import (
     Options,
     State,
     Step,
+    frames_with,
+    hold,
     holding_values,
     one_action_at_a_time,
     planning_step,
     with_history,
 )
-from fql_trainer.policy.sizes import Names, Sizes, require_same_images, require_same_parts, to_spec
+from fql_trainer.policy.memory import Memory, time_of
+from fql_trainer.policy.sizes import Names, Sizes, require_same_images, require_same_joints, require_same_parts, to_spec
 from fql_trainer.policy.systems import places_among
 from fql_trainer.preprocessing import cells, inputs
 from fql_trainer.preprocessing.preprocessor import Preprocessor
@@ -79,9 +82,7 @@ class Policy(nn.Module):
         self.state_sizes = {name: width for name, width in widths.items() if width}
         #: The width of those entries joined, which is the memory that `respond` passes on.
         self.memory_size = sum(widths.values())
-        self._memory: Tensor | None = None
-        #: The index of the last data frame, which names the memory's rows.
-        self._systems: pd.Index | None = None
+        self._memory = Memory()
 
     def noise_size_for(self, candidates: int | None = None) -> int:
         """The width of `noise` when acting with that many candidates."""
@@ -108,7 +109,7 @@ class Policy(nn.Module):
 
         step: Step = one_action_at_a_time(planned) if self.chunk > 1 else planned
         step = with_history(step, self.scaling) if self.spec.history else step
-        step = holding_values(step) if self.spec.observation.holds else step
+        step = holding_values(step, self.scaling.ranges) if self.spec.observation.holds else step
         return step(self.scaling.as_stored(observation), noise, state or {}, mask)
 
     def forward(self, observation: Tensor, noise: Tensor, explore: bool = False) -> Tensor:
@@ -180,13 +181,14 @@ class Policy(nn.Module):
     def decide(self, rows: Any, *, applied: Any = None, **options: Any) -> pd.DataFrame:
         """The log's action columns, with their labels, for rows that are written as the log's were.
 
-        A last column, `unfamiliar`, is true where the data had nothing like that observation with that action. It is
-        empty for a policy that has no measure of this: one with cameras, or one of an earlier release.
+        A last column, `unfamiliar`, is true where the data had nothing like that observation with that action, or a
+        sensor has died. It is empty for a policy that has no measure of this, such as one with cameras.
 
         Args:
             rows: A data frame with a row for each independent system, or one row. Columns that the policy does not read
                 are ignored. Call `decide` once for each step. Systems are matched by the frame's index if it has the
-                labels of the step before, and otherwise by their order.
+                labels of the step before, and otherwise by their order. If the rows have the log's time column, a
+                system starts a new episode after a gap.
             applied: The actions that were really taken at the step before, if they were not the policy's. They are
                 written as `decide` returns them, and matter only with `model.history_actions`.
             options: As for `act`.
@@ -214,18 +216,33 @@ class Policy(nn.Module):
         decisions = pd.DataFrame(cells.action_cells(actions, self.spec.action), index)
         flags: Any = pd.array([None] * len(actions), "boolean")
         if self.scaling.coverage:
-            flags = self.unfamiliar(observation, action, self._memory).cpu().numpy().reshape(-1)
+            entries = self._memory.entries
+            flags = self.unfamiliar(observation, action, entries.get("state"))
+            if not self.spec.observation.holds:
+                entries["held"] = hold(observation, entries.get("held"), self.scaling.ranges)[1]
+                flags = flags | self._has_a_dead_sensor(entries["held"])
+            flags = flags.cpu().numpy().reshape(-1)
         decisions.insert(decisions.shape[1], "unfamiliar", flags, allow_duplicates=True)
         return decisions
 
     def unfamiliar(self, observation: Tensor, action: Tensor, memory: Tensor | None = None) -> Tensor:
         """`decide`'s flag on tensors, from the input and the outputs of `respond`. The memory has any held values."""
-        if self.spec.observation.holds and memory is not None:
-            held, known = self._split(memory)["held"].chunk(2, -1)
-            observation = torch.where(known > 0, held, observation)
-        return self.scaling.unfamiliar(
-            observation, (action[..., None] if self.spec.action.discrete else action).float()
-        )
+        action = (action[..., None] if self.spec.action.discrete else action).float()
+        if not self.spec.observation.holds or memory is None:
+            return self.scaling.unfamiliar(observation, action)
+        held = self._split(memory)["held"]
+        last, age = held.chunk(2, -1)
+        return self.scaling.unfamiliar(torch.where(age > 0, last, observation), action) | self._has_a_dead_sensor(held)
+
+    def with_applied(self, memory: Tensor, applied: Tensor) -> Tensor:
+        """The memory of `respond`, with those actions in place of the policy's own last ones. NaN keeps its own."""
+        state = self._split(memory)
+        state["last_action"] = torch.where(applied.isfinite(), applied, state["last_action"])
+        return torch.cat([*state.values()], -1)
+
+    def _has_a_dead_sensor(self, held: Tensor) -> Tensor:
+        ranges, silent_steps = self.scaling.ranges, held.chunk(2, -1)[1] - 1
+        return (silent_steps > (torch.inf if ranges is None else ranges.patience)).any(-1)
 
     def _act(
         self,
@@ -251,19 +268,19 @@ class Policy(nn.Module):
                 raise UserError("A mask says which choices are legal, but these actions are continuous. Leave it out.")
             given.append(inputs.checked(mask, "masks", (self.action_size,)) != 0)
         given = self._on_device(*given)
-        systems = getattr(observations, "index", None) if hasattr(observations, "columns") else None
-        self._follow_systems(systems)
-        self._require_memory_of(given[0])
-        self._systems = systems
+        earlier = self._recall(observations, given[0])
         options = {"explore": explore, "candidates": candidates, "guidance": guidance}
         with torch.inference_mode(False):  # which forbids gradients, even of a function
             legal = None if mask is None else given[2]
-            action, self._memory = self.respond(given[0].clone(), given[1].clone(), legal, self._memory, **options)
+            action, state = self.respond(given[0].clone(), given[1].clone(), legal, earlier, **options)
+        if state is not None:
+            earlier = torch.zeros_like(state) if earlier is None else earlier
+            self._memory.entries |= {"state": state, "earlier": earlier, "observation": given[0]}
         return given[0], action
 
     def reset(self) -> None:
         """Forget the episodes so far. A policy without memory has nothing to forget."""
-        self._memory = self._systems = None
+        self._memory = Memory()
 
     def q(
         self,
@@ -276,7 +293,8 @@ class Policy(nn.Module):
         """The discounted return of taking `actions` and then following the policy, in the user's reward units.
 
         A team has one value: the mixer's, or the mean over independent learners. A policy that is recurrent or
-        has a history gives the value as at an episode's start.
+        has a history values an observation together with what it remembers. So pass the observation that it has just
+        acted on, or the one that it will act on next, or call `reset` first. This call leaves its memory as it is.
 
         Args:
             observations: As for `act`.
@@ -286,7 +304,8 @@ class Policy(nn.Module):
         """
         if reduce not in ("mean", None):
             raise UserError(f"reduce cannot be {reduce!r}: it should be 'mean' or None.")
-        values = self.values(*self._critics_inputs(observations, actions, state))
+        given = self._critics_inputs(observations, actions, state)
+        values = self.values(*given, memory=self._memory.state_before(given[0]))
         return (values.mean(0) if reduce else values).cpu().numpy()
 
     def action_gradient(
@@ -296,26 +315,38 @@ class Policy(nn.Module):
         if self.spec.action.discrete:
             raise UserError("Discrete actions have no gradient. Compare the values that q gives for each choice.")
         with torch.inference_mode(False):  # which forbids gradients, even of a function
-            return self.value_gradient(*self._critics_inputs(observations, actions, state)).cpu().numpy()
+            given = self._critics_inputs(observations, actions, state)
+            return self.value_gradient(*given, memory=self._memory.state_before(given[0])).cpu().numpy()
 
-    def values(self, observation: Tensor, action: Tensor, state: Tensor | None = None) -> Tensor:
-        """`q(..., reduce=None)` on tensors, without checks. A discrete action has a last axis of size 1."""
-        algorithm, scaling = self._with_a_critic(), self.scaling
-        observation = scaling.observation_in(scaling.first_frames(scaling.as_stored(observation)))
+    def values(
+        self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: Tensor | None = None
+    ) -> Tensor:
+        """`q(..., reduce=None)` on tensors, without checks. A discrete action has a last axis of size 1.
+
+        `memory` is as `respond` takes it. Without one, the value is that at an episode's start.
+        """
+        algorithm, scaling, remembered = self._with_a_critic(), self.scaling, self._split(memory)
+        observation = scaling.as_stored(observation)
+        if "held" in remembered:
+            observation = hold(observation, remembered["held"], None)[0]
+        observation = scaling.observation_in(frames_with(observation, remembered, scaling))
         action = scaling.action_in(action)
-        values = algorithm.agent_values(
+        values = algorithm.values_after(
             self.networks,
             with_agent_ids(observation) if self.spec.team else observation,
             action.flatten(-2) if self.chunk > 1 else action,
+            remembered.get("hidden"),
         )
         if self.spec.team:
             state = observation.flatten(-2) if state is None else scaling.state_in(state)
             values = self.networks["mixer"](values, state).mean(-1)
         return scaling.value_out(values, algorithm.discount)
 
-    def value_gradient(self, observation: Tensor, action: Tensor, state: Tensor | None = None) -> Tensor:
+    def value_gradient(
+        self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: Tensor | None = None
+    ) -> Tensor:
         """`action_gradient` on tensors, without checks. Rows are independent, so one pass serves them all."""
-        return torch.func.grad(lambda action: self.values(observation, action, state).mean(0).sum())(action)
+        return torch.func.grad(lambda own: self.values(observation, own, state, memory=memory).mean(0).sum())(action)
 
     def require_same_spec(self, what: str, spec: TaskSpec) -> None:
         """Raise a `UserError` about `what`, unless data with this spec suits the policy."""
@@ -329,6 +360,7 @@ class Policy(nn.Module):
                     "Give the same ones in the same order; for a table, list them in dataset.columns."
                 )
         require_same_parts(what, self.spec, spec)
+        require_same_joints(what, self.spec, spec)
         require_same_images(what, self.spec, spec)
 
     def require_same_inputs(self, what: str, sizes: Sizes, names: Names) -> None:
@@ -343,45 +375,47 @@ class Policy(nn.Module):
         parts = memory.split([memory.shape[-1] - sum(widths), *widths], -1)
         return {name: part for name, part in zip(STATE, parts, strict=True) if part.shape[-1]}
 
-    def _follow_systems(self, index: Any) -> None:
-        """Puts the memory's rows into the order of `index`. A system that is new among known ones starts afresh."""
-        if self._memory is not None and (places := places_among(self._systems, index)) is not None:
-            self._memory = torch.cat([self._memory, torch.zeros_like(self._memory[:1])])[places]
-            self._systems = index
-
     def _remember_actions(self, applied: Any) -> None:
         """In place of the policy's own last ones. At an episode's start there are none."""
-        actions, state = self.scaling.read_actions(applied, 1), self._split(self._memory)
-        if "last_action" not in state:
+        actions, entries = self.scaling.read_actions(applied, 1), self._memory.entries
+        if (last := self._split(entries.get("state")).get("last_action")) is None:
             return
-        last = state["last_action"]
         if actions.numel() != last.numel():
             rows = amount(last[..., 0].numel(), "system")
             raise UserError(f"applied must have a row for each system of the step before, which had {rows}.")
-        if hasattr(applied, "columns") and (places := places_among(applied.index, self._systems)) is not None:
+        if hasattr(applied, "columns") and (places := places_among(applied.index, self._memory.systems)) is not None:
             if (places < 0).any():
                 raise UserError("The index of applied names other systems than the step before had. Pass those.")
             actions = actions[places]
-        state["last_action"] = actions.reshape(last.shape).to(last)
-        self._memory = torch.cat([*state.values()], -1)
+        entries["state"] = self.with_applied(entries["state"], actions.reshape(last.shape).to(last))
 
-    def _require_memory_of(self, observation: Tensor) -> None:
-        if self._memory is not None and (before := self._memory.shape[:-1]) != observation.shape[:-1]:
-            if self.state_sizes.keys() != {"held"}:
+    def _recall(self, rows: Any, observation: Tensor) -> Tensor | None:
+        """The state of the systems that those `rows` come from. They have been read as `observation`."""
+        memory, shape = self._memory, tuple(observation.shape[:-1])
+        memory.follow(systems := getattr(rows, "index", None) if hasattr(rows, "columns") else None)
+        if (before := memory.rows_other_than(shape)) is not None:
+            if "state" in memory.entries and self.state_sizes.keys() != {"held"}:
                 raise UserError(
                     f"This policy remembers observations of shape {(*before, self.observation_size)}, and "
                     f"these have {tuple(observation.shape)}. Call reset() whenever new episodes begin."
                 )
-            self._memory = None  # they are other systems, for which no value is held yet
+            memory.entries = {}  # they are other systems, for which no value is held yet
+        timing = self.spec.timing if self.memory_size else None
+        if timing and (time := time_of(rows, timing, shape)) is not None:
+            memory.restart_after_gaps(time, timing.longest_step)
+            memory.entries["time"] = time
+        else:
+            memory.entries.pop("time", None)
+        memory.systems, state = systems, memory.entries.get("state")
         if self.spec.observation.holds:
-            held = self._split(self._memory).get("held")
-            size = self.spec.observation.size
+            held, size = self._split(state).get("held"), self.spec.observation.size
             unknown = True if held is None else held.chunk(2, -1)[1][..., :size] == 0
             if (empty := observation[..., :size].isnan() & unknown).any():
                 raise UserError(
                     f"The observation {self.spec.observation.columns[empty.nonzero()[0, -1]]} is empty, and has had no "
-                    "value since the last reset that could be held. Pass a value in the first step."
+                    "value since the last reset or gap that could be held. Pass a value in the first step."
                 )
+        return state
 
     def _with_a_critic(self) -> ValueAlgorithm:
         algorithm = self.agent.algorithm

@@ -123,6 +123,17 @@ def require_same_parts(what: str, policy: TaskSpec, data: TaskSpec) -> None:
             )
 
 
+def require_same_joints(what: str, policy: TaskSpec, data: TaskSpec) -> None:
+    """Joints may have been renamed, but a name that both have must be in the same place."""
+    for kind in ("observation", "action"):
+        own, other = getattr(policy.joints, kind), getattr(data.joints, kind)
+        if any(mine != theirs and mine and mine in other for mine, theirs in zip(own, other, strict=False)):
+            raise UserError(
+                f"{what} has {', '.join(filter(None, own))} in its {kind}, but this data has them in the order "
+                f"{', '.join(filter(None, other))}. Save the data in the first order, or train a new policy on it."
+            )
+
+
 def require_same_images(what: str, policy: TaskSpec, data: TaskSpec) -> None:
     for own, other in zip(policy.observation.images, data.observation.images, strict=True):
         if own.name and other.name and own.name != other.name:

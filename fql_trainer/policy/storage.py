@@ -1,7 +1,7 @@
 """Saving and loading a policy. A checkpoint is a policy file with more tensors in it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.device import pick_device
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UnregisteredError, UserError
-from fql_trainer.files import BEST
+from fql_trainer.files import BEST, CHOICE, POLICY_FILE
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.sizes import Names, Parts, Sizes, to_spec
@@ -21,10 +21,11 @@ from fql_trainer.preprocessing.backbone import Backbone
 from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.schema import Settings
+from fql_trainer.specs import NO_JOINTS, Joints, Timing
 
-POLICY_FILE = "policy.safetensors"
-COVERAGE = "scaling.coverage."
+COVERAGE, RANGES = "scaling.coverage.", "scaling.ranges."
 
 
 class Origin(Settings):
@@ -44,11 +45,20 @@ class Origin(Settings):
     guidance: float = 0.0
 
 
+class _Log(Settings):
+    timing: Timing | None = None
+    joints: Joints = NO_JOINTS
+
+
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
     tensors = {**(extra or {}), **policy.networks.state_dict(), **policy.scaling.state_dict(prefix="scaling.")}
     description = policy.agent.describe() | asdict(policy.sizes) | asdict(policy.names)
     if parts := Parts.of(policy.spec).model_dump(mode="json", exclude_defaults=True):
         description["parts"] = parts
+    if about := _Log(timing=policy.spec.timing, joints=policy.spec.joints).model_dump(
+        mode="json", exclude_defaults=True
+    ):
+        description["log"] = about
     if (encoder := policy.scaling.encoder) and encoder.backbone:
         description["backbone"] = {"config": encoder.backbone.config, "grid": encoder.grid}
     write_archive(path, tensors, description | {"origin": origin.model_dump()})
@@ -64,6 +74,11 @@ def with_weights(agent: Agent, scaling: Preprocessor, tensors: Mapping[str, Tens
 def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
     given = Path(path).expanduser()
     file = given / POLICY_FILE if given.is_dir() else given
+    if given.name == BEST and not given.exists() and given.with_name(CHOICE).is_file():
+        raise UserError(
+            f"{given} does not exist, because tune has not shown that any policy is better. "
+            f"{given.with_name(CHOICE)} says why, and names any runs that are worth a trial."
+        )
     if not file.is_file():
         inside = min(given.glob(f"*/{POLICY_FILE}"), key=lambda file: (file.parent.name != BEST, file), default=None)
         example = f", such as {inside.parent}" if inside else ""
@@ -72,12 +87,16 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
     bounds = tensors["scaling.action_low"].numpy(), tensors["scaling.action_high"].numpy()
     parts = Parts.parse(description.get("parts", {}))
     spec, encoder = to_spec(_stored(Sizes, description), _stored(Names, description), bounds, parts), None
+    about = _Log.parse(description.get("log", {}))
+    spec = replace(spec, timing=about.timing, joints=about.joints)
     if backbone := description.get("backbone"):
         projections = [tensors[f"scaling.encoder.projections.{camera}"] for camera in range(len(parts.images))]
         encoder = Features(Backbone(backbone["config"], backbone["grid"]), backbone["grid"], projections)
     scaling = Preprocessor(spec, encoder)
     if coverage := {name.removeprefix(COVERAGE): own for name, own in tensors.items() if name.startswith(COVERAGE)}:
         scaling.coverage = Coverage(**coverage)
+    if ranges := {name.removeprefix(RANGES): own for name, own in tensors.items() if name.startswith(RANGES)}:
+        scaling.ranges = Ranges(**ranges)
     scaling.load_state_dict({name: tensors[f"scaling.{name}"] for name in scaling.state_dict()})
     origin = Origin.parse(description["origin"])
     try:

@@ -77,11 +77,12 @@ def _text(cell: Any) -> str:
     return unicodedata.normalize("NFC", cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
 
 
-def clock(columns: Sequence[Any], part: Clock) -> np.ndarray:
-    """The position in the clock's period, from the cells of the columns that held the time."""
-    from fql_trainer.data.tables import times
+def clock(columns: Sequence[Any], part: Clock, zones: Sequence[str]) -> np.ndarray:
+    """The position in the clock's period, from the cells of the columns that held the time. `zones` are the log's."""
+    from fql_trainer.data.tables.new_times import on_the_logs_clock
+    from fql_trainer.data.tables.times import share_of
 
-    return times.share_of(part.period, times.of_new_rows(columns, part.source))
+    return share_of(part.period, on_the_logs_clock(columns, part.source, zones))
 
 
 def action_cells(actions: np.ndarray, spec: ActionSpec) -> dict[str, Any]:

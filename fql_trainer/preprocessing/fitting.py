@@ -12,6 +12,7 @@ from fql_trainer.preprocessing.backbone import Backbone, BackboneSettings
 from fql_trainer.preprocessing.coverage import FEWEST_ROWS, Coverage
 from fql_trainer.preprocessing.features import THUMBNAIL, Features
 from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.specs import NO_HISTORY, History
 
 #: The coverage is fitted to at most this many steps, and this many numbers.
@@ -51,7 +52,13 @@ def fit_thumbnails(dataset: Dataset) -> Features | None:
     return Features.fitted(cameras, None, *THUMBNAIL, torch.device("cpu")) if cameras else None
 
 
-def fit_coverage(dataset: Dataset, preprocessor: Preprocessor) -> Coverage | None:
+def add_coverage(dataset: Dataset, preprocessor: Preprocessor) -> None:
+    """Teaches the preprocessor which steps are unfamiliar, if this kind of data allows that."""
+    preprocessor.coverage = _fit_coverage(dataset, preprocessor)
+    preprocessor.ranges = Ranges.fitted(dataset) if preprocessor.coverage else None
+
+
+def _fit_coverage(dataset: Dataset, preprocessor: Preprocessor) -> Coverage | None:
     spec = dataset.spec.for_networks()
     if spec.team or dataset.rows.cameras or len(dataset) < FEWEST_ROWS:
         return None

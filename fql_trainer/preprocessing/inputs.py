@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -21,13 +21,14 @@ from fql_trainer.preprocessing import cells
 from fql_trainer.specs import ActionSpec, Category, Clock, Image, ObservationSpec
 
 
-def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...]) -> Tensor:
+def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...], zones: Sequence[str] = ()) -> Tensor:
+    """`zones` are the log's time zones, as a `Timing` has them."""
     if spec.images:
-        return _with_images(rows, spec)
+        return _with_images(rows, spec, zones)
     keys = spec.keys
     numbered = isinstance(rows, tuple) and len(keys) == len(rows) and all(key.isdecimal() for key in keys)
     if keys and (numbered or has_names(rows)):
-        rows = _by_key(rows, spec, "observations")
+        rows = _by_key(rows, spec, "observations", zones)
     elif isinstance(rows, Mapping):
         raise UserError(
             "The observations are not an array of numbers, and this policy's data had no keys. Pass an array, not a "
@@ -51,7 +52,7 @@ def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...]) -> Ten
     return values
 
 
-def _with_images(rows: Any, spec: ObservationSpec) -> Tensor:
+def _with_images(rows: Any, spec: ObservationSpec, zones: Sequence[str]) -> Tensor:
     if isinstance(rows, np.ndarray) and rows.shape[-1:] == (spec.raw_size,):  # as `Policy.step` takes them
         return checked(rows, "observations", (spec.raw_size,), spec.holds)
     if not spec.names:
@@ -63,7 +64,7 @@ def _with_images(rows: Any, spec: ObservationSpec) -> Tensor:
     if not spec.parts:
         return torch.cat(same_rows(*frames), -1)
     named = {str(number): part for number, part in enumerate(rows)} if isinstance(rows, tuple) else rows
-    return torch.cat(same_rows(observations(named, replace(spec, images=()), ()), *frames), -1)
+    return torch.cat(same_rows(observations(named, replace(spec, images=()), (), zones), *frames), -1)
 
 
 def _pixels(values: Any, image: Image) -> Tensor:
@@ -127,13 +128,13 @@ def has_names(values: Any) -> bool:
     return isinstance(values, Mapping) or hasattr(values, "columns") or any(isinstance(key, str) for key in labels)
 
 
-def _by_key(values: Any, spec: ObservationSpec | ActionSpec, field: str) -> ArrayLike:
+def _by_key(values: Any, spec: ObservationSpec | ActionSpec, field: str, zones: Sequence[str] = ()) -> ArrayLike:
     """Named parts, joined in the order that training had. Other names are ignored."""
     keys, kinds, parts = spec.keys, {part.name: part for part in spec.parts}, []
     find = _finder(values, spec, field)
     for key, width in keys.items():
         if isinstance(kind := kinds[key], Clock):
-            part = cells.clock([find(name) for name in kind.source.names], kind)
+            part = cells.clock([find(name) for name in kind.source.names], kind, zones)
         else:
             part = cells.numbers(find(key), kind, key, getattr(spec, "decimal", None))
         holds = isinstance(spec, ObservationSpec) and spec.holds and not isinstance(kind, Clock)

@@ -13,6 +13,7 @@ from fql_trainer.preprocessing import inputs
 from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.levels import nearest, one_hot
+from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.specs import Category, Clock, Levels, OneHot, TaskSpec
 
 
@@ -32,6 +33,7 @@ class Preprocessor(nn.Module):
         network_spec: The task as the networks see it.
         coverage: Which steps the data covered. There is none for a team, cameras, a handful of rows or an earlier
             release's policy.
+        ranges: The same for each column by itself. It needs a `coverage` beside it.
     """
 
     observation_mean: Tensor
@@ -51,6 +53,7 @@ class Preprocessor(nn.Module):
         super().__init__()
         self.spec, self.network_spec, self.encoder = spec, spec.for_networks(), encoder
         self.coverage: Coverage | None = None
+        self.ranges: Ranges | None = None
         self._discrete, (low, high) = spec.action.discrete, spec.action.bounds
         self._encoded, self._levels, self._first_choice = (
             spec.observation.encoded,
@@ -72,7 +75,8 @@ class Preprocessor(nn.Module):
 
     def read_observations(self, rows: ArrayLike) -> Tensor:
         """From an array, a dict, a tuple, a data frame or one of its rows. It raises a `UserError` for wrong ones."""
-        return inputs.observations(rows, self.spec.observation, self.spec.team)
+        zones = self.spec.timing.zones if self.spec.timing else ()
+        return inputs.observations(rows, self.spec.observation, self.spec.team, zones)
 
     def read_actions(self, rows: ArrayLike, chunk: int) -> Tensor:
         """Likewise. A chunk's actions are joined, and a choice or its label becomes a vector of one number."""
@@ -149,10 +153,14 @@ class Preprocessor(nn.Module):
     def distance(self, observation: Tensor, action: Tensor) -> Tensor:
         """How far that step lies from the data. Beyond 1 it is unfamiliar. Both are in the user's units."""
         assert self.coverage is not None
-        return self.coverage(self.step_in(observation, action))
+        distance = self.coverage(self.step_in(observation, action))
+        if self.ranges is None:
+            return distance
+        outermost = self.ranges(observation, action)
+        return torch.where(outermost <= 1, distance, torch.maximum(distance, outermost))
 
     def unfamiliar(self, observation: Tensor, action: Tensor) -> Tensor:
-        return ~(self.distance(observation, action) <= 1)
+        return ~(self.distance(observation, action) <= 1) | observation.isnan().any(-1)
 
     def action_out(self, action: Tensor) -> Tensor:
         """A choice goes out as a bare number. An action that consists of whole levels has an integer type."""

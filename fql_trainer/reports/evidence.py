@@ -1,26 +1,17 @@
-"""`choice.json` and `evidence.json`: what `tune` decided, and what that rests on."""
+"""`evidence.json`: the estimates that `tune`'s verdict rests on."""
 
 import json
 from pathlib import Path
-from typing import Literal
 
 from pydantic import ConfigDict
 
 from fql_trainer.errors import UserError, first_line
 from fql_trainer.evaluation.learned.findings import Check
 from fql_trainer.files import write_output
+from fql_trainer.runs.choice import EVIDENCE_FILE
 from fql_trainer.schema import Settings
 
-CHOICE_FILE, EVIDENCE_FILE, FORMAT = "choice.json", "evidence.json", 1
-
-
-class Choice(Settings):
-    """Runs are named by their folders."""
-
-    verdict: Literal["better", "unproven"]
-    chosen: str
-    reason: str
-    shortlist: list[str]
+FORMAT = 1
 
 
 class Simulated(Settings):
@@ -64,21 +55,15 @@ class Evidence(Settings):
     labels: dict[str, list[str]]
 
 
-def write_choice(folder: Path, choice: Choice, evidence: Evidence | None) -> None:
-    (folder / EVIDENCE_FILE).unlink(missing_ok=True)
-    write_output(folder / CHOICE_FILE, f"{choice.model_dump_json(indent=2)}\n".encode())
-    if evidence:
-        write_output(folder / EVIDENCE_FILE, json.dumps(evidence.model_dump()).encode())
+def write_evidence(folder: Path, evidence: Evidence) -> None:
+    write_output(folder / EVIDENCE_FILE, json.dumps(evidence.model_dump()).encode())
 
 
-def read_choice(folder: Path) -> tuple[Choice, Evidence | None] | None:
-    """None unless `tune` has chosen in that folder. There is no evidence if a real simulator decided."""
-    if not (folder / CHOICE_FILE).exists():
+def read_evidence(folder: Path) -> Evidence | None:
+    """There is none if a real simulator decided."""
+    if not (file := folder / EVIDENCE_FILE).exists():
         return None
     try:
-        choice, file = Choice.parse(json.loads((folder / CHOICE_FILE).read_bytes())), folder / EVIDENCE_FILE
-        return choice, Evidence.parse(json.loads(file.read_bytes())) if file.exists() else None
+        return Evidence.parse(json.loads(file.read_bytes()))
     except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{CHOICE_FILE} or {EVIDENCE_FILE} in {folder} is damaged ({first_line(error)}). `resume` writes them anew."
-        ) from None
+        raise UserError(f"{file} is damaged ({first_line(error)}). `resume` writes it anew.") from None

@@ -56,11 +56,11 @@ class Report:
         return f"Wrote {self.page} and {self.table}{figures}"
 
 
-def write_report(runs: Sequence[Path], folder: Path, out: Path, format: str) -> Report:
-    """`folder` gives the page its title, and any verdict of `tune`."""
+def write_report(runs: Sequence[Path], folders: Sequence[Path], out: Path, format: str) -> Report:
+    """`folders` give the page its title, and any verdicts of `tune`."""
     studies, figures = read_studies(runs), Figures(out / "figures", format)
     page, table, rows = out / "report.html", out / "results.csv", _rows(studies)
-    files = {page: _page(studies, folder, figures), table: _csv(rows)}
+    files = {page: _page(studies, folders, figures), table: _csv(rows)}
     _require_ours(page, table, [*figures.files])
     for file, text in files.items():
         write_output(file, text.encode(errors="backslashreplace"))
@@ -82,20 +82,23 @@ def _require_ours(page: Path, table: Path, figures: Sequence[Path]) -> None:
         )
 
 
-def _page(studies: Sequence[Study], folder: Path, figures: Figures) -> str:
+def _page(studies: Sequence[Study], folders: Sequence[Path], figures: Figures) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    prefixes = [f"{number}_" if len(folders) > 1 else "" for number in range(len(folders))]
+    verdicts = [verdict_section(folder, figures, prefix) for folder, prefix in zip(folders, prefixes, strict=True)]
+    common = os.path.commonpath([folder.parent for folder in folders])
     return templates.get_template("page.html").render(
-        title=folder.name,
-        verdict=verdict_section(folder, figures),
+        title=", ".join(folder.name for folder in folders[:3]) + (", …" if len(folders) > 3 else ""),
+        verdicts=[verdict for verdict in verdicts if verdict],
         sections=[_section(study, len(studies), figures) for study in studies],
         overall={method: interval.text(".1f") for method, interval in across_datasets(studies).items()},
         resamples=f"{RESAMPLES:,}",
-        relative=lambda path: os.path.relpath(path, folder.parent),
+        relative=lambda path: os.path.relpath(path, common),
     )
 
 

@@ -1,5 +1,6 @@
 """The part of a report that shows `tune`'s verdict, and the evidence for it."""
 
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -7,33 +8,38 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fql_trainer.reports.evidence import Candidate, Choice, Evidence, Simulated, read_choice
+from fql_trainer.reports.evidence import Candidate, Evidence, Simulated, read_evidence
 from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.statistics import style_for
+from fql_trainer.runs.choice import read_choice
 
-LOG_COLOUR, CHOSEN_COLOUR, OTHER_COLOUR, RULED_OUT_COLOUR = "#565d66", "#0b7a4b", "#1f77b4", "#b9bec5"
+log = logging.getLogger(__name__)
+
+LOG_COLOUR, CHOSEN_COLOUR, OTHER_COLOUR, RULED_OUT_COLOUR = "#565d66", "#7a3fb0", "#1f77b4", "#b9bec5"
 #: The model's errors are listed for this many columns, the worst first.
 MOST_COLUMNS = 30
 
 
-def verdict_section(folder: Path, figures: Figures) -> dict[str, Any] | None:
+def verdict_section(folder: Path, figures: Figures, prefix: str = "") -> dict[str, Any] | None:
     """What `verdict.html` shows. It is None for a folder in which `tune` has not chosen."""
-    if not (found := read_choice(folder)):
+    if not (choice := read_choice(folder)):
         return None
-    choice, evidence = found
-    names: dict[str, Any] = {
-        "chosen": Path(choice.chosen).name,
-        "shortlist": [Path(run).name for run in choice.shortlist],
-    }
-    section = {"choice": choice, "evidence": evidence, **names}
+    if changed := choice.changed_runs(folder):
+        log.warning(f"The verdict in {folder} is out of date, because {changed[0]} has changed. `resume` renews it.")
+        return {"folder": folder.name, "changed": changed}
+    chosen, shortlist = choice.chosen and Path(choice.chosen).name, [Path(run).name for run in choice.shortlist]
+    evidence = read_evidence(folder)
+    section: dict[str, Any] = {"folder": folder.name, "changed": [], "choice": choice, "evidence": evidence}
+    section |= {"chosen": chosen, "shortlist": shortlist}
     if evidence is None:
         return section
     candidates = [evidence.logged, *evidence.candidates]
     section["rows"] = list(zip(candidates, _rows(candidates, evidence), strict=True))
     if evidence.check:
         section["errors"] = sorted(evidence.check.errors.items(), key=lambda entry: -entry[1])[:MOST_COLUMNS]
-        section["returns"] = figures.add(_returns(evidence, choice), "verdict_returns")
-        section["actions"] = figures.add(_actions(evidence, names["shortlist"][:2]), "verdict_actions")
+        section["returns"] = figures.add(_returns(evidence, chosen), f"{prefix}verdict_returns")
+        shown = shortlist[:2] or [evidence.candidates[0].run]
+        section["actions"] = figures.add(_actions(evidence, shown), f"{prefix}verdict_actions")
     return section
 
 
@@ -47,12 +53,12 @@ def _rows(candidates: list[Candidate], evidence: Evidence) -> list[dict[str, str
     styles = {name: _fixed_point([own.columns[name] for own in simulated]) for name in simulated[0].columns}
     return [
         {
-            "Return": f"{own.mean:{style}}",
+            "Return in the model": f"{own.mean:{style}}",
             "Ensemble's range": f"{own.low:{style}} to {own.high:{style}}" if number else "",
             "Sure gain": f"{own.sure_gain:+{style}}" if number and trusted else "",
             "Unfamiliar": f"{own.unfamiliar:.1%}",
             **{f"Mean {name}": f"{mean:{styles[name]}}" for name, mean in own.columns.items()},
-            **{f"Breaks {limit}": _breaks(own, limit) for limit in own.broken},
+            **{f"Breaks {limit}": _breaks(own, limit, in_the_model=number > 0) for limit in own.broken},
             **row,
         }
         for number, (own, row) in enumerate(zip(simulated, rows, strict=True))
@@ -69,25 +75,25 @@ def _fixed_point(values: list[float]) -> str:
     return f",.{max(0, 2 - math.floor(math.log10(largest)))}f"
 
 
-def _breaks(own: Simulated, limit: str) -> str:
+def _breaks(own: Simulated, limit: str, in_the_model: bool) -> str:
+    where = " in the model" if in_the_model else " in the log"
     if share := own.broken[limit]:
-        return f"{100 * share:.3g}%"
-    return "unknown (leaves the data)" if own.leaves_the_data else "never"
+        return f"{100 * share:.3g}%{where}"
+    return "unknown (leaves the data)" if own.leaves_the_data else f"never{where}"
 
 
-def _returns(evidence: Evidence, choice: Choice) -> Figure:
+def _returns(evidence: Evidence, chosen: str | None) -> Figure:
     simulated = {own.run: own.simulated for own in evidence.candidates if own.simulated}
     figure = Figure(figsize=(7.5, 1.1 + 0.26 * len(simulated)), layout="constrained")
     axes = figure.add_subplot()
     for place, (name, own) in enumerate(simulated.items()):
-        colour = (
-            CHOSEN_COLOUR if name == Path(choice.chosen).name else RULED_OUT_COLOUR if own.objection else OTHER_COLOUR
-        )
+        colour = CHOSEN_COLOUR if name == chosen else RULED_OUT_COLOUR if own.objection else OTHER_COLOUR
         axes.plot([own.low, own.high], [place, place], color=colour, linewidth=2)
         axes.plot(own.mean, place, "o", color=colour)
     assert evidence.logged.simulated is not None
     line = axes.axvline(evidence.logged.simulated.mean, color=LOG_COLOUR, linestyle="--", label="the logged behaviour")
-    kinds = {"chosen": CHOSEN_COLOUR, "other candidates": OTHER_COLOUR, "ruled out": RULED_OUT_COLOUR}
+    kinds = {"chosen": CHOSEN_COLOUR, "other candidates": OTHER_COLOUR} if chosen else {"candidates": OTHER_COLOUR}
+    kinds["ruled out"] = RULED_OUT_COLOUR
     keys = [Line2D([], [], color=colour, marker="o", label=label) for label, colour in kinds.items()]
     figure.legend(handles=[*keys, line], loc="outside upper right", ncols=4, frameon=False)
     axes.set_yticks(range(len(simulated)), list(simulated), parse_math=False)

@@ -4,13 +4,17 @@ import dataclasses
 import json
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.formats.lerobot import depth_cameras
+from fql_trainer.data.task import Task
+from fql_trainer.envs.probe import differ
 from fql_trainer.errors import UserError
 from fql_trainer.models.encoders import parse_encoder
-from fql_trainer.policy.storage import read_origin
+from fql_trainer.policy.storage import read_origin, read_policy
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import FREE_KEYS, ModelSettings, RunSettings, TrainerSettings, is_free
@@ -24,7 +28,7 @@ def read_compatible(job: Job) -> SavedRun:
     saved = SavedRun(job.folder)
     folder, checkpoints = saved.folder, saved.checkpoints
     if not folder.config.exists():
-        files = [folder.summary, folder.metrics.path, folder.curves, checkpoints.policy]
+        files = [folder.summary, folder.metrics.path, folder.curves, folder.log, checkpoints.policy]
         files += map(checkpoints.path, saved.steps)
         for file in (file for file in files if file.exists()):
             raise UserError(
@@ -45,10 +49,49 @@ def read_as_before(job: Job, saved: SavedRun) -> Job:
     for section, key in (("trainer", "log_every"), ("eval", "every")):
         if config[section][key] == "auto":
             config[section] = config[section] | {key: saved.config[section][key]}
-    return dataclasses.replace(job, config=config, settings=_run_settings(config))
+    return with_stored_cameras(dataclasses.replace(job, config=config, settings=_run_settings(config)), saved)
 
 
-def require_same_data(saved: SavedRun, dataset: Dataset) -> None:
+def with_stored_cameras(job: Job, saved: SavedRun) -> Job:
+    """A stored policy goes on seeing any depth camera that it has, although a new one would not get it."""
+    dataset = job.settings.dataset
+    if not (dataset.path and (depths := depth_cameras(Path(dataset.path))) and saved.checkpoints.policy.exists()):
+        return job
+    seen = read_policy(saved.checkpoints.policy)[0].spec.observation
+    if not (names := [(seen.prefix or "") + name for name in seen.names]) or not set(names) & set(depths):
+        return job
+    dataset = dataset.model_copy(update={"columns": dataset.columns.model_copy(update={"observation": names})})
+    return dataclasses.replace(job, settings=job.settings.model_copy(update={"dataset": dataset}))
+
+
+def require_same_task(saved: SavedRun, task: Task) -> None:
+    _require_same_data(saved, task.dataset)
+    if (before := saved.summary) is None or before.simulator_probe is None:
+        return
+    if differ(before.simulator_probe, task.probe) or (task.probe and before.time_limit != task.time_limit):
+        raise UserError(
+            f"{saved.path} already holds a run that was evaluated in another environment: the same seed and actions "
+            f"give another episode in this one. Pass the same env=, or {ELSEWHERE}. To play the stored policy in this "
+            "environment, use evaluate."
+        )
+
+
+def is_read_anew(saved: SavedRun, dataset: Dataset) -> bool:
+    """Whether the run's own files now give other transitions, because a misreading has been corrected."""
+    if (summary := saved.summary) is None or summary.dataset.fingerprint == dataset.fingerprint:
+        return False
+    if "files_digest" in summary.model_fields_set:
+        return summary.files_digest is not None and summary.files_digest == dataset.files_digest
+    # Without a digest, a correction must account for the difference, and the files must not be known to be newer.
+    stored, written = saved.config["dataset"]["path"], saved.folder.summary.stat().st_mtime
+    edited = stored and any(
+        file.is_relative_to(stored) and file.stat().st_mtime > written for file in dataset.rows.files
+    )
+    sizes = summary.dataset.observation_size, summary.dataset.action_size
+    return dataset.rows.corrected and not edited and sizes == (dataset.spec.observation.size, dataset.spec.action.size)
+
+
+def _require_same_data(saved: SavedRun, dataset: Dataset) -> None:
     if saved.summary:
         name, fingerprint = saved.summary.dataset.name, saved.summary.dataset.fingerprint
     elif saved.checkpoints.policy.exists():
@@ -56,7 +99,7 @@ def require_same_data(saved: SavedRun, dataset: Dataset) -> None:
         name, fingerprint = origin.dataset, origin.fingerprint
     else:
         return
-    if fingerprint != dataset.fingerprint:
+    if fingerprint != dataset.fingerprint and not is_read_anew(saved, dataset):
         raise UserError(
             f"The data has changed: the run in {saved.path} was trained on {name} with the fingerprint "
             f"{fingerprint}, and {dataset.name} now has {dataset.fingerprint}. Point dataset.path at the "

@@ -107,11 +107,11 @@ def runs_under(path: Path) -> list[Path]:
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:
-    """The runs in those folders, each once."""
+    """The runs in those folders, each once. Their order does not depend on that of the folders."""
     found = []
     for folder in folders:
         if not (runs := runs_under(folder)):
             cause = "holds no run" if folder.is_dir() else "is not a folder"
             raise UserError(f"{folder} {cause}. Name the folder of a run or a sweep, such as one under outputs/.")
         found += runs
-    return list(dict.fromkeys(found))
+    return sorted(set(found), key=lambda run: [natural(part) for part in run.parts])

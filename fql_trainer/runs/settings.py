@@ -18,7 +18,7 @@ from fql_trainer.schema import Candidates, Count, NonNegative, Settings, word_or
 FREE_KEYS = (
     *("trainer.steps", "trainer.online_steps", "trainer.compile", "trainer.cuda_graph", "trainer.streams"),
     *("trainer.debug", "device", "dataset.path", "dataset.cache", "env.caveat", "plugins", "sweep.stack"),
-    *("checkpoint.*", "logger.*"),
+    *("dataset.unconfounded", "checkpoint.*", "logger.*"),
 )
 
 

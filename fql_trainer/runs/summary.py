@@ -122,6 +122,10 @@ class Summary(_Part):
     stack_id: str | None = None
     acceleration: AccelerationSummary
     dataset: DataSummary
+    #: Of the data's files, or None for data in memory.
+    files_digest: str | None = None
+    #: Tells an environment that was passed as `env=` from another.
+    simulator_probe: list[float] | None = None
     #: Whether the batches say which actions are legal.
     masked: bool = False
     simulator: Simulator | None
@@ -164,6 +168,8 @@ class Summary(_Part):
             stack_id=stack_id,
             acceleration=AccelerationSummary.of(acceleration),
             dataset=DataSummary.of(task),
+            files_digest=task.dataset.files_digest,
+            simulator_probe=task.probe,
             masked=masked,
             simulator=task.simulator,
             time_limit=task.time_limit,

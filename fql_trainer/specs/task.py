@@ -1,11 +1,12 @@
 """A task's observations and actions together."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from fql_trainer.specs.actions import ActionSpec
+from fql_trainer.specs.log import NO_JOINTS, Joints, Timing
 from fql_trainer.specs.observations import Image, ObservationSpec, Vector
 
 
@@ -43,6 +44,8 @@ class TaskSpec:
     state_size: int = 0
     #: Only a policy has one. Data and simulators give single observations.
     history: History = NO_HISTORY
+    timing: Timing | None = field(default=None, compare=False, repr=False)
+    joints: Joints = field(default=NO_JOINTS, compare=False, repr=False)
 
     @classmethod
     def flat(

@@ -17,7 +17,7 @@ from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
 from fql_trainer.plurals import amount
 from fql_trainer.preprocessing.fitting import reward_scale
 from fql_trainer.replay.replay import SHARE_FOR_DATA
-from fql_trainer.runs.compatibility import require_same_data
+from fql_trainer.runs.compatibility import require_same_task
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.resume import earlier_stack
 from fql_trainer.runs.saved import SavedRun
@@ -79,7 +79,7 @@ def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
         task = tasks[task_key(job)]
         job.require_fit(task)
         reward_scale(task.training, job.settings.dataset)  # it refuses some data
-        require_same_data(SavedRun(job.folder), task.dataset)
+        require_same_task(SavedRun(job.folder), task)
     return tasks
 
 

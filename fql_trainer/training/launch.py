@@ -12,7 +12,8 @@ from fql_trainer.device import free_memory, model_of, pick_device, threads_for
 from fql_trainer.errors import DivergedError, UnfinishedError, first_line
 from fql_trainer.files import disk_faults
 from fql_trainer.plurals import amount
-from fql_trainer.runs.compatibility import read_as_before, read_compatible, require_same_data
+from fql_trainer.runs.choice import prepare_to_train
+from fql_trainer.runs.compatibility import is_read_anew, read_as_before, read_compatible, require_same_task
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.record import RunRecord
@@ -64,9 +65,16 @@ def train_stack(
         jobs[0].require_fit(task)
         require_room(jobs, task.dataset.spec, free_memory(device))
         for run in saved:
-            require_same_data(run, task.dataset)
+            require_same_task(run, task)
         _describe(task, jobs[0])
+        for run in (run for run in saved if is_read_anew(run, task.dataset)):
+            log.warning(
+                f"An earlier release misread the data of {run.path}. Any further training uses the corrected "
+                "transitions. For a policy that has never seen the others, train in a new folder."
+            )
         if start := decide_start(saved, settings.trainer.last_step):
+            for job in jobs:
+                prepare_to_train(job.folder, with_its_sweep=job.sweep == job.folder.parent.name)
             stack = Stack(jobs, start, task, device)
             for run, job in zip(saved, jobs, strict=True):
                 run.folder.write_config(job.config)

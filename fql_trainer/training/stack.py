@@ -15,7 +15,7 @@ from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy, with_weights
-from fql_trainer.preprocessing.fitting import fit_backbone, fit_coverage, fit_preprocessor
+from fql_trainer.preprocessing.fitting import add_coverage, fit_backbone, fit_preprocessor
 from fql_trainer.replay.experience import Experience
 from fql_trainer.replay.replay import Replay
 from fql_trainer.runs.job import Job
@@ -47,7 +47,7 @@ class Stack:
             preprocessor = fit_preprocessor(task.training, settings.dataset, job.history, encoder)
             if settings.trainer.init_from is not None:
                 weights, preprocessor = warm_start(settings.trainer.init_from, job.agent, preprocessor)
-            preprocessor.coverage = fit_coverage(task.training, preprocessor)
+            add_coverage(task.training, preprocessor)
         #: Stands in for the simulator under `env=learned`.
         self.model = _learned(job, task, device) if task.simulator and task.simulator.learned else None
         replay = Replay(task.training, preprocessor, device)

@@ -1,4 +1,4 @@
-"""Which of a grid's runs to keep, and why."""
+"""The verdict on a grid's runs, and why."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fql_trainer.reports.evidence import Choice
 from fql_trainer.reports.statistics import style_for
+from fql_trainer.runs.choice import Choice, Verdict
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.tuning.ranking import Ranking, Simulation
 from fql_trainer.tuning.verdict import SURE
@@ -17,18 +17,45 @@ SHORTLIST = 3
 #: shortlist has those that stray least, among those with this share of the largest estimated gain.
 SHARE_OF_THE_GAIN = 1 / 2
 
+IF_UNCONFOUNDED = (
+    "That holds only if whoever acted saw nothing that the log lacks, which no log can show. Otherwise the model has "
+    "learned the wrong effect of an action, and this policy may do harm. Only a trial on the real system can tell. If "
+    "you know that every action was chosen from the observed columns and chance alone, set dataset.unconfounded=true."
+)
+IF_STABLE = (
+    "However, the learned simulator follows the log only for a few steps at a time, so it may not foresee a slow drift "
+    "or a fall. The gain is too small to outweigh that, and only a trial on the real system can tell."
+)
 
-def by_simulator(runs: Sequence[SavedRun], tuned: Sequence[Path], logged: Sequence[float] | None, key: str) -> Choice:
+
+def by_simulator(
+    runs: Sequence[SavedRun],
+    tuned: Sequence[Path],
+    logged: Sequence[float] | None,
+    key: str,
+    objection_to: Callable[[Path], str | None],
+) -> Choice:
     """`tuned` are the runs that do not clone, by their value of the main `key`.
 
-    `logged` are the data's returns, if the simulator's can be compared with them.
+    `logged` are the data's returns, if the simulator's can be compared with them. `objection_to` checks the limits.
     """
     figures = {run.path: run.summary.eval for run in runs if run.summary and run.summary.eval}
     returns = {run: own.return_mean for run, own in figures.items() if own.return_mean is not None}
-    best, *others = sorted(returns, key=returns.__getitem__, reverse=True)
-    reason, better = f"It has the highest return in the simulator, {returns[best]:,.1f}.", False
+    order, objections, kept = sorted(returns, key=returns.__getitem__, reverse=True), [], []
+    for run in order:
+        if objection := objection_to(run):
+            objections.append(f"{run.name} is ruled out: {objection}.")
+        else:
+            kept.append(run)
+        if len(kept) == SHORTLIST:
+            break
+    if not kept:
+        return _choice("unproven", None, f"No candidate is shown to keep the limits. {objections[0]}", [])
+    best, better = kept[0], False
+    among = " among those that keep the limits" if best != order[0] else ""
+    reason = f"{best.name} has the highest return in the simulator{among}, {returns[best]:,.1f}."
     if logged is None:
-        reason += " That cannot be compared with the log, whose rewards, limits or episodes are not the simulator's."
+        reason += " That cannot be compared with the log, whose rewards or episodes are not the simulator's."
     else:
         own, mean = figures[best], float(np.mean(logged))
         chance = math.hypot(
@@ -38,52 +65,54 @@ def by_simulator(runs: Sequence[SavedRun], tuned: Sequence[Path], logged: Sequen
         reason += f" The log has {mean:,.1f}" + (
             ", which it beats by more than chance." if better else ", and it is not surely above that."
         )
-    if best not in tuned:
+    if best != order[0]:
+        reason += f" {objections[0]}"
+    elif best not in tuned:
         reason += f" No {key} did better than cloning."
     elif len(tuned) > 1 and best in (tuned[0], tuned[-1]):
         reason += f" It lies at the grid's edge, so a value beyond it may be better still: give {key}=A,B,C."
-    return _choice(better, best, reason, others)
+    return _choice("better", best, reason, kept) if better else _choice("unproven", None, reason, kept)
 
 
-def by_estimates(ranking: Ranking, cloning: Sequence[Path], advice: Callable[[], str]) -> Choice:
-    """At least one run is `cloning`. `advice` says what would help, if nothing is proven."""
-    clones = [run for run in ranking.runs if run in cloning]
+def by_estimates(ranking: Ranking, advice: Callable[[], str]) -> Choice:
+    """`advice` says what would help, if nothing is shown."""
     if ranking.simulation is None or ranking.model_fault:
         cause = "has failed its own check" if ranking.simulation else "cannot be had"
         reason = (
             f"A learned simulator {cause} ({ranking.model_fault}), and fitted Q evaluation alone can favour "
-            "a harmful policy. So nothing is shown to beat the logged behaviour, and a clone is the safest choice."
+            "a harmful policy. So nothing is shown to beat the logged behaviour."
         )
-        return _choice(False, clones[0], f"{reason} {advice()}", _least_straying(ranking))
+        return _choice("unproven", None, f"{reason} {advice()}", _least_straying(ranking))
     judgements = ranking.simulation.judgements
-    top, hopeful = (
-        next(iter(ranking.runs)),
-        [run for run in ranking.runs if judgements[run].gain > 0 and not judgements[run].objection],
-    )
-    if judgements[top].better:
-        care = "These are estimates, so try it with care, and use your existing controller at unfamiliar steps."
-        return _choice(True, top, f"{_figures(ranking.simulation, top)} {care}", hopeful)
+    hopeful = [run for run in ranking.runs if judgements[run].gain > 0 and not judgements[run].objection]
+    if judgements[top := next(iter(ranking.runs))].beats_its_error:
+        figures = _figures(ranking.simulation, top)
+        if not ranking.unconfounded:
+            return _choice("promising", top, f"{figures} {IF_UNCONFOUNDED}", hopeful)
+        if not judgements[top].is_large_enough:
+            return _choice("promising", top, f"{figures} {IF_STABLE}", hopeful)
+        care = (
+            f"This takes it that whoever acted saw nothing that the log lacks, because {ranking.unconfounded}. These "
+            "are estimates, so try it with care, and use your existing controller at unfamiliar steps."
+        )
+        return _choice("better", top, f"{figures} {care}", hopeful)
     highest = max(judgements, key=lambda run: judgements[run].gain)
     if (own := judgements[highest]).gain <= 0:
         cause = "None even seems to in the learned simulator."
     else:
         doubt = own.objection or "that is within the error of the estimate"
-        cause = f"{highest.name} seems to gain {own.gain:,.4g}, but {doubt}."
-    reason = (
-        f"No candidate is shown to beat the logged behaviour. {cause} The choice is therefore a clone, which may be "
-        f"somewhat worse than the behaviour that it copies. {advice()}"
-    )
-    return _choice(False, clones[0], reason, hopeful)
+        cause = f"In the model, {highest.name} gains {own.gain:,.4g}, but {doubt}."
+    return _choice("unproven", None, f"No candidate is shown to beat the logged behaviour. {cause} {advice()}", hopeful)
 
 
 def _figures(simulation: Simulation, run: Path) -> str:
     own, logged = simulation.backtests[run], simulation.logged.returns.mean()
     style = style_for([logged, own.returns.mean()])
-    limits = ", and it keeps the limits at least as well as the log" * bool(own.broken)
+    limits = ", and it keeps the limits at least as well as the log" if own.broken else ""
     return (
         f"In the learned simulator it returns {own.returns.mean():{style}}, where the log has {logged:{style}}. "
         f"After allowing for errors, its gain is still {simulation.judgements[run].sure_gain:{style}}. "
-        f"{own.unfamiliar:.1%} of its steps are unfamiliar (unlike the log){limits}."
+        f"In the model, {own.unfamiliar:.1%} of its steps are unfamiliar (unlike the log){limits}."
     )
 
 
@@ -95,9 +124,6 @@ def _least_straying(ranking: Ranking) -> list[Path]:
     return sorted(large, key=lambda run: ranking.runs[run].stray)
 
 
-def _choice(better: bool, chosen: Path, reason: str, hopeful: Sequence[Path]) -> Choice:
-    shortlist = list(dict.fromkeys([chosen, *hopeful]))[:SHORTLIST]
-    verdict = "better" if better else "unproven"
-    return Choice.parse(
-        {"verdict": verdict, "chosen": str(chosen), "reason": reason, "shortlist": [*map(str, shortlist)]}
-    )
+def _choice(verdict: Verdict, chosen: Path | None, reason: str, hopeful: Sequence[Path]) -> Choice:
+    shortlist = [str(run) for run in dict.fromkeys([chosen, *hopeful]) if run][:SHORTLIST]
+    return Choice(verdict=verdict, chosen=str(chosen) if chosen else None, reason=reason, shortlist=shortlist)

@@ -51,6 +51,8 @@ class Ranking:
     estimate_fault: str | None
     #: By action column, the labels of its values.
     labels: dict[str, list[str]]
+    #: As a `Task` has it.
+    unconfounded: str | None = None
 
 
 def rank_subjects(
@@ -74,8 +76,19 @@ def rank_subjects(
         if not (model_fault := simulation.check.fault):
             order.sort(key=lambda run: simulation.judgements[run].trust, reverse=True)
     trusted = {run: estimates[run] for run in order}
-    faults, discrete = (model_fault, estimate_fault), dataset.spec.action.discrete
-    return Ranking(data, trusted, subjects.labels, discount, fits, discrete, simulation, *faults, _labels(dataset))
+    return Ranking(
+        data=data,
+        runs=trusted,
+        settings=subjects.labels,
+        discount=discount,
+        fits=fits,
+        discrete=dataset.spec.action.discrete,
+        simulation=simulation,
+        model_fault=model_fault,
+        estimate_fault=estimate_fault,
+        labels=_labels(dataset),
+        unconfounded=subjects.unconfounded,
+    )
 
 
 def _estimates(

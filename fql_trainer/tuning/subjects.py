@@ -2,9 +2,8 @@
 
 import contextlib
 import functools
-import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,15 +12,18 @@ from fql_trainer.config.repeat import what_differs
 from fql_trainer.config.stored import stored_job
 from fql_trainer.config.text import unprefixed
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.data.task import load_task
+from fql_trainer.data.task import Task, load_task
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.spaces import Spaces, read_spaces
 from fql_trainer.errors import NoSimulatorError, UserError
 from fql_trainer.evaluation.offline.estimates import Candidate
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import POLICY_FILE, load_policy, read_policy
+from fql_trainer.runs.choice import digest_of_policy
+from fql_trainer.runs.compatibility import is_read_anew, with_stored_cameras
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.given import Given
+from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import RunSettings
 from fql_trainer.runs.summary import Summary
 from fql_trainer.specs import ObservationSpec, TaskSpec
@@ -41,6 +43,8 @@ class Subjects(NamedTuple):
     labels: dict[Path, str]
     #: The highest that any was trained with.
     discount: float
+    #: As a `Task` has it.
+    unconfounded: str | None
 
 
 def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = None, other_data: Any = None) -> Subjects:
@@ -55,13 +59,16 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = No
     if len({str(config["dataset"].get("image_size")) for config in configs.values()}) > 1:
         raise UserError("These runs differ in dataset.image_size. Rank the runs of each size apart.")
     first = min(configs, key=lambda run: configs[run]["dataset"].get("keep") is not None)
-    dataset, settings = _read_data(first, configs[first], overrides, data, other_data)
+    task, settings = _read_data(
+        first, _with_what_all_know(configs[first], configs.values()), overrides, data, other_data
+    )
+    dataset = task.dataset
     chosen = other_data is not None or any(unprefixed(word).startswith("dataset.") for word in overrides)
     candidates, seeds = {}, {}
     for run, config in configs.items():
         policy, origin = read_policy(run)
         part = _reads_a_part(config["dataset"], configs[first]["dataset"])
-        if origin.fingerprint != dataset.fingerprint and not (chosen or part):
+        if origin.fingerprint != dataset.fingerprint and not (chosen or part or is_read_anew(SavedRun(run), dataset)):
             raise UserError(
                 f"{run} was trained on {origin.dataset} with the fingerprint {origin.fingerprint}, but the data to "
                 f"judge it on, {dataset.name}, has {dataset.fingerprint}. Rank the runs of each dataset apart, or add "
@@ -74,35 +81,53 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = No
                 raise
             log.warning(f"{run} is left out, because the episodes that it kept are too unlike the others. {error}")
             continue
-        with (run / POLICY_FILE).open("rb") as file:
-            name = hashlib.file_digest(file, "sha256").hexdigest()
+        name = digest_of_policy(run) or ""
         candidates[run] = Candidate(functools.partial(load_policy, run), policy.chunk, policy.spec.history, name)
         seeds[run] = origin.seed
     labels = _labels({run: configs[run] for run in candidates})
     if len(set(seeds.values())) > 1:
         labels = {run: f"{label} seed={seeds[run]}".strip() for run, label in labels.items()}
     discounts = [config["algo"]["discount"] for config in configs.values() if "discount" in config["algo"]]
-    return Subjects(dataset, settings, candidates, labels, max(discounts, default=DISCOUNT))
+    return Subjects(dataset, settings, candidates, labels, max(discounts, default=DISCOUNT), task.unconfounded)
+
+
+def _with_what_all_know(config: dict[str, Any], configs: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The runs may differ in what they say about the system. Every limit and external column counts for all."""
+    sections = [own["dataset"] for own in configs]
+
+    def joined(lists: Iterable[list[str] | None]) -> list[str]:
+        return list(dict.fromkeys(text for own in lists for text in own or ()))
+
+    external = joined(own.get("columns", {}).get("external") for own in sections)
+    known = {
+        "limits": joined(own.get("limits") for own in sections),
+        "unconfounded": all(own.get("unconfounded") for own in sections),
+        "columns": config["dataset"].get("columns", {}) | {"external": external or None},
+    }
+    return config | {"dataset": config["dataset"] | known}
 
 
 def _read_data(
     run: Path, config: dict[str, Any], overrides: Sequence[str], data: Any, other_data: Any
-) -> tuple[Dataset, RunSettings]:
-    replaced = other_data is not None or any(word.startswith(("dataset.path=", "dataset.id=")) for word in overrides)
-    unset = ["dataset.path=null", "dataset.id=null"] * replaced
+) -> tuple[Task, RunSettings]:
+    replaced = other_data is not None or any(
+        unprefixed(word).startswith(("dataset.path=", "dataset.id=")) for word in overrides
+    )
+    unset = ["dataset.path=null", "dataset.id=null", "dataset.unconfounded=false"] if replaced else []
     in_memory = other_data if replaced else data
     job = stored_job(run, config, ["device=auto", *unset, *overrides], Given(in_memory))
+    job = with_stored_cameras(job, SavedRun(run))
     if job.without_data:
         raise UserError(f"{run} learnt online, with no dataset. Use `evaluate`, or add dataset.path=FILE.")
     try:
         spaces_of = functools.partial(_remembered_spaces, load_policy(run), RunFolder(run).read_summary())
-        dataset = load_task(job.settings.dataset, job.settings.env, in_memory, spaces_of=spaces_of).dataset
+        task = load_task(job.settings.dataset, job.settings.env, in_memory, spaces_of=spaces_of)
     except NoSimulatorError as error:
         raise UserError(
             f"{error.cause} This data is made with it: add plugins=[MODULE], or name a copy with dataset.path=FILE."
         ) from error
-    dataset.require_rewards()
-    return dataset, job.settings
+    task.dataset.require_rewards()
+    return task, job.settings
 
 
 def _reads_a_part(own: dict[str, Any], whole: dict[str, Any]) -> bool:

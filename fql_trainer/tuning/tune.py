@@ -1,10 +1,11 @@
-"""Train a grid, choose, and leave the choice at `best`."""
+"""Train a grid, give a verdict, and link a run that is shown to be better as `best`."""
 
 import contextlib
 import dataclasses
 import functools
 import os
 import textwrap
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +14,21 @@ from fql_trainer.data.task import Task
 from fql_trainer.errors import UnfinishedError, UserError
 from fql_trainer.evaluation.learned.model import STEPS
 from fql_trainer.evaluation.learned.stretches import terminations
+from fql_trainer.evaluation.limits import LimitCheck, UnknownColumnError
 from fql_trainer.evaluation.offline.exploration import TOO_LITTLE, unexplained_shares
 from fql_trainer.files import BEST, CHOICE, write_output
-from fql_trainer.reports.evidence import CHOICE_FILE, EVIDENCE_FILE, Choice, read_choice, write_choice
+from fql_trainer.policy.storage import load_policy
+from fql_trainer.reports.evidence import write_evidence
+from fql_trainer.runs.choice import (
+    CHOICE_FILE,
+    EVIDENCE_FILE,
+    Choice,
+    digest_of_policy,
+    read_choice,
+    withdraw_choice,
+    write_choice,
+)
+from fql_trainer.runs.compatibility import with_stored_cameras
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
@@ -46,9 +59,9 @@ def train_and_choose(
     grid: Grid, fit_steps: int | None, cluster: Cluster | None, given: Given, resumed: bool = False
 ) -> Outcome:
     """A run that diverges is just not chosen. A grid that is `resumed` gains no candidates."""
-    first, best = dataclasses.replace(grid.jobs[0], given=given), grid.folder / BEST
+    first = dataclasses.replace(grid.jobs[0], given=given)
     _require_ours(grid.folder)
-    task = first.load_task(warn=False)
+    task = with_stored_cameras(first, SavedRun(first.folder)).load_task(warn=False)
     first.require_fit(task)
     grid = grid if resumed else grid.for_task(task, fit_steps)
     jobs = [dataclasses.replace(job, given=given) for job in grid.jobs]
@@ -59,34 +72,79 @@ def train_and_choose(
             f"{first.how_to_resume}."
         )
     finished = {run.path: run for run in trained if run.status == "finished"}
-    tuned, cloning = ([job.folder for job in part if job.folder in finished] for part in (grid.tuned, grid.cloning))
-    if not cloning:
-        raise UnfinishedError(f"Not even cloning finished in {grid.folder}, so nothing is chosen. See its train.log.")
+    if not finished:
+        raise UnfinishedError(f"Every run in {grid.folder} diverged, so nothing is chosen. See their train.log.")
+    _store_the_assumption(finished.values(), first)
 
     measured = any(run.figure("return_mean") is not None for run in finished.values())
     if measured and task.simulator and not task.simulator.learned:
-        key = f"algo.{main_key(first.agent.algorithm).name}"
-        choice, ranking = by_simulator(list(finished.values()), tuned, _comparable_returns(task, first), key), None
+        key, tuned = main_key(first.agent.algorithm).name, [job.folder for job in grid.tuned if job.folder in finished]
+        logged, objection_to = _comparable_returns(task), _limit_objections(task, jobs)
+        choice, ranking = by_simulator(list(finished.values()), tuned, logged, f"algo.{key}", objection_to), None
     else:
         ranking = _rank(list(finished), first, grid.folder, fit_steps, cluster)
-        choice = by_estimates(ranking, cloning, functools.partial(_advice, task, first, fit_steps, ranking))
-    best.unlink(missing_ok=True)
-    best.symlink_to(chosen := Path(choice.chosen).name, target_is_directory=True)
-    write_choice(grid.folder, choice, as_evidence(ranking) if ranking else None)
-    setting = next(job.setting for job in grid.jobs if job.folder == Path(choice.chosen))
-    paragraphs = [
-        *([as_text(ranking)] if ranking else []),
-        textwrap.fill(f"Verdict: {choice.verdict}. Chose {chosen} ({setting}). {choice.reason}", 100),
-        f"To try on the real system: {', '.join(Path(run).name for run in choice.shortlist)}\n"
-        f"The chosen run is linked as {best}",
-    ]
-    write_output(grid.folder / CHOICE, ((text := "\n\n".join(paragraphs)) + "\n").encode())
+        choice = by_estimates(ranking, functools.partial(_advice, task, first, fit_steps, ranking))
+    choice = choice.model_copy(update={"weights": {run.name: digest_of_policy(run) for run in finished}})
+    text = "\n\n".join([*([as_text(ranking)] if ranking else []), _conclusion(choice, grid)])
+    withdraw_choice(grid.folder)
+    if ranking:
+        write_evidence(grid.folder, as_evidence(ranking))
+    write_output(grid.folder / CHOICE, f"{text}\n".encode())
+    write_choice(grid.folder, choice)
     return Outcome(grid.folder, trained, choice, ranking, text)
+
+
+def _conclusion(choice: Choice, grid: Grid) -> str:
+    names, headline = ", ".join(Path(run).name for run in choice.shortlist), f"Verdict: {choice.verdict}."
+    if choice.chosen:
+        setting = next(job.setting for job in grid.jobs if job.folder == Path(choice.chosen))
+        headline += f" Chose {Path(choice.chosen).name} ({setting})."
+    if choice.verdict == "better":
+        next_steps = f"To try on the real system: {names}\nThe chosen run is linked as {grid.folder / BEST}"
+    elif choice.verdict == "promising":
+        next_steps = (
+            f"To try on the real system, with your controller ready to take over: {names}\nNo run is linked as best."
+        )
+    else:
+        next_steps = "Keep what you have. No run is linked as best."
+        next_steps += f"\nThese came closest, but may be worse than the logged behaviour: {names}" if names else ""
+    return f"{textwrap.fill(f'{headline} {choice.reason}', 100)}\n\n{next_steps}"
+
+
+def _store_the_assumption(runs: Iterable[SavedRun], job: Job) -> None:
+    """`dataset.unconfounded` may be given or taken back once all runs have finished, when none writes its settings."""
+    unconfounded = job.settings.dataset.unconfounded
+    for run in runs:
+        if run.config["dataset"].get("unconfounded", False) != unconfounded:
+            run.folder.write_config(run.config | {"dataset": run.config["dataset"] | {"unconfounded": unconfounded}})
+
+
+def _limit_objections(task: Task, jobs: Sequence[Job]) -> Callable[[Path], str | None]:
+    """A function that plays a run's policy in the real simulator, and says how it fails the limits, if it does."""
+    settings = {job.folder: job.settings for job in jobs}
+    if not jobs[0].settings.dataset.limits:
+        return lambda run: None
+    assert task.simulator is not None
+    check = LimitCheck(task.dataset, jobs[0].settings.dataset, task.simulator)
+
+    def objection_to(run: Path) -> str | None:
+        own = settings[run].eval
+        try:
+            shares = check.broken(load_policy(run), own.episodes, candidates=own.candidates, guidance=own.guidance)
+        except UnknownColumnError as error:
+            return f"the simulator has no {error} in its observation or its info, so the limits cannot be checked"
+        for limit, share in shares.items():
+            if share > check.logged[limit]:
+                return f"it breaks {limit} in {share:.2%} of its steps, and the log in {check.logged[limit]:.2%}"
+        return None
+
+    return objection_to
 
 
 def _rank(runs: list[Path], job: Job, folder: Path, steps: int | None, cluster: Cluster | None) -> Ranking:
     keys = {"device": job.settings.device, "dataset.path": job.settings.dataset.path, "plugins": job.settings.plugins}
     needed = [f"{key}={spelled(value)}" for key, value in keys.items() if value is not None]
+    needed.append(f"dataset.unconfounded={spelled(job.settings.dataset.unconfounded)}")
 
     def ranked() -> Ranking:
         return rank_subjects(read_subjects(runs, needed, job.given.data), steps=steps, memo=folder)
@@ -97,20 +155,20 @@ def _rank(runs: list[Path], job: Job, folder: Path, steps: int | None, cluster: 
     return ranking
 
 
-def _comparable_returns(task: Task, job: Job) -> list[float] | None:
-    """The log's returns, unless it has other rewards or episodes than the simulator, or limits that nothing checks."""
+def _comparable_returns(task: Task) -> list[float] | None:
+    """The log's returns, unless it has other rewards or episodes than the simulator."""
     dataset = task.dataset
     limit, ends = task.time_limit or dataset.longest_stretch, dataset.last[dataset.index]
     lengths = dataset.stretch_lengths
     cut_short = (lengths < limit - 1) & ~terminations(dataset)[ends]
     same_length = lengths.max() <= limit and cut_short.mean() <= MOST_CUT_SHORT
-    comparable = dataset.rows.reward_origin == "file" and same_length and not job.settings.dataset.limits
+    comparable = dataset.rows.reward_origin == "file" and same_length
     return dataset.returns.tolist() if comparable else None
 
 
 def _advice(task: Task, job: Job, fit_steps: int | None, ranking: Ranking) -> str:
     if ranking.simulation is None:
-        return "A real simulator, or real trials of the shortlist, would settle it."
+        return "A real simulator, or trials on the real system, would settle it."
     shares = unexplained_shares(task.dataset, job.settings.dataset)
     if fixed := [name for name, share in shares.items() if share < TOO_LITTLE]:
         return (
@@ -121,7 +179,7 @@ def _advice(task: Task, job: Job, fit_steps: int | None, ranking: Ranking) -> st
         return "A higher --steps might help, in a new folder. So might more data or more exploration."
     if not ranking.model_fault and (needed := ranking.simulation.check.history) > job.config["model"]["history"] == 1:
         return f"One row does not seem to be the whole state, so model.history={needed} may give better candidates."
-    return "More data or more exploration would help, as would real trials of the shortlist."
+    return "More data or more exploration would help."
 
 
 def _require_ours(folder: Path) -> None:

@@ -12,6 +12,8 @@ SURE = 2
 #: Members share some errors, which nothing measures. These allow for them, in deviations of a step's reward. The second
 #: is for a model that follows the log only in short pieces, and so may not foresee a slow drift or a fall.
 SHARED_ERROR, SHARED_ERROR_IF_UNSTABLE = 0.1, 0.5
+#: With such a model, a sure gain must also be this many deviations for each step, or it is only promising.
+LARGE_GAIN = 0.5
 #: A policy that spends more of its time in unfamiliar steps is never called better.
 MOST_UNFAMILIAR = 0.2
 #: The model cannot vouch for a limit far from the data. So with limits, a policy must return to familiar steps within
@@ -28,9 +30,11 @@ class Judgement(NamedTuple):
     #: What rules the policy out, however large its gain.
     objection: str | None
     leaves_the_data: bool
+    #: Whether the sure gain is as large as `better` needs, which is more if the model is unstable.
+    is_large_enough: bool = True
 
     @property
-    def better(self) -> bool:
+    def beats_its_error(self) -> bool:
         return self.sure_gain > 0 and self.objection is None
 
     @property
@@ -50,12 +54,14 @@ def judge(own: Backtest, logged: Backtest, check: Check, estimates: tuple[Estima
     gain = float(own.returns.mean() - logged.returns.mean())
     departure = _departure(own, logged)
     objection = _broken_limit(own, logged) or departure or _other_witness(estimates)
-    return Judgement(gain, float(gains.mean() - error), objection, departure is not None)
+    sure_gain = float(gains.mean() - error)
+    is_large = check.whole or sure_gain > LARGE_GAIN * check.reward_deviation * logged.steps
+    return Judgement(gain, sure_gain, objection, departure is not None, is_large)
 
 
 def _broken_limit(own: Backtest, logged: Backtest) -> str | None:
     broken = (limit for limit, share in own.broken.items() if share > logged.broken[limit])
-    return next((f"it breaks {limit} more often than the log" for limit in broken), None)
+    return next((f"in the model it breaks {limit} more often than the log" for limit in broken), None)
 
 
 def _departure(own: Backtest, logged: Backtest) -> str | None:

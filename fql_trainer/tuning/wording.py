@@ -31,6 +31,7 @@ def as_json(ranking: Ranking) -> dict[str, Any]:
         for run, estimate in ranking.runs.items()
     ]
     about = {"data_low": data.low, "data_high": data.high, "discount": ranking.discount, "data_model": simulated(None)}
+    about["unconfounded"] = ranking.unconfounded is not None
     about["model_check"] = dataclasses.asdict(simulation.check) if simulation else None
     return {"data": data.estimate, "runs": runs, **about, "note": " ".join(notes(ranking))}
 
@@ -95,7 +96,7 @@ def as_text(ranking: Ranking) -> str:
 
 
 def notes(ranking: Ranking) -> list[str]:
-    """A paragraph for each witness."""
+    """A paragraph for each method, and one for what both assume."""
     stray = "share of choices that differ from the logged ones"
     if not ranking.discrete:
         stray = "root mean square distance from the logged actions, as a share of their range"
@@ -107,7 +108,17 @@ def notes(ranking: Ranking) -> list[str]:
     )
     if ranking.estimate_fault:
         fitted += f" It has no say in a verdict here, because {ranking.estimate_fault}."
-    return [f"These are estimates, and not measurements. {_about_the_model(ranking)}", fitted]
+    return [f"These are estimates, and not measurements. {_about_the_model(ranking)}", fitted, _assumption(ranking)]
+
+
+def _assumption(ranking: Ranking) -> str:
+    assumed = "Every figure for a policy assumes that whoever acted saw nothing that the log lacks."
+    if ranking.unconfounded:
+        return f"{assumed} That is taken to hold, because {ranking.unconfounded}."
+    return (
+        f"{assumed} No log can show that. If the log is confounded, both methods learn the wrong effect of an action, "
+        "and may agree that a harmful policy is the best. See dataset.unconfounded."
+    )
 
 
 def _about_the_model(ranking: Ranking) -> str:
@@ -115,9 +126,9 @@ def _about_the_model(ranking: Ranking) -> str:
         return f"No simulator can be learned from this data, because {ranking.model_fault}."
     check, logged = simulation.check, simulation.logged
     text = (
-        "Return is the mean undiscounted return in a simulator that was learned from the data. Its rollouts start from "
-        f"{logged.returns.size:,} points in the log, and last {logged.steps:,.0f} steps on average. Sure gain is the "
-        "gain over the log, less an allowance for that simulator's errors and for steps that are unlike the log's. "
+        "The model is a simulator that was learned from the data, and its returns are undiscounted. Its rollouts start "
+        f"from {logged.returns.size:,} points in the log, and last {logged.steps:,.0f} steps on average. Sure gain is "
+        "the gain over the log, less an allowance for that simulator's errors and for steps that are unlike the log's. "
     )
     if check.fault:
         return f"{text}This simulator has failed its own check, and has no say in the order: {check.fault}."
@@ -134,7 +145,7 @@ def _simulated(ranking: Ranking, run: Path | None) -> Simulated | None:
         return None
     own: Backtest = simulation.backtests[run] if run else simulation.logged
     judged = simulation.judgements[run]._asdict() if run else {}
-    judged.pop("gain", None)
+    judged = {name: value for name, value in judged.items() if name in Simulated.model_fields}
     if run and ranking.model_fault:
         judged |= {"objection": None, "leaves_the_data": True}
     returns = own.returns.mean(1)
@@ -147,7 +158,7 @@ def _simulated_cells(ranking: Ranking, run: Path | None) -> dict[str, str]:
         return {}
     style = style_for([backtest.returns.mean() for backtest in ranking.simulation.backtests.values()])
     return {
-        "Return": f"{own.mean:{style}}",
+        "Return in the model": f"{own.mean:{style}}",
         "Sure gain": f"{own.sure_gain:+{style}}" if run and not ranking.model_fault else "",
         "Unfamiliar": f"{own.unfamiliar:.1%}",
     }

@@ -206,6 +206,12 @@ class ValueAlgorithm(Algorithm):
         """Each critic's Q before any mixing, as [critics, *rows]."""
         return networks["critic"](observation, action)
 
+    def values_after(
+        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None
+    ) -> Tensor:
+        """`agent_values` with a memory, as `respond` takes it."""
+        return self.agent_values(networks, observation, action)
+
     def candidates_by_default(self) -> int:
         return 1
 

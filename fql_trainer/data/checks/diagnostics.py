@@ -7,6 +7,7 @@ import numpy as np
 from fql_trainer.data.actions import Actions
 from fql_trainer.data.cameras import FRAME
 from fql_trainer.data.column import spans
+from fql_trainer.data.endings import FEWEST_STEPS_OF_A_PATTERN, has_one_flag
 from fql_trainer.data.episodes import Episodes, last_steps
 from fql_trainer.data.levels import looks_one_hot
 from fql_trainer.data.rows import Rows, of_the_team
@@ -16,8 +17,6 @@ from fql_trainer.specs import Vector
 #: A jump is large for its column, and this many times what nine steps in ten stay under: the first figure if several
 #: columns jump at once, and the second for one alone.
 JUMP = 5, 25
-#: Over fewer steps, equal episodes, equal lengths and rows of zeros come about by chance.
-FEWEST_STEPS_OF_A_PATTERN = 8
 #: A matrix with at least this many rows and columns may well be meant as an image.
 SIDE_OF_AN_IMAGE = 32
 
@@ -32,7 +31,6 @@ def data_warnings(rows: Rows, episodes: Episodes, actions: Actions) -> Iterator[
             "with their timeouts."
         )
     yield from _about_choices(rows, actions) if actions.discrete else _about_bounds(rows, actions)
-    yield from _about_rewards(rows, episodes)
     yield from _about_columns("Observation", rows.observations, rows.observation_columns)
     yield from _about_columns("Action", rows.actions, rows.action_columns)
     yield from _about_cameras(rows)
@@ -53,7 +51,7 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
             f"The second axis is read as {rows.agents} agents, but one of them terminates and then goes on, as "
             "parallel environments do. If that is what they are, set dataset.second_axis=environments."
         )
-    if steps.max() == 1 or (rows.reward_origin == "success" and rows.terminated is None):
+    if steps.max() == 1 or episodes.rewards_outcomes or (rows.reward_origin == "success" and rows.terminated is None):
         return
     if len(last) == 1 and not (terminated[0] or episodes.limit) and (rows.ends is None or not rows.ends[-1]):
         yield (
@@ -64,7 +62,9 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
     all_at_one_length = longest == len(steps) and steps.max() >= FEWEST_STEPS_OF_A_PATTERN
     if longest > 2 and (all_at_one_length if rows.causes_known else longest >= 0.01 * len(steps)):
         share = "All" if longest == terminated.sum() else f"{longest:,} of the"
-        remedy = "save those flags as timeouts" if rows.causes_known else f"set dataset.max_episode_steps={steps.max()}"
+        remedy = f"set dataset.max_episode_steps={steps.max()}"
+        if rows.causes_known and not has_one_flag(rows):
+            remedy = "save those flags as timeouts"
         yield (
             f"{share} {terminated.sum():,} terminations come after exactly {steps.max():,} steps, which looks like a "
             f"time limit. If it is one, {remedy}, or the value estimates will be biased."
@@ -80,16 +80,6 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
         yield (
             f"Nothing says why episodes end, so all count as truncated. If those under {steps.max():,} steps reached a "
             f"terminal state, set dataset.max_episode_steps={steps.max()}."
-        )
-
-
-def _about_rewards(rows: Rows, episodes: Episodes) -> Iterator[str]:
-    rewards = rows.rewards[~rows.final]
-    if rows.reward_origin and np.ptp(rewards) == 0 and (rewards.flat[0] == 0 or not episodes.terminated.any()):
-        yield (
-            f"There is no reward signal: every reward is {rewards.flat[0]:g}"
-            f"{', and no episode terminates' * (not episodes.terminated.any())}. So no action is better than another, "
-            "and training can only imitate. Check the reward column, or add episodes with other outcomes."
         )
 
 

@@ -18,7 +18,7 @@ def about_order(rows: Rows, episodes: Episodes, shift_is_settled: bool) -> Itera
         return
     sample = steps[:: -(-len(steps) // ROWS) | 1]
     observations = rows.observations.reshape(len(rows), -1)[:, :COLUMNS]
-    if count := _interleaved(observations, sample, episodes):
+    if not rows.counted and (count := _interleaved(observations, sample, episodes)):
         yield (
             f"Each row is much closer to the one {count} rows later than to the next, as if the logs of {count} "
             "parallel environments were interleaved. If so, save arrays as [steps, environments, …] and set "

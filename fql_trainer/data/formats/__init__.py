@@ -39,12 +39,24 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
             )
         for reader in READERS:
             if reader.claims(path):
-                return reader.read(path, settings if reader is table else mapped_if_large(path, settings))
+                rows = reader.read(path, settings if reader is table else mapped_if_large(path, settings))
+                rows.files = rows.files or _files_under(path)
+                return rows
         held = ", ".join(sorted(other.name for other in path.glob("*"))[:10]) or "nothing"
         raise UserError(
             f"It is not a Minari dataset's folder, nor LeRobot's, and has no tables or arrays in it; it holds "
             f"{held}. Name one file, or a folder of CSV, Parquet, JSON-lines, .xlsx, .npz or HDF5 files."
         )
+
+
+def _files_under(path: Path) -> list[Path]:
+    """Without hidden folders, in which git and Hugging Face keep their own records."""
+    if not path.is_dir():
+        return [path]
+    visible = (
+        file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parent.parts)
+    )
+    return sorted(file for file in visible if file.is_file())
 
 
 def mapped_if_large(path: Path, settings: DatasetSettings) -> DatasetSettings:

@@ -25,7 +25,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     names = [file.relative_to(path).as_posix() for file in files]
     if len(files) == 1:
         with naming(names[0]):
-            return arrays.read(files[0], settings)
+            return dataclasses.replace(arrays.read(files[0], settings), files=files)
     arrays.refuse_table_keys(settings)
     episodes: list[dict[str, Column]] = []
     for file, name in zip(files, names, strict=True):
@@ -34,6 +34,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         episodes += groups.by_episode(own).values() if groups.claims(own) else [own]
     rows = from_episodes(episodes, settings, surely_single=False)
     rows.notes.append(f"The data is in {amount(len(files), 'file')}, from {names[0]} to {names[-1]}.")
+    rows.files = files
     return rows
 
 

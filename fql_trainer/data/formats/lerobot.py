@@ -1,6 +1,8 @@
 """A LeRobot dataset's folder, in version 2.1 or 3.0: tables of steps, with cameras in videos or inside the tables."""
 
+import contextlib
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +13,13 @@ import numpy as np
 
 from fql_trainer.data.cameras import FRAME, describe_resizing, load_cameras
 from fql_trainer.data.column import Column, joined
+from fql_trainer.data.formats.lerobot_meta import (
+    Listed,
+    compare_with_the_description,
+    is_struck,
+    joints_of,
+    listed_episodes,
+)
 from fql_trainer.data.formats.pictures import picture_column, video_column
 from fql_trainer.data.formats.table import read_files
 from fql_trainer.data.names import matching
@@ -31,25 +40,61 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     info = json.loads((path / "meta/info.json").read_bytes())
     kinds = {name: kind["dtype"] for name, kind in info["features"].items()}
     cameras = [name for name, kind in kinds.items() if kind in ("image", "video")]
+    depths = [name for name in cameras if _is_depth(info["features"][name])]
     chosen, unseen = _chosen(path, kinds, cameras, settings)
-    if not chosen:
-        raise UserError("It has no observation.* column that can be read. Name some with dataset.columns.observation.")
-    files = _tables(path / "data")
+    left_out = [name for name in depths if name in chosen and not _named_in_full(name, settings)]
+    if not (chosen := [name for name in chosen if name not in left_out]):
+        cause = f", since {', '.join(left_out)} holds depth" if left_out else ""
+        raise UserError(
+            f"It has no observation.* column that can be read{cause}. Name some with dataset.columns.observation."
+        )
+    listed = listed_episodes(path)
+    every = _tables(path / "data")
+    if not (files := [file for file in every if not is_struck(file, listed)]):
+        raise UserError("It has none of the episodes that its meta folder lists. Download or copy it again.")
     states = [name for name in chosen if name not in cameras]
     columns = settings.columns.model_copy(update={"observation": states or ["index"]})  # a table needs some column
-    rows = read_files(path, files, settings.model_copy(update={"columns": columns}), lists_episodes=True)
-    if len(rows) != info.get("total_frames", len(rows)):
-        rows.warnings.append(
-            f"meta/info.json counts {info['total_frames']:,} frames, but the files hold {len(rows):,}. "
-            "If the copy was cut off, download it again."
-        )
+    only = None if listed is None else ("episode_index", list(listed))
+    rows = read_files(path, files, settings.model_copy(update={"columns": columns}), lists_episodes=True, only=only)
+    held = _read(files, ["episode_index"])["episode_index"].value_counts().to_dict() if listed else {}
+    compare_with_the_description(rows, info, listed, held, struck_files=len(every) - len(files))
+    rows.joints = joints_of(rows, info, states)
+    rows.corrected |= bool(left_out)
     if unseen:
         cause = "the folder has no videos" if settings.reading > 1 else "this run began without cameras"
         rows.warnings.append(f"The policy does not see {', '.join(unseen)}: {cause}.")
+    rows.warnings += _about_depth(left_out, [name for name in depths if name in chosen])
     if seen := [name for name in chosen if name in cameras]:
         _name_the_states(rows, states)
-        _add_cameras(rows, path, files, info, seen, settings)
+        _add_cameras(rows, path, files, info, seen, listed, settings)
     return rows
+
+
+def depth_cameras(path: Path) -> list[str]:
+    """Their full names. A path that is no LeRobot folder has none."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        features = json.loads((path / "meta/info.json").read_bytes())["features"]
+        return [name for name, feature in features.items() if _is_depth(feature)]
+    return []
+
+
+def _is_depth(feature: dict[str, Any]) -> bool:
+    about = (feature.get("info") or {}) | (feature.get("video_info") or {})
+    return bool(about.get("is_depth_map") or about.get("video.is_depth_map"))
+
+
+def _named_in_full(name: str, settings: DatasetSettings) -> bool:
+    return bool({name, name.removeprefix("observation.")} & set(settings.columns.observation or ()))
+
+
+def _about_depth(left_out: Sequence[str], seen: Sequence[str]) -> Iterator[str]:
+    if left_out:
+        yield f"The policy does not see {', '.join(left_out)}: it holds depth, and only pictures are read as cameras."
+    if seen:
+        yield (
+            f"{', '.join(seen)} holds depth, but is read as a grey picture with the top 8 bits of the video's levels. "
+            "The policy takes such pictures, and not distances."
+        )
 
 
 def _chosen(
@@ -86,16 +131,23 @@ def _name_the_states(rows: Rows, states: Sequence[str]) -> None:
 
 
 def _add_cameras(
-    rows: Rows, path: Path, files: list[Path], info: dict[str, Any], names: list[str], settings: DatasetSettings
+    rows: Rows,
+    path: Path,
+    files: list[Path],
+    info: dict[str, Any],
+    names: list[str],
+    listed: Listed | None,
+    settings: DatasetSettings,
 ) -> None:
     steps = _read(files, ["episode_index", "timestamp"])
+    steps = steps if listed is None else steps[steps["episode_index"].isin(listed)]
     episodes, times = steps["episode_index"].to_numpy(), steps["timestamp"].to_numpy(float)
     if (np.lexsort((times, episodes)) != np.arange(len(times))).any():
         raise UserError("Its rows are not in the order of their episodes and times. Save it again with lerobot.")
     sources = {
         name.removeprefix(rows.observation_prefix): _videos(path, info, name, episodes, times)
         if info["features"][name]["dtype"] == "video"
-        else _pictures(path, files, name)
+        else _pictures(path, files, name, listed)
         for name in names
     }
     rows.cameras, (numbers,) = load_cameras([sources], settings)
@@ -111,15 +163,21 @@ def _read(files: Sequence[Path], columns: list[str]) -> Any:
     return pd.concat([pd.read_parquet(file, columns=columns) for file in files])
 
 
-def _pictures(root: Path, files: Sequence[Path], name: str) -> Column:
+def _pictures(root: Path, files: Sequence[Path], name: str, listed: Listed | None) -> Column:
     import pyarrow.parquet as pq
 
-    def contents(file: Path) -> Iterator[bytes]:
+    def wanted(file: Path) -> list[bool]:
+        return [listed is None or number in listed for number in _read([file], ["episode_index"])["episode_index"]]
+
+    def cells(file: Path) -> Iterator[Any]:
         with pq.ParquetFile(file) as table:
             for batch in table.iter_batches(64, columns=[name]):
-                yield from ((cell or {}).get("bytes") or b"" for cell in batch.column(name).to_pylist())
+                yield from batch.column(name).to_pylist()
 
-    counts = {file: pq.read_metadata(file).num_rows for file in files}
+    def contents(file: Path) -> Iterator[bytes]:
+        return ((cell or {}).get("bytes") or b"" for cell in itertools.compress(cells(file), wanted(file)))
+
+    counts = {file: sum(wanted(file)) for file in files}
     return joined(
         name,
         [

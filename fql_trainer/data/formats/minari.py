@@ -21,7 +21,7 @@ from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs import parts
-from fql_trainer.envs.settings import OWN_METADATA, Simulator
+from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, Simulator
 from fql_trainer.errors import UserError
 from fql_trainer.keys import natural
 from fql_trainer.specs import ActionSpec
@@ -74,6 +74,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         rows = from_episodes(episodes, _with_second_axis(settings, acted, episodes))
     _describe_spaces(rows, observed, acted, settings)
     _describe_simulator(rows, metadata)
+    rows.recorded_by_us = str(metadata.get("description")).startswith(RECORDED_BY_US)
     return rows
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fql_trainer.data.formats.faults import naming
@@ -50,14 +51,22 @@ def claims(path: Path) -> bool:
 
 def read(path: Path, settings: DatasetSettings) -> Rows:
     try:
-        return read_files(path, _files(path) if path.is_dir() else [path], settings)
+        files = _files(path) if path.is_dir() else [path]
+        return replace(read_files(path, files, settings), files=files)
     except UserError as error:
         if path.is_dir() and files_in(path, ARRAY_SUFFIXES):
             raise UserError(f"{error} To read the folder's arrays instead, move its tables elsewhere.") from None
         raise
 
 
-def read_files(root: Path, files: Sequence[Path], settings: DatasetSettings, lists_episodes: bool = False) -> Rows:
+def read_files(
+    root: Path,
+    files: Sequence[Path],
+    settings: DatasetSettings,
+    lists_episodes: bool = False,
+    only: tuple[str, list[int]] | None = None,
+) -> Rows:
+    """`only` names a column, and the values in it whose rows are read."""
     from fql_trainer.data.tables.gather import Gathered, gather  # late: Arrow and pandas take a second to import
     from fql_trainer.data.tables.sheets import open_sheet
     from fql_trainer.data.tables.steps import rows_of
@@ -78,7 +87,7 @@ def read_files(root: Path, files: Sequence[Path], settings: DatasetSettings, lis
                         "run code, so it is never done. If you trust the file, load it in RLlib and save it with "
                         "np.savez."
                     )
-                table.add(sheet, name)
+                table.add(sheet.where(*only) if only else sheet, name)
 
     table = gather(settings, fill)
     rows = rows_of(table, lists_episodes)

@@ -84,6 +84,16 @@ def holds_numbered_labels(cells: pa.Array, words_count: bool) -> bool:
     return words_count and len(others) < len(values) and bool(others - {"0", "1"})
 
 
+def numbers_among(cells: pa.Array, meanings: dict[str, int]) -> np.ndarray:
+    """[rows, 1]: the number of the pattern that each cell matches, and NaN for any other cell."""
+    numbers = np.full((len(cells), 1), np.nan)
+    with contextlib.suppress(pa.ArrowException):  # cells such as lists match nothing
+        for pattern, number in meanings.items():
+            found = pc.match_substring_regex(trimmed(cells), f"^({pattern})$", ignore_case=True)
+            numbers[found.fill_null(False).to_numpy(zero_copy_only=False)] = number
+    return numbers
+
+
 def first_true(flags: pa.Array) -> int | None:
     index = pc.index(flags, True).as_py()
     return None if index < 0 else int(index)
@@ -219,6 +229,19 @@ class LabelReader:
         encoded = pc.utf8_normalize(trimmed(cells), "NFC").dictionary_encode()
         codes = [self._codes.setdefault(label, len(self._codes)) for label in encoded.dictionary.to_pylist()]
         return np.array([*codes, np.nan])[encoded.indices.fill_null(-1).to_numpy(), None]
+
+    def forget_placeholders(self, codes: np.ndarray, last_rows: np.ndarray) -> bool:
+        """Empties the cells of a word such as "none", if it stands only in the `last_rows`. Says if any did."""
+        words = [label for label in self._codes if label.lower() in NO_VALUE]
+        unused = [word for word in words if not (codes[~last_rows] == self._codes[word]).any()]
+        if len(unused) == len(self._codes) or last_rows.mean() > 0.5:
+            return False
+        for word in unused:
+            gone = self._codes.pop(word)
+            codes[codes == gone] = np.nan
+            codes[codes > gone] -= 1
+            self._codes = {label: code - (code > gone) for label, code in self._codes.items()}
+        return bool(unused)
 
     def sort(self, codes: np.ndarray) -> list[str]:
         """The labels in natural order, which the rows' order cannot change. `codes` is renumbered to match."""

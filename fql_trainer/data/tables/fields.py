@@ -19,6 +19,8 @@ PATTERNS = {
     "action_masks": [r"(action_masks?|avail_actions|legal_actions)(_?\d+)?"],
     "steps": [r"step|time_?step|step_(id|index|idx|number|count)|frame_index|(sequence|transition)_number"],
     "times": [r"time_?stamp(_utc)?|date_?time", r"date|time(_utc|_s)?", r"ts|t"],
+    "step_types": ["step_type"],
+    "discounts": ["discount"],
     # TorchRL and LeRobot put `next` before what follows an action.
     **{
         field: [f"(next_)?{word}" for word in SYNONYMS[field].split()]
@@ -41,6 +43,8 @@ def choose(names: Sequence[str], dataset: DatasetSettings) -> Fields:
         fields[KEYS[key]] = matching(key, patterns, names)
         if key == "terminated":
             fields.pop("dones", None)
+    if not fields["step_types"]:  # dm_env's discount means nothing without it
+        del fields["discounts"]
     fields = {field: found for field, found in fields.items() if found}
     for field in REQUIRED:
         if field not in fields:

@@ -1,6 +1,7 @@
 """One pass over a table's batches, which leaves an array for each field."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +20,13 @@ from fql_trainer.data.tables.cells import (
     holds_labels,
     holds_numbered_labels,
     is_text,
+    numbers_among,
     switch_words,
     trimmed,
 )
+from fql_trainer.data.tables.dates import date_columns
 from fql_trainer.data.tables.fields import Fields, choose
-from fql_trainer.data.tables.sheets import Sheet
+from fql_trainer.data.tables.sheets import Batch, Sheet
 from fql_trainer.data.tables.times import look_like_dates
 from fql_trainer.errors import UserError
 from fql_trainer.keys import plain
@@ -32,6 +35,17 @@ from fql_trainer.limits import MOST_CATEGORIES
 #: float32 could not tell large ones apart, or would round a reward's terms.
 DOUBLE = ("steps", "times", "episodes", EXTRA)
 MAY_HOLD_LABELS = ("observations", "actions", EXTRA)
+#: Columns of these names may hold anything, so only the cells that mean something in dm_env are read.
+DM_ENV = {
+    "step_types": {
+        r"0(\.0*)?|(steptype\.)?first": 0,
+        r"1(\.0*)?|(steptype\.)?mid": 1,
+        r"2(\.0*)?|(steptype\.)?last": 2,
+    },
+    "discounts": {r"0([.,]0*)?": 0},
+}
+#: The row of a final observation may say in words that it has none of these.
+OF_A_STEP = ("actions", "rewards", "next_observations", "terminals", "timeouts", "dones", EXTRA)
 ROWS_THAT_TELL = 2_000
 TOTALS = ("total", "totals", "grand_total", "sum", "average", "mean")
 
@@ -56,9 +70,12 @@ class Gathered:
     Attributes:
         arrays: [rows, width] for each field, with NaN for an empty cell.
         dates: The cells of a time column that holds no plain numbers.
+        zone: The name of that column's time zone, if its type has one.
         labels: For each column whose text was numbered. A column and its next value share one.
         switches: For each column of words such as ON and OFF, how it spells 0 and 1.
         widths: Of each column that was read.
+        found_the_time: Whether the time column was known by its cells, and not by its name.
+        unread_dates: The columns of dates in a table that has no time column.
     """
 
     def __init__(self, settings: DatasetSettings) -> None:
@@ -67,6 +84,7 @@ class Gathered:
         self.names: list[str] = []
         self.arrays: dict[str, np.ndarray] = {}
         self.dates: list[pa.Array] = []
+        self.zone: str | None = None
         self.labels: dict[str, LabelReader] = {}
         self.switches: dict[str, dict[int, str]] = {}
         self.ids = LabelReader()
@@ -76,6 +94,8 @@ class Gathered:
         self.starts: list[int] = []
         self.title_lines = 0
         self.notes: list[str] = []
+        self.found_the_time = False
+        self.unread_dates: list[str] = []
         self._row_numbers = np.zeros(0, np.uint32)
 
     def __len__(self) -> int:
@@ -96,6 +116,10 @@ class Gathered:
 
     def add(self, sheet: Sheet, file: str = "") -> None:
         chosen = choose(sheet.names, self.settings)
+        batches: Iterator[Batch] = (batch for batch in sheet.batches if len(batch[1]))
+        if not self.fields and self._lacks_a_time(chosen) and (first := next(batches, None)):
+            self._look_for_the_time(chosen, first[0])
+            chosen, batches = choose(sheet.names, self.settings), itertools.chain([first], batches)
         fields = chosen | {EXTRA + key: [name] for key, name in wanted(self.settings, sheet.names).items()}
         if fields.get("steps") and self.settings.max_gap is None and not self.settings.clock:
             fields.pop("times", None)  # the steps give the order
@@ -110,7 +134,7 @@ class Gathered:
         self.title_lines += sheet.title_lines
         require_memory(4 * sheet.stated_rows * sum(map(len, fields.values())), f"A table of {sheet.stated_rows:,} rows")
         last = None
-        for cells, row_numbers in filter(lambda batch: len(batch[1]), sheet.batches):
+        for cells, row_numbers in batches:
             late = sorted(cells.keys() - set(sheet.names))
             if late and choose([*sheet.names, *late], self.settings) != chosen:
                 raise UserError(f"{', '.join(late)} first appears near row {row_numbers[0]:,}. Save it in every row.")
@@ -122,15 +146,34 @@ class Gathered:
         if last:
             _refuse_totals(*last)
 
+    def _lacks_a_time(self, fields: Fields) -> bool:
+        return not fields.keys() & {"steps", "times"} and self.settings.columns.time is None
+
+    def _look_for_the_time(self, fields: Fields, cells: dict[str, pa.Array]) -> None:
+        """Whatever its name, the one column of dates that moves on from row to row is the time."""
+        read = {name for names in fields.values() for name in names}
+        dates = date_columns({name: column for name, column in cells.items() if name not in read})
+        if len(steady := [name for name, is_steady in dates.items() if is_steady]) == 1:
+            columns = self.settings.columns.model_copy(update={"time": [steady[0].strip()]})
+            self.settings, self.found_the_time = self.settings.model_copy(update={"columns": columns}), True
+        else:
+            self.unread_dates = list(dates)
+
     def _add(self, field: str, columns: list[pa.Array], row_numbers: np.ndarray) -> None:
         names, first = self.fields[field], field not in self.arrays
         if field == "times" and (self.dates or (first and self._holds_dates(columns))):
+            zone = getattr(columns[0].type, "tz", None)
+            self.zone = zone if zone and zone[0] not in "+-" else None
             self.dates.append(pc.binary_join_element_wise(*map(trimmed, columns), " "))
             return
         if field == "episodes":
             self.widths |= dict.fromkeys(names, 1)
             ids = self.ids.read(pc.binary_join_element_wise(*map(trimmed, columns), "\0"))
             _append(self.arrays.setdefault(field, np.zeros((0, 1))), ids)
+            return
+        if field in DM_ENV:
+            self.widths[names[0]] = 1
+            _append(self.arrays.setdefault(field, np.zeros((0, 1))), numbers_among(columns[0], DM_ENV[field]))
             return
         parts = []
         for number, (name, cells) in enumerate(zip(names, columns, strict=True)):
@@ -164,7 +207,8 @@ class Gathered:
             self.labels[name] = LabelReader()
 
     def _values(self, field: str, name: str, cells: pa.Array, place: Place) -> np.ndarray:
-        if self.settings.missing != "refuse" and name not in self.labels:  # among labels, "none" may be one
+        may_be_empty = self.settings.missing != "refuse" or field.startswith(OF_A_STEP)
+        if may_be_empty and name not in self.labels:  # among labels, "none" may be one
             cells = blanked(cells)
         if name not in self.labels:
             if len(self.switches.get(name, {})) == 1:

@@ -10,6 +10,8 @@ from fql_trainer.plurals import amount
 
 #: A pause this many times the usual one is worth a warning.
 LONG_PAUSE = 20
+#: On a regular clock, a pause this many times the usual one has lost a row.
+HOLE = 1.75
 #: A clock is regular if this share of its pauses are about the usual one.
 SHARE_OF_A_REGULAR_CLOCK = 0.8
 
@@ -23,6 +25,10 @@ class Arrangement(NamedTuple):
     #: Those among `ends` where the time pauses.
     pauses: np.ndarray
     warnings: list[str]
+    #: Whether a step or a time rises from each row of an episode to the next.
+    counted: bool
+    #: The longest pause, in seconds, across which two rows would still form a transition.
+    longest_step: float
 
 
 def arrange(
@@ -58,7 +64,8 @@ def arrange(
                     f"dataset.columns.episode, or keep the file's order with dataset.columns.{what}=[]."
                 )
 
-    (gaps, pauses), warnings = np.zeros((2, len(ends)), bool), []
+    (gaps, pauses), warnings, longest_step = np.zeros((2, len(ends)), bool), [], 0.0
+    counted = clock is not None and bool((_rise(ordered(clock))[~ends] > 0).all())
     if time is not None:
         pause = np.where(ends, np.nan, np.diff(ordered(time), append=np.nan))
         if step is None and (still := pause == 0).any():
@@ -83,6 +90,7 @@ def arrange(
                 f"{row(long.argmax())}, while rows are usually {_usual(pause):g} seconds apart. If episodes end there, "
                 "set dataset.max_gap."
             )
+        longest_step = max_gap or float(np.nanmax(pause[~gaps], initial=HOLE * _usual(pause)))
     if step is not None:
         rise = np.where(ends, np.nan, np.diff(ordered(step), append=np.nan))
         if (gaps := rise > 1.5 * _usual(rise)).any():
@@ -90,14 +98,14 @@ def arrange(
                 f"Steps are missing in {amount(gaps.sum(), 'place')}, first after {row(gaps.argmax())}. No transition "
                 "is made across them. If the step column does not count steps, set dataset.columns.step=[]."
             )
-    return Arrangement(order, ends, gaps, pauses, warnings)
+    return Arrangement(order, ends, gaps, pauses, warnings, counted, longest_step)
 
 
 def _holes(pause: np.ndarray) -> np.ndarray:
     """Where a clock that is otherwise regular misses a row or more."""
     known, usual = pause[~np.isnan(pause)], _usual(pause)
     regular = len(known) > 10 and (np.abs(known - usual) <= 0.2 * usual).mean() >= SHARE_OF_A_REGULAR_CLOCK
-    return (pause > 1.75 * usual) & regular
+    return (pause > HOLE * usual) & regular
 
 
 def _rise(clock: np.ndarray) -> np.ndarray:

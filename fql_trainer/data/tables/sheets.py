@@ -6,7 +6,7 @@ import io
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -50,6 +50,16 @@ class Sheet:
     title_lines: int = 0
     #: How many rows the file says it has, if it does.
     stated_rows: int = 0
+
+    def where(self, name: str, values: list[int]) -> "Sheet":
+        """Only the rows that have one of those values in that column."""
+
+        def batches() -> Iterator[Batch]:
+            for cells, numbers in self.batches:
+                kept = np.isin(cells[name].to_numpy(zero_copy_only=False), values)
+                yield {key: own.filter(kept) for key, own in cells.items()}, numbers[kept]
+
+        return replace(self, batches=batches())
 
 
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:

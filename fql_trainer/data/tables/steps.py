@@ -5,16 +5,19 @@ import pyarrow as pa
 
 from fql_trainer.data.column import column, spans
 from fql_trainer.data.extras import EXTRA, SUCCESS
+from fql_trainer.data.final_rows import may_be_final
 from fql_trainer.data.flags import believe_the_ids
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import ENVIRONMENT_IDS
 from fql_trainer.data.rows import Rows
+from fql_trainer.data.step_types import fill_idle_cells, marks_episodes
 from fql_trainer.data.tables import parts, times
 from fql_trainer.data.tables.gather import Gathered
 from fql_trainer.data.tables.order import Arrangement, arrange
 from fql_trainer.errors import UserError
 from fql_trainer.keys import plain
 from fql_trainer.plurals import amount
+from fql_trainer.specs import Timing
 
 FLAGS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts")
 NUMBERS = ("rewards", "steps", "times", *FLAGS)
@@ -28,25 +31,30 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
         raise UserError("It has a header but no rows. Export it again with the logged steps in it.")
     arrays, settings = table.arrays, table.settings
     _require_one_number(table)
-    labels = parts.sort_labels(table)
     if "episodes" in arrays:
         table.ids.sort(arrays["episodes"])
-    no_action = np.isnan(arrays["actions"]).all(1)
-    no_reward = np.isnan(arrays["rewards"][:, 0]) if "rewards" in arrays else no_action
-    no_step = no_reward & no_action
     _refuse_empty(table, "episodes", np.zeros(len(table), bool))
     for field in ("steps", "times"):
-        _refuse_empty(table, field, no_step)
+        _refuse_empty(table, field, np.logical_and(*_empty_steps(arrays)))
     has_ids = "episodes" in arrays and not all(plain(name) in ENVIRONMENT_IDS for name in table.fields["episodes"])
     has_ids |= "episodes" in arrays and settings.reading == 1
     marked = has_ids or len(table.ids) > 1 or len(table.files) > 1
-    (order, ends, gaps, pauses, warnings), reading = _arrangement(table)
+    (order, ends, gaps, pauses, warnings, counted, longest_step), reading = _arrangement(table)
+    _check_step_types(table, order)
 
-    # A row that ends an episode and has no reward holds only the final observation.
     is_last = ends if order is None else ends[np.argsort(order)]
+    closing = is_last | _at_or_after_a_flag(arrays) & (order is None)
+    corrected = _forget_placeholders(table, closing)
+    labels = parts.sort_labels(table)
+    no_action, no_reward = _empty_steps(arrays)
+    no_step = no_reward & no_action
+    # A row that ends an episode and has no reward, or no action, holds only the final observation.
     final = no_reward & is_last | no_step & (not has_ids)
     if dropouts := settings.missing != "refuse":
-        final &= ~np.isnan(arrays["observations"]).any(1)
+        final &= closing | ~np.isnan(arrays["observations"]).any(1)
+    if "rewards" in arrays:
+        unpaid = may_be_final(arrays["rewards"], no_action) & closing & ~final & ~_first_rows(ends, order)
+        final, corrected = final | unpaid, corrected or bool(unpaid.any())
     for field in list(arrays):
         if field in FLAGS:
             _read_flags(table, field, final | no_step & dropouts)
@@ -73,7 +81,10 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
     if has_ids and settings.reading > 1:
         believe_the_ids(rows, ends, always=lists_episodes)
     rows.gaps, rows.pauses, rows.decimal = gaps, pauses, table.numbers.decimal_to_keep()
-    rows.file_order = order
+    rows.file_order, rows.counted = order, counted
+    rows.corrected |= corrected or table.found_the_time
+    if reading is not None:
+        rows.timing = Timing(reading.source, (table.zone,) if table.zone else reading.zones(), longest_step)
     rows.causes_known |= settings.columns.terminated is not None
     rows.warnings += warnings
     _describe(rows, table, reordered=order is not None)
@@ -82,6 +93,50 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
         assert reading is not None
         parts.add_clocks(rows, settings.clock, reading, order)
     return rows
+
+
+def _empty_steps(arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have no action, and those that have no reward."""
+    no_action = np.isnan(arrays["actions"]).all(1)
+    return no_action, np.isnan(arrays["rewards"][:, 0]) if "rewards" in arrays else no_action
+
+
+def _first_rows(ends: np.ndarray, order: np.ndarray | None) -> np.ndarray:
+    """In the file's order."""
+    return np.roll(ends, 1) if order is None else np.roll(ends, 1)[np.argsort(order)]
+
+
+def _at_or_after_a_flag(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    flagged = np.zeros(len(arrays["actions"]), bool)
+    for field in arrays.keys() & {"terminals", "timeouts", "dones"}:
+        flagged |= arrays[field][:, 0] == 1
+    return flagged | np.roll(flagged, 1)
+
+
+def _check_step_types(table: Gathered, order: np.ndarray | None) -> None:
+    """Leaves the column unread, unless it is dm_env's."""
+    if "step_types" not in table.arrays:
+        return
+    types = table.arrays["step_types"][:, 0]
+    if marks_episodes(types if order is None else types[order]):
+        fill_idle_cells(types, *(table.arrays[field] for field in ("actions", "rewards") if field in table.arrays))
+        if "discounts" in table.arrays:
+            np.nan_to_num(table.arrays["discounts"], copy=False, nan=1)
+    else:
+        for field in table.arrays.keys() & {"step_types", "discounts"}:
+            del table.arrays[field], table.fields[field]
+
+
+def _forget_placeholders(table: Gathered, closing: np.ndarray) -> bool:
+    """Among actions that are text, a word such as "none" may only fill the rows of final observations."""
+    places = {name: place for name, place in table.places("actions").items() if name in table.labels}
+    extras = {names[0] for field, names in table.fields.items() if field.startswith(EXTRA)}
+    found = [
+        table.labels[name].forget_placeholders(table.arrays["actions"][:, place.start], closing)
+        for name, place in places.items()
+        if name not in extras
+    ]
+    return any(found)
 
 
 def _require_one_number(table: Gathered) -> None:
@@ -171,7 +226,10 @@ def _complete_final_rows(arrays: dict[str, np.ndarray], final: np.ndarray) -> No
             array[final - 1] |= array[final]
         elif field == "action_masks":
             array[final] = np.nan_to_num(array[final])
-        elif field not in ("observations", *FLAGS):
+        elif field == "rewards":
+            array[final - 1] += np.nan_to_num(array[final])  # an outcome may be logged beside the final observation
+            array[final] = 0
+        elif field not in ("observations", "step_types", "discounts", *FLAGS):
             array[final] = array[final - 1]
 
 
@@ -191,7 +249,13 @@ def _describe(rows: Rows, table: Gathered, reordered: bool) -> None:
         rows.notes.append("The rows were not in order, and were sorted.")
     if rows.final.any():
         episodes = amount(rows.final.sum(), "episode")
-        rows.notes.append(f"The last row of {episodes} has no reward, so it is read as a final observation.")
+        rows.notes.append(f"The last row of {episodes} holds no step, so it is read as a final observation.")
+    if table.unread_dates:
+        rows.warnings.append(
+            f"The dates in {' and '.join(table.unread_dates[:5])} were not read, so the rows are taken in the file's "
+            "order, with no pauses between them. Name the column that gives each row's time in dataset.columns.time, "
+            "or set that key to [] if there is none."
+        )
     for name in rows.unread:
         if plain(name) in ("agent", "agent_id", "env_id", "env_index", "env_idx") and "episodes" not in table.fields:
             rows.warnings.append(

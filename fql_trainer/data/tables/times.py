@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from fql_trainer.data.tables.cells import NumberReader, is_text, trimmed
+from fql_trainer.data.tables.cells import is_text, trimmed
 from fql_trainer.errors import UserError
 from fql_trainer.keys import plain
 from fql_trainer.specs import TimeColumn
@@ -36,7 +36,10 @@ SPREADSHEETS_ZERO, SPREADSHEET_DAYS = -25_569 * DAY, (30_000, 60_000)
 #: In seconds. Counts that rise by one of these are days, since no logger steps by 1/96 of a second.
 USUAL_INTERVALS = (1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1_200, 1_800, 3_600, 7_200, 14_400)
 #: A time zone that follows a time of day.
-ZONE = r"(:\d\d(?:[.,]\d+)?)\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+ZONE = r"(:\d\d(?:[.,]\d+)?)\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+UTC = "UTC"
+#: Numbers of seconds between these are taken for Unix times. The first is in 1979.
+UNIX_SECONDS = 3e8, 1e11
 
 
 class Times(NamedTuple):
@@ -49,7 +52,16 @@ class Times(NamedTuple):
 
     def as_written(self) -> np.ndarray:
         """Unix seconds that a wall clock showed. Habits and tariffs follow that, so time zones are ignored."""
-        return self.seconds + self.source.origin if self.text is None else _wall_clock(self.text, self.source.format)
+        return self.seconds + self.source.origin if self.text is None else wall_clock(self.text, self.source.format)
+
+    def zones(self) -> tuple[str, ...]:
+        """As a `Timing` has them."""
+        if self.text is None:
+            return (UTC,) if not self.source.origin and np.nanmin(self.seconds) > UNIX_SECONDS[0] else ()
+        if np.isnan(offsets_of(self.text.iloc[:1])[0]):
+            return ()
+        offsets = np.unique(offsets_of(self.text.iloc[:: 1 + len(self.text) // 10_000]))
+        return tuple(map(zone_name, offsets[~np.isnan(offsets)])) if offsets.any() else (UTC,)
 
 
 def look_like_dates(cells: pa.Array) -> bool:
@@ -138,31 +150,6 @@ def _without_repeated_hours(seconds: np.ndarray, dates: pd.Series) -> np.ndarray
     return seconds + HOUR * np.isin(np.arange(len(seconds)), back[changes.to_numpy()]).cumsum()
 
 
-def of_new_rows(columns: Sequence[Any], source: TimeColumn) -> np.ndarray:
-    """`Times.as_written` for the rows that a policy is given. A time may also be a date object, or ISO 8601 text."""
-    shape = np.shape(columns[0])
-    cells = [pd.Series(np.ravel(np.asarray(own, object))) for own in columns]
-    text = cells[0].map(str).str.strip()
-    for more in cells[1:]:  # a date that is followed by a time may have a midnight of its own
-        text = text.str.removesuffix(" 00:00:00") + " " + more.map(str).str.strip()
-    name = " and ".join(source.names)
-    if source.format is None and not look_like_dates(cells_as_text := pa.array(text, pa.string())):
-        numbers = NumberReader(None).read(cells_as_text, lambda index: name, 1e30)[:, 0] * source.unit
-        seconds = (np.round(numbers) if source.origin else numbers) + source.origin
-    else:
-        seconds = _wall_clock(text, "ISO8601")
-        if source.format not in (None, "ISO8601"):
-            own = _wall_clock(text, source.format)
-            is_a_date = cells[0].map(lambda cell: hasattr(cell, "year")).to_numpy(bool)
-            seconds = np.where(np.isnan(own) | is_a_date, seconds, own)
-    if np.isnan(seconds).any():
-        like = f"in the format {source.format}" if source.format else "as a number, as the log had it"
-        raise UserError(
-            f"{name} is {text.iloc[int(np.isnan(seconds).argmax())]!r}, which is not a time. Pass it {like}."
-        )
-    return seconds.reshape(shape)
-
-
 def share_of(period: str, seconds: np.ndarray) -> np.ndarray:
     """How much of the day, the week or the year has passed at each Unix time. A week begins on Monday.
 
@@ -177,9 +164,27 @@ def share_of(period: str, seconds: np.ndarray) -> np.ndarray:
     return np.asarray((seconds + 3 * DAY) % length / length)  # Unix time began on a Thursday
 
 
-def _wall_clock(text: pd.Series, spelling: str | None) -> np.ndarray:
+def wall_clock(text: pd.Series, spelling: str | None) -> np.ndarray:
     """NaN where the text does not have that spelling."""
     without_zone = text.astype(object).str.replace(ZONE, r"\1", regex=True)
     spelling = re.sub(r"\s*(%[zZ]|Z$|UTC$|GMT$)", "", spelling or "ISO8601")
     dates = pd.to_datetime(without_zone, format=spelling, errors="coerce", utc=True)
     return np.asarray((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), float)
+
+
+def offsets_of(text: pd.Series) -> np.ndarray:
+    """In seconds from UTC, with NaN for a time that names no zone.
+
+    >>> offsets_of(pd.Series(["06:00Z", "06:00:00-03:30", "06:00"])).tolist()
+    [0.0, -12600.0, nan]
+    """
+
+    def seconds(zone: str) -> float:
+        digits = zone[1:].replace(":", "").ljust(4, "0") if zone[0] in "+-" else "0000"
+        return (-1 if zone[0] == "-" else 1) * (HOUR * int(digits[:2]) + 60 * int(digits[2:]))
+
+    return np.array([seconds(found[2]) if (found := re.search(ZONE, own)) else np.nan for own in text], float)
+
+
+def zone_name(offset: float) -> str:
+    return "{}{:02}:{:02}".format("-" if offset < 0 else "+", *divmod(abs(int(offset)) // 60, 60))

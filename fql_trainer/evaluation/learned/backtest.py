@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
+from fql_trainer.data.missing import longest_run
 from fql_trainer.envs.rollout import Act, play
 from fql_trainer.evaluation.learned.columns import Steps
 from fql_trainer.evaluation.learned.findings import Backtest, Check
@@ -48,7 +50,7 @@ def logged_backtest(model: Model) -> Backtest:
         returns=returns,
         cautious=returns,
         unfamiliar=float(unfamiliar.mean()),
-        excursion=int(np.diff(np.flatnonzero(np.pad(~unfamiliar, 1, constant_values=True))).max() - 1),
+        excursion=longest_run(unfamiliar),
         steps=float(stretches.length.mean()),
         actions=_by_column(model, columns.logged.action[_shown(model)]),
         broken={limit: float(own.mean()) for limit, own in columns.broken(columns.logged).items()},
@@ -105,16 +107,19 @@ def _by_column(model: Model, actions: np.ndarray) -> dict[str, list[float]]:
     return dict(zip(model.dataset.spec.action.columns, columns.tolist(), strict=False))
 
 
-def actor(policy: Policy) -> Act:
-    """For episodes that begin together."""
-    rng, device = np.random.default_rng(0), policy.scaling.action_low.device
+def actor(policy: Policy, seed: int = 0, **options: Any) -> Act:
+    """For episodes that begin together. `options` are as for `Policy.step`."""
+    rng, device = np.random.default_rng(seed), policy.scaling.action_low.device
+    width = policy.noise_size_for(options.get("candidates"))
     state: State = {}
 
     @torch.no_grad()
     def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         nonlocal state
-        noise = rng.standard_normal((len(observation), policy.noise_size), np.float32)
-        action, state = policy.step(torch.tensor(observation, device=device), torch.tensor(noise, device=device), state)
+        noise = rng.standard_normal((*observation.shape[:-1], width), np.float32)
+        seen, drawn = (torch.tensor(own, dtype=torch.float32, device=device) for own in (observation, noise))
+        legal = None if mask is None else torch.tensor(mask, device=device)
+        action, state = policy.step(seen, drawn, state, legal, **options)
         return action.cpu().numpy()
 
     return act

@@ -6,7 +6,7 @@ import numpy as np
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.expressions import Expression, Values
-from fql_trainer.data.limits import external_columns, logged_column
+from fql_trainer.data.limits import external_columns, logged_column, place_within
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.evaluation.learned.stretches import terminations
 
@@ -111,7 +111,7 @@ class Columns:
             pass
         elif (observed := dataset.rows.observed_extras.get(name)) is not None:
             self._places[name, later] = _Place("next_observation" if later else "observation", observed, labels)
-        elif (acted := _place_within(self._actions, numbers)) is not None:
+        elif (acted := place_within(self._actions, numbers)) is not None:
             self._places[name, later] = _Place("action", acted, labels)
         else:
             start = sum(values.shape[1] for values in self._outcomes.values())
@@ -119,8 +119,3 @@ class Columns:
             title = f"next({name})" if later else name
             self._outcomes[title + " (column)" * (title in self._outcomes)] = numbers
         return Values(numbers, labels)
-
-
-def _place_within(whole: np.ndarray, part: np.ndarray) -> slice | None:
-    places = (slice(start, start + part.shape[1]) for start in range(whole.shape[1] - part.shape[1] + 1))
-    return next((place for place in places if np.array_equal(whole[:, place], part.astype(whole.dtype))), None)

@@ -25,7 +25,7 @@ from fql_trainer.evaluation.offline.counterfactual import joint_spec
 from fql_trainer.evaluation.offline.fits import Reporter, advance, fitting
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.preprocessing.coverage import FEWEST_ROWS
-from fql_trainer.preprocessing.fitting import fit_coverage, fit_preprocessor
+from fql_trainer.preprocessing.fitting import add_coverage, fit_preprocessor
 from fql_trainer.preprocessing.levels import one_hot
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.replay import Replay
@@ -132,7 +132,7 @@ class Model:
         self.held_out = self.stretches.held_out()
         #: It knows which steps are unfamiliar.
         self.preprocessor = fit_preprocessor(dataset, self._settings)
-        self.preprocessor.coverage = fit_coverage(dataset, self.preprocessor)
+        add_coverage(dataset, self.preprocessor)
         self.replay = Replay(dataset, self.preprocessor, torch.device("cpu"))
         #: The unit of every tolerance and penalty.
         self.reward_unit = _reward_unit(dataset, self.stretches)

@@ -1,4 +1,7 @@
-"""Whether logged actions vary by more than their situation explains. Only then can a critic compare actions."""
+"""Whether logged actions vary by more than their situation explains. Only then can a critic compare actions.
+
+What is left may be exploration, or the work of a cause that the log lacks. Nothing in the log tells those apart.
+"""
 
 from typing import Any
 
@@ -33,6 +36,10 @@ ADAM: dict[str, Any] = {
 TOO_LITTLE = 0.05
 #: The share of steps in which a held action changes, and how much of those changes must be left unexplained.
 RARELY, UNFORESEEN = 0.2, 0.8
+#: The usual change of a held action is at least this share of its standard deviation.
+LARGE_STEP = 1 / 3
+#: An action with fewer values is a switch or a choice, and not a rounded number.
+FEWEST_ROUNDED_VALUES = 5
 
 
 def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str, float]:
@@ -62,7 +69,10 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
     before, known = inputs[held_out, :, -spec.action.size - 1 - after :].split([spec.action.size, 1, after], -1)[:2]
     changes = ((actions[held_out] - before) * known).flatten(0, 1).square()
     held = ((changes > 1e-8).float().mean(0) < RARELY) & (errors > UNFORESEEN * changes.mean(0)) & changes.any(0)
+    # A rounded signal also changes rarely, but by little. A test's steps are large.
+    held &= torch.where(changes > 1e-8, changes, torch.nan).nanmedian(0).values > LARGE_STEP**2 * variances
     variances = torch.where(held, changes.mean(0), variances)
+    errors = torch.where(~held & (errors < _rounding_errors(actions.flatten(0, 1))), 0.0, errors)
 
     own = dataset.spec.action
     sizes = {at: len(part.values) for at, part in own.levels.items() if isinstance(part, Levels) and not part.ordered}
@@ -77,6 +87,12 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
         name: min(1.0, float(error.sum() / variance.sum())) if variance.sum() > 1e-12 else 0.0
         for name, error, variance in columns
     }
+
+
+def _rounding_errors(actions: Tensor) -> Tensor:
+    """For each column, the squared error that rounding alone could cause: that of half a step between its values."""
+    steps = [column.unique().diff() for column in actions.T]
+    return torch.tensor([float(own.min() / 2) ** 2 if len(own) + 1 >= FEWEST_ROUNDED_VALUES else 0.0 for own in steps])
 
 
 def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,7 +112,7 @@ def exploration_warnings(unexplained: dict[str, float]) -> list[str]:
     return [
         f"The log has almost no exploration: the observation and its history leave under {TOO_LITTLE:.0%} of the "
         f"variance of {listed} unexplained. So the data cannot show what other actions would have done. Behaviour "
-        "cloning will work, but a policy that claims to do better is guessing. To improve on the controller, log it "
+        "cloning can copy the controller, but a policy that claims to do better is guessing. To improve on it, log it "
         "with some noise added to its actions."
     ]
 

@@ -1,0 +1,110 @@
+"""Why episodes end, where the file's flags do not tell: by an outcome that is rewarded, or at a time limit."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fql_trainer.data.episodes import Episodes, last_steps
+from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.plurals import amount
+
+#: An outcome's reward lies this many times further from the usual reward than those of other steps do.
+STANDS_OUT = 5
+#: Over fewer steps, equal episodes, equal lengths and rows of zeros come about by chance.
+FEWEST_STEPS_OF_A_PATTERN = 8
+#: The fields by which a file tells a time limit from a termination.
+TELLS_TIME_LIMITS = ("timeouts", "masks", "discounts")
+
+
+def settle_endings(rows: Rows, episodes: Episodes, rewards: np.ndarray, settings: DatasetSettings) -> Episodes:
+    """`rewards` has a number for each row, which is NaN where the row is no step or its reward is not known."""
+    last, steps = last_steps(episodes.ends, rows.final)
+    inner = np.delete(rewards, last)
+    inner = inner[~np.isnan(inner)]
+    outcomes = _outcomes(rewards[last], inner)
+    if outcomes.any():
+        episodes = _ending_by_outcome(rows, episodes, outcomes, only_outcomes=not inner.any())
+    limit = settings.max_episode_steps
+    if limit is None and settings.columns.terminated is None:
+        limit = time_limit_among(steps)
+    if limit is None or limit == 1 or not has_one_flag(rows):
+        return episodes
+    at_limit = last[steps == limit]
+    flagged = of_the_team(episodes.terminated)[at_limit]
+    if not flagged.any() or outcomes[steps == limit].any():
+        return episodes
+    if settings.max_episode_steps is None and (not flagged.all() or _look_alike(rows, at_limit, last)):
+        return episodes
+    terminated = episodes.terminated.copy()
+    terminated[at_limit], rows.corrected = False, True
+    note = (
+        f"The end flag is set after exactly {limit:,} steps in {amount(flagged.sum(), 'episode')}. That is read as a "
+        "time limit, so they count as truncated."
+    )
+    if settings.max_episode_steps is None:
+        note += " If they reach a terminal state there, name the flag in dataset.columns.terminated."
+    return replace(episodes, terminated=terminated, notes=[*episodes.notes, note])
+
+
+def has_one_flag(rows: Rows) -> bool:
+    """Whether the file has a single flag for the ends of episodes, which may then mark time limits too."""
+    return ("terminals" in rows.sources) != ("dones" in rows.sources) and not rows.sources.keys() & TELLS_TIME_LIMITS
+
+
+def time_limit_among(lengths: np.ndarray) -> int | None:
+    """The longest length, if far more episodes have it than any that is a little shorter.
+
+    >>> time_limit_among(np.array([12, 47, 50, 50, 50, 50, 50, 50])), time_limit_among(np.array([48, 49, 50] * 5))
+    (50, None)
+    """
+    longest = int(lengths.max())
+    at_limit, *below = (int((lengths == longest - fewer).sum()) for fewer in range(4))
+    piles_up = at_limit >= max(3 + 3 * max(below), 0.01 * len(lengths))
+    return longest if piles_up and longest >= FEWEST_STEPS_OF_A_PATTERN else None
+
+
+def standing_out(rewards: np.ndarray, ordinary: np.ndarray) -> tuple[np.ndarray, float]:
+    """Which `rewards` lie far from the `ordinary` ones, and their share of all squared deviations from the usual."""
+    if not len(ordinary):
+        return np.zeros(len(rewards), bool), 0.0
+    usual = np.median(ordinary)
+    own, others = np.square(rewards - usual, dtype=float), np.square(ordinary - usual, dtype=float)
+    far = own > STANDS_OUT**2 * others.mean()
+    return far, float(own[far].sum() / (own[far].sum() + others.sum())) if far.any() else 0.0
+
+
+def _outcomes(last_rewards: np.ndarray, inner_rewards: np.ndarray) -> np.ndarray:
+    """The episodes whose last reward is an outcome. There are none unless those make up most of the reward signal."""
+    far, share = standing_out(last_rewards, inner_rewards)
+    return far & (share > 0.5)
+
+
+def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, only_outcomes: bool) -> Episodes:
+    """Such ends are terminal, unless a flag of the file says otherwise."""
+    episodes = replace(episodes, rewards_outcomes=True)
+    last, steps = last_steps(episodes.ends, rows.final)
+    open_ends = ~of_the_team(episodes.terminated)[last]
+    if rows.sources.keys() & {"terminals", "masks", "discounts"} or not (outcomes & open_ends).any():
+        return episodes
+    if "timeouts" in rows.sources and rows.flagged is not None:
+        open_ends &= ~rows.flagged[last]
+    ending = outcomes & open_ends
+    if only_outcomes and ending.any():  # then 0 is an outcome too, unless the episode was cut off
+        timed_out = (steps == (episodes.limit or time_limit_among(steps))) & (np.ptp(steps) > 0)
+        ending |= open_ends & ~timed_out & ~episodes.holes[episodes.ends]
+    if not ending.any():
+        return episodes
+    terminated = episodes.terminated.copy()
+    terminated[last[ending]], rows.corrected = True, True
+    note = f"The reward comes in the last step of an episode, so {amount(ending.sum(), 'such step')} count as terminal."
+    return replace(episodes, terminated=terminated, notes=[*episodes.notes, note])
+
+
+def _look_alike(rows: Rows, chosen: np.ndarray, last: np.ndarray) -> bool:
+    """Whether some observed column, such as a countdown or the way to a goal, sets those last steps apart."""
+    observations = rows.observations.reshape(len(rows), -1)
+    others = np.setdiff1d(np.flatnonzero(~rows.final), last)
+    sample = observations[others[np.linspace(0, len(others) - 1, min(len(others), 5_000)).astype(int)]]
+    own = observations[chosen]
+    return bool(((own.min(0) > sample.max(0)) | (own.max(0) < sample.min(0))).any())

@@ -1,0 +1,85 @@
+"""What a LeRobot dataset's `meta` folder says about its tables: which episodes count, and the joints' names."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fql_trainer.data.rows import Rows
+from fql_trainer.plurals import amount
+from fql_trainer.specs import Joints
+
+#: The length of each episode, by its number. It is None where the list does not say.
+Listed = dict[int, int | None]
+
+
+def listed_episodes(root: Path) -> Listed | None:
+    """People remove an episode by striking it from this list, and leave its files. It is None if there is no list."""
+    entries: list[dict[str, Any]] = []
+    if (file := root / "meta/episodes.jsonl").is_file():
+        entries = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
+    elif files := sorted(root.glob("meta/episodes/**/*.parquet")):
+        import pyarrow.dataset  # late: it takes half a second
+
+        table = pyarrow.dataset.dataset(files)
+        entries = table.to_table(
+            [name for name in ("episode_index", "length") if name in table.schema.names]
+        ).to_pylist()
+    return {int(own["episode_index"]): own.get("length") for own in entries} or None
+
+
+def is_struck(file: Path, listed: Listed | None) -> bool:
+    """Version 2.1 has a file for each episode. One that is not listed is never opened, since it may be damaged."""
+    found = re.fullmatch(r"episode_(\d+)", file.stem)
+    return bool(listed and found and int(found[1]) not in listed)
+
+
+def compare_with_the_description(
+    rows: Rows, info: Mapping[str, Any], listed: Listed | None, held: Mapping[int, int], struck_files: int
+) -> None:
+    """`held` has the number of rows of each episode in the files that were opened."""
+    if struck := struck_files + len(held.keys() - (listed or {}).keys()):
+        rows.notes.append(f"The list of episodes in the meta folder lacks {amount(struck, 'episode')}, now left out.")
+        rows.corrected = True
+    elif len(rows) != info.get("total_frames", len(rows)):
+        rows.warnings.append(
+            f"meta/info.json counts {info['total_frames']:,} frames, but the files hold {len(rows):,}. "
+            "If the copy was cut off, download it again."
+        )
+        return
+    lengths = (listed or {}).items()
+    if wrong := [number for number, length in lengths if held.get(number, 0) != (length or held.get(number))]:
+        rows.warnings.append(
+            f"The meta folder lists {amount(len(wrong), 'episode')} that the files hold with another length, or not at "
+            f"all. The first is episode {wrong[0]}. If the copy was cut off, download it again."
+        )
+
+
+def joints_of(rows: Rows, info: Mapping[str, Any], states: Sequence[str]) -> Joints:
+    """The names of the numbers that were read."""
+
+    def names(field: str, width: int) -> tuple[str, ...]:
+        features = [info["features"].get(column, {}) for column in rows.sources[field].split(", ")]
+        found = tuple(name for feature in features for name in _names(feature))
+        return found if any(found) and len(found) == width else ()
+
+    observed = names("observations", rows.observations.shape[-1]) if states else ()
+    joints = Joints(observed, names("actions", rows.actions.shape[-1]))
+    for kind, own in (("observation", joints.observation), ("action", joints.action)):
+        if own:
+            rows.notes.append(f"The numbers of an {kind} are {', '.join(name or 'unnamed' for name in own[:40])}.")
+    return joints
+
+
+def _names(feature: Mapping[str, Any]) -> list[str]:
+    """
+    >>> _names({"shape": [2], "names": {"motors": ["pan", "lift"]}}), _names({"shape": [2], "names": ["state"]})
+    (['pan', 'lift'], ['', ''])
+    """
+    width, names = (feature.get("shape") or [1])[0], feature.get("names") or []
+    if isinstance(names, dict):
+        groups = list(names.values())
+        in_groups = all(isinstance(group, list) for group in groups)
+        names = [name for group in groups for name in group] if in_groups else sorted(names, key=names.__getitem__)
+    return [str(name) for name in names] if len(names) == width else [""] * width

@@ -1,0 +1,104 @@
+"""`choice.json` and the link `best`: what `tune` decided, and the weights that this holds for."""
+
+import contextlib
+import hashlib
+import json
+import shlex
+from pathlib import Path
+from typing import Literal
+
+from fql_trainer.errors import UserError, first_line
+from fql_trainer.files import BEST, CHOICE, POLICY_FILE, write_output
+from fql_trainer.schema import Settings
+
+CHOICE_FILE, EVIDENCE_FILE = "choice.json", "evidence.json"
+
+Verdict = Literal["better", "promising", "unproven"]
+
+
+class Choice(Settings):
+    """Runs are named by their folders."""
+
+    verdict: Verdict
+    #: The run that the verdict is about. There is none if it is `unproven`.
+    chosen: str | None
+    reason: str
+    shortlist: list[str]
+    #: A digest of each judged run's policy file, by the name of its folder. Earlier releases stored none.
+    weights: dict[str, str] | None = None
+
+    def changed_runs(self, folder: Path) -> list[str]:
+        """The names of the runs in `folder` whose weights are no longer those that were judged."""
+        now = {name: digest_of_policy(folder / name) for name in self.weights or {}}
+        return [name for name, digest in (self.weights or {}).items() if now[name] not in (digest, None)]
+
+
+def digest_of_policy(run: Path) -> str | None:
+    if not (file := run / POLICY_FILE).is_file():
+        return None
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def write_choice(folder: Path, choice: Choice) -> None:
+    write_output(folder / CHOICE_FILE, f"{choice.model_dump_json(indent=2)}\n".encode())
+    if choice.verdict == "better" and choice.chosen:
+        (folder / BEST).symlink_to(Path(choice.chosen).name, target_is_directory=True)
+
+
+def read_choice(folder: Path) -> Choice | None:
+    """None unless `tune` has chosen in that folder."""
+    if not (folder / CHOICE_FILE).exists():
+        return None
+    try:
+        choice = Choice.parse(json.loads((folder / CHOICE_FILE).read_bytes()))
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{CHOICE_FILE} in {folder} is damaged ({first_line(error)}). `resume` writes it anew."
+        ) from None
+    if choice.weights is not None:
+        return choice
+    # The releases that stored no weights chose a clone when nothing was shown, and never asked about confounding.
+    if choice.verdict == "unproven":
+        return choice.model_copy(update={"chosen": None})
+    return choice.model_copy(update={"verdict": "promising"}) if (folder / EVIDENCE_FILE).exists() else choice
+
+
+def withdraw_choice(folder: Path) -> None:
+    for name in (BEST, CHOICE_FILE, EVIDENCE_FILE, CHOICE):
+        if name != BEST or (folder / name).is_symlink():
+            (folder / name).unlink(missing_ok=True)
+
+
+def prepare_to_train(run: Path, with_its_sweep: bool) -> None:
+    """A verdict must not outlive its weights. `tune` chooses anew after training, so its verdict is only withdrawn."""
+    if (choice := _choice_beside(run)) is None:
+        return
+    if with_its_sweep:
+        withdraw_choice(run.parent)
+    elif choice.chosen and Path(choice.chosen).name == run.name:
+        raise UserError(
+            f"tune's verdict is about {run} as it is now, so it is not trained further by itself. Train all candidates "
+            f"further and choose again with `fql-trainer resume {shlex.quote(str(run.parent))} trainer.steps=N`, or "
+            "copy this run to another folder and resume the copy."
+        )
+
+
+def verdict_on(place: Path) -> Verdict | None:
+    """For a run's folder or a file in it. It is None unless the run is one of `tune`'s candidates."""
+    place = place.resolve()
+    run = next((own for own in (place, *place.parents[:2]) if (own / POLICY_FILE).is_file()), place)
+    if (choice := _choice_beside(run)) is None:
+        return None
+    judged = (choice.weights or {}).get(run.name)
+    if place not in (run, run / POLICY_FILE) or (choice.weights is not None and judged != digest_of_policy(run)):
+        return "unproven"
+    return choice.verdict if choice.chosen and Path(choice.chosen).name == run.name else "unproven"
+
+
+def _choice_beside(run: Path) -> Choice | None:
+    """A file of that name which is not ours, or is damaged, says nothing about the run."""
+    with contextlib.suppress(UserError, OSError):
+        choice = read_choice(run.parent)
+        return choice if choice and (choice.weights is None or run.name in choice.weights) else None
+    return None
