@@ -12,7 +12,6 @@ from fql_trainer.data.actions import Actions
 from fql_trainer.data.checks.diagnostics import data_warnings
 from fql_trainer.data.column import spans
 from fql_trainer.data.episodes import Episodes
-from fql_trainer.data.identity import digest_of
 from fql_trainer.data.rewards import ways_to_a_reward
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.errors import UserError
@@ -47,6 +46,8 @@ class Dataset:
     warnings: list[str]
     #: Why its rewards cannot be learned from, if they cannot.
     reward_fault: str | None = None
+    #: Of the files, however they are read. Data in memory has none.
+    files_digest: str | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -105,11 +106,6 @@ class Dataset:
             for part in spans(len(self), self.rows.observations[0].size):
                 digest.update(self._gather(name, part).ravel().data)
         return digest.hexdigest()[:16]
-
-    @functools.cached_property
-    def files_digest(self) -> str | None:
-        """Of the files, however they are read. Data in memory has none."""
-        return digest_of(self.rows.files) if self.rows.files else None
 
     def require_rewards(self) -> None:
         if self.rows.reward_origin is None:

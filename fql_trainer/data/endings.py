@@ -11,40 +11,24 @@ from fql_trainer.plurals import amount
 
 #: An outcome's reward lies this many times further from the usual reward than those of other steps do.
 STANDS_OUT = 5
+#: Last rewards are outcomes only if they make up this share of the reward signal.
+MOSTLY = 0.5
 #: Over fewer steps, equal episodes, equal lengths and rows of zeros come about by chance.
 FEWEST_STEPS_OF_A_PATTERN = 8
 #: The fields by which a file tells a time limit from a termination.
-TELLS_TIME_LIMITS = ("timeouts", "masks", "discounts")
+TELLS_TIME_LIMITS = ("timeouts", "episode_terminals", "masks", "discounts")
 
 
 def settle_endings(rows: Rows, episodes: Episodes, rewards: np.ndarray, settings: DatasetSettings) -> Episodes:
     """`rewards` has a number for each row, which is NaN where the row is no step or its reward is not known."""
-    last, steps = last_steps(episodes.ends, rows.final)
+    last = last_steps(episodes.ends, rows.final)[0]
     inner = np.delete(rewards, last)
     inner = inner[~np.isnan(inner)]
-    outcomes = _outcomes(rewards[last], inner)
+    far, share = standing_out(rewards[last], inner)
+    outcomes = far & (share > MOSTLY)
     if outcomes.any():
         episodes = _ending_by_outcome(rows, episodes, outcomes, only_outcomes=not inner.any())
-    limit = settings.max_episode_steps
-    if limit is None and settings.columns.terminated is None:
-        limit = time_limit_among(steps)
-    if limit is None or limit == 1 or not has_one_flag(rows):
-        return episodes
-    at_limit = last[steps == limit]
-    flagged = of_the_team(episodes.terminated)[at_limit]
-    if not flagged.any() or outcomes[steps == limit].any():
-        return episodes
-    if settings.max_episode_steps is None and (not flagged.all() or _look_alike(rows, at_limit, last)):
-        return episodes
-    terminated = episodes.terminated.copy()
-    terminated[at_limit], rows.corrected = False, True
-    note = (
-        f"The end flag is set after exactly {limit:,} steps in {amount(flagged.sum(), 'episode')}. That is read as a "
-        "time limit, so they count as truncated."
-    )
-    if settings.max_episode_steps is None:
-        note += " If they reach a terminal state there, name the flag in dataset.columns.terminated."
-    return replace(episodes, terminated=terminated, notes=[*episodes.notes, note])
+    return _ending_by_time(rows, episodes, outcomes, settings) if has_one_flag(rows) else episodes
 
 
 def has_one_flag(rows: Rows) -> bool:
@@ -66,18 +50,12 @@ def time_limit_among(lengths: np.ndarray) -> int | None:
 
 def standing_out(rewards: np.ndarray, ordinary: np.ndarray) -> tuple[np.ndarray, float]:
     """Which `rewards` lie far from the `ordinary` ones, and their share of all squared deviations from the usual."""
-    if not len(ordinary):
+    if len(ordinary) < (FEWEST_STEPS_OF_A_PATTERN if ordinary.any() else 1):
         return np.zeros(len(rewards), bool), 0.0
     usual = np.median(ordinary)
     own, others = np.square(rewards - usual, dtype=float), np.square(ordinary - usual, dtype=float)
     far = own > STANDS_OUT**2 * others.mean()
     return far, float(own[far].sum() / (own[far].sum() + others.sum())) if far.any() else 0.0
-
-
-def _outcomes(last_rewards: np.ndarray, inner_rewards: np.ndarray) -> np.ndarray:
-    """The episodes whose last reward is an outcome. There are none unless those make up most of the reward signal."""
-    far, share = standing_out(last_rewards, inner_rewards)
-    return far & (share > 0.5)
 
 
 def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, only_outcomes: bool) -> Episodes:
@@ -99,6 +77,34 @@ def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, onl
     terminated[last[ending]], rows.corrected = True, True
     note = f"The reward comes in the last step of an episode, so {amount(ending.sum(), 'such step')} count as terminal."
     return replace(episodes, terminated=terminated, notes=[*episodes.notes, note])
+
+
+def _ending_by_time(rows: Rows, episodes: Episodes, outcomes: np.ndarray, settings: DatasetSettings) -> Episodes:
+    """Flagged ends at the time limit are truncations. If the user has not given it, the lengths may show it."""
+    (last, steps), limit = last_steps(episodes.ends, rows.final), settings.max_episode_steps
+    guessed = limit is None and settings.columns.terminated is None
+    limit = time_limit_among(steps) if guessed else limit
+    if limit is None or limit == 1:
+        return episodes
+    at_limit = last[steps == limit]
+    flagged = of_the_team(episodes.terminated)[at_limit]
+    if not flagged.any() or outcomes[steps == limit].any():
+        return episodes
+    stays_set = rows.flagged is not None and rows.flagged[at_limit - 1].any()  # as it does at a goal
+    if guessed and (stays_set or not flagged.all() or _look_alike(rows, at_limit, last)):
+        return episodes
+    terminated = episodes.terminated.copy()
+    terminated[at_limit], rows.corrected = False, True
+    episodes = replace(episodes, terminated=terminated)
+    if not guessed:
+        note = f"Episodes that end after exactly {limit:,} steps count as truncated, whatever their flag."
+        return replace(episodes, notes=[*episodes.notes, note])
+    warning = (
+        f"The end flag is set after exactly {limit:,} steps in {amount(len(at_limit), 'episode')}. That looks like a "
+        f"time limit, so they count as truncated. To confirm it, set dataset.max_episode_steps={limit}. If they reach "
+        "a terminal state there, name the flag in dataset.columns.terminated."
+    )
+    return replace(episodes, warnings=[*episodes.warnings, warning])
 
 
 def _look_alike(rows: Rows, chosen: np.ndarray, last: np.ndarray) -> bool:

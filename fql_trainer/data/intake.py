@@ -9,7 +9,7 @@ import numpy as np
 from fql_trainer.data import extras, shapes
 from fql_trainer.data.cameras import FRAME, describe_resizing, load_cameras, take_images
 from fql_trainer.data.checks import columns as checks
-from fql_trainer.data.column import joined, require_room, with_last_row_twice
+from fql_trainer.data.column import column, joined, require_room, with_last_row_twice
 from fql_trainer.data.extras import EXTRA, SUCCESS
 from fql_trainer.data.fields import END_MARKS, Columns, Group, find, name_of, near_misses, prepared, tops
 from fql_trainer.data.final_rows import mark_rows_without_actions
@@ -147,7 +147,9 @@ def to_rows(
     mark_rows_without_actions(rows)
     for field, values in {"actions": rows.actions, "rewards": rows.rewards}.items():
         if not may_be_empty and np.isnan(values).any():
-            load(field)  # this refuses them, and says where the first one is
+            if rows.corrected:  # the rows that may be empty have been filled, so this names another
+                checks.floats(column(name_of(found[field]), values))
+            load(field)  # this refuses them, and says where in the file the first one is
     _add_extras(rows, more, found["observations"])
     if rows.final.any():
         rows.rewards[rows.final] = 0

@@ -22,6 +22,7 @@ from fql_trainer.data.dataset import Dataset, assemble
 from fql_trainer.data.episodes import find_episodes, last_steps, select
 from fql_trainer.data.formats import memory, ogbench
 from fql_trainer.data.formats.faults import naming
+from fql_trainer.data.identity import digest_of
 from fql_trainer.data.limits import about_limits, external_columns
 from fql_trainer.data.missing import hold_or_find_empty
 from fql_trainer.data.origins import IN_MEMORY, DataOrigin
@@ -202,7 +203,8 @@ def _dataset(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | 
     with naming(name):
         external_columns(dataset.spec.observation, settings)  # a wrong name is refused before any training
         rows.notes += about_limits(rows, dataset.has_next_row, dataset.index, settings)
-    return with_transitions_checked(dataset, cut_rewards)
+    dataset = with_transitions_checked(dataset, cut_rewards)
+    return replace(dataset, files_digest=digest_of(rows.files)) if rows.files else dataset
 
 
 def _read(settings: DatasetSettings, env: EnvSettings, data: Any) -> tuple[_Located, Rows]:

@@ -53,7 +53,8 @@ class Setting:
         return counted(self.runs)
 
     def values(self, name: str) -> list[float]:
-        return [value for run in self.counted if (value := run.figure(name)) is not None]
+        """In rising order, so that no figure depends on where the runs lie."""
+        return sorted(value for run in self.counted if (value := run.figure(name)) is not None)
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def across_datasets(studies: Sequence[Study]) -> dict[str, Interval]:
         for method, (first, *others) in methods.items():
             if not others:
                 scores[method].append(first)
-    return {method: iqm(tasks) for method, tasks in scores.items() if len(tasks) == len(studies) > 1}
+    return {method: iqm(sorted(tasks)) for method, tasks in scores.items() if len(tasks) == len(studies) > 1}
 
 
 _NOT_THE_METHOD = (*INCIDENTAL, "env=", "env.", "dataset.")

@@ -24,7 +24,7 @@ def iqm(tasks: Sequence[Sequence[float]]) -> Interval:
     >>> iqm([[0.0, 1.0], [3.0, 100.0]])
     Interval(value=2.0, low=1.5, high=50.5)
     """
-    samples = [np.array(task, float) for task in sorted(map(sorted, tasks))]  # so that their order changes nothing
+    samples = [np.asarray(task, float) for task in tasks]
     value = float(_middle_mean(np.concatenate(samples)))
     if min(map(len, samples)) < 2:
         return Interval(value, None, None)

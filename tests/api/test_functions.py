@@ -9,7 +9,9 @@ import pytest
 
 import fql_trainer
 from fql_trainer import UserError
+from fql_trainer.api.rank import ranking
 from fql_trainer.cli.main import COMMANDS, main
+from fql_trainer.tuning.wording import as_json
 from tests.helpers import TINY
 
 
@@ -99,9 +101,9 @@ def test_a_run_leaves_its_data_behind_when_it_is_sent_elsewhere(runs):
 def test_tune_chooses_from_data_in_memory_and_can_be_resumed_and_reported():
     tuning = fql_trainer.tune([*TINY, "algo.alpha=1", "hydra.sweep.dir=tuned"], data=logged(), steps=3)
     stored = json.loads((tuning.path / "choice.json").read_text())
-    assert (tuning.verdict, str(tuning.chosen.path)) == (stored["verdict"], stored["chosen"])
+    assert (tuning.verdict, tuning.chosen) == (stored["verdict"], stored["chosen"]) == ("unproven", None)
     assert len(tuning.ranking) == len(tuning.runs) > 3
-    assert fql_trainer.resume(tuning).chosen.path == tuning.chosen.path
+    assert fql_trainer.resume(tuning).text == tuning.text
     report = fql_trainer.report(tuning, out="paper")
     assert "verdict_returns.pdf" in [file.name for file in report.figures]
 
@@ -126,3 +128,15 @@ def test_tune_chooses_from_data_in_memory_and_can_be_resumed_and_reported():
 def test_a_wrong_argument_is_a_user_error(run_folder, call, message):
     with pytest.raises(UserError, match=message):
         call(run_folder)
+
+
+def test_the_order_of_the_runs_changes_no_ranking_and_no_report():
+    keys = [*TINY, "algo=bc", "dataset.columns.observation=obs"]
+    log = pd.DataFrame(np.random.default_rng(0).random((60, 3)), columns=["obs", "action", "reward"])
+    free = fql_trainer.train([*keys, "hydra.run.dir=free"], data=log)
+    limited = fql_trainer.train([*keys, "hydra.run.dir=limited", "seed=1", "dataset.limits=['obs<0.5']"], data=log)
+    first, second = (ranking(runs, steps=2, fits=2) for runs in ([free, limited], [limited, free]))
+    assert as_json(first) == as_json(second)
+    assert list(first.simulation.logged.broken) == ["obs<0.5"]
+    pages = [fql_trainer.report(runs, out="paper").page.read_text() for runs in ([free, limited], [limited, free])]
+    assert pages[0] == pages[1]

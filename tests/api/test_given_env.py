@@ -64,6 +64,16 @@ def test_each_run_remembers_its_own_environment(capsys):
     assert "Pass it as env= again" in capsys.readouterr().err
 
 
+def test_a_used_folder_is_refused_for_another_environment():
+    keys = [*CLONE, "hydra.run.dir=run"]
+    assert (
+        fql_trainer.train(keys, DATA, env=limited(1)).objective == fql_trainer.train(keys, DATA, env=limited).objective
+    )
+    for other in (limited(2), gym.wrappers.TimeLimit(Counter(), 4)):
+        with pytest.raises(UserError, match="evaluated in another environment"):
+            fql_trainer.train(keys, DATA, env=other)
+
+
 def test_a_change_to_a_mujoco_model_is_copied():
     (env := gym.make("InvertedPendulum-v5")).unwrapped.model.opt.gravity[2] = -1.6
     with (given := GivenEnv(env)).registered():

@@ -160,7 +160,7 @@ def test_a_cut_off_file_is_named(kind, share):
     [
         ({"timeouts": None}, "count as one episode"),
         ({"timeouts": None, "truncs": np.arange(60) % 20 == 19}, "truncs was not read. .* timeouts"),
-        ({"timeouts": None, "terminals": np.arange(60) % 20 == 19}, "after exactly 20 steps, which looks like a time"),
+        ({"timeouts": None, "terminals": np.arange(60) % 20 == 19}, "after exactly 20 steps in 3 .* time limit"),
         ({"next_observations": np.zeros((60, 3))}, "In 57 of 60 rows, first in row 0, the next observation is not"),
         (
             {"observations": 1.7e9 + np.arange(60.0)},

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fql_trainer
 from fql_trainer import UserError
 from fql_trainer.cli.main import main
 from fql_trainer.specs import Category, Levels
@@ -250,6 +251,18 @@ def test_step_tests_count_as_exploration(capsys):
     simple(3_000, obs=levels.shift(fill_value=0), action=actions).to_csv("log.csv", index=False)
     assert main(["inspect", "dataset.path=log.csv"]) == 0
     assert "almost no exploration" not in capsys.readouterr().out
+
+
+def test_rounding_is_no_exploration():
+    rng, air, integral, load, rows = np.random.default_rng(0), 55.0, 0.4, 0.0, []
+    for _ in range(3_000):
+        load = 0.998 * load + 0.05 * rng.normal()
+        integral = np.clip(integral + 0.004 * (air - 55), 0, 1)
+        rows.append((air, round(valve := 0.02 * (air - 55) + integral, 2), 0))
+        air += 0.15 * (68 + load - 30 * valve - air)
+    found = fql_trainer.inspect(data=pd.DataFrame(rows, columns=["obs", "action", "reward"]))
+    assert found.summary["unexplained"]["action"] < 0.05
+    assert "a response to something that the log lacks" in " ".join(found.text.split())
 
 
 def test_the_hour_that_autumn_repeats_is_read_in_the_files_order():

@@ -90,7 +90,11 @@ def test_runs_of_terminals_stop_the_bootstrap_and_not_the_episode():
 def test_one_flag_for_all_ends_is_told_apart_by_the_limit():
     done = np.isin(np.arange(70), [9, 29, 49, 69])
     setting = save(rows=70, terminals=None, timeouts=None, done=done)
-    assert "3 of the 4 terminations come after exactly 20 steps" in warnings_of(setting)
+    assert "after exactly 20 steps in 3 episodes" in warnings_of(setting)
+    assert (
+        task(setting).dataset.terminations,
+        task(setting, "dataset.columns.terminated=done").dataset.terminations,
+    ) == (1, 4)
     dataset = task(setting, "dataset.max_episode_steps=20").dataset
     assert (dataset.terminations, len(dataset.returns), len(dataset), dataset.warnings) == (1, 4, 67, [])
 

@@ -236,3 +236,18 @@ def test_the_next_value_of_a_shifted_row_is_one_row_later():
 )
 def test_fql_carries_a_success_back_with_n_step_targets(keys, steps):
     assert job("dataset.success=success", *keys).agent.algorithm.td_steps == steps
+
+
+@pytest.mark.parametrize(
+    ("keys", "alpha"),
+    [
+        ([], 10),
+        (["dataset.success=ok"], 300),
+        (["dataset.success=ok", "algo.chunk=4"], 300),
+        (["dataset.keep=successful"], 300),
+        (["dataset.success=ok", "algo.normalize_q_loss=true"], 10),
+        (["dataset.success=ok", "dataset.reward=-cost"], 10),
+    ],
+)
+def test_alpha_suits_the_reward_that_a_label_gives(keys, alpha):
+    assert job(*keys).agent.algorithm.alpha == alpha

@@ -12,7 +12,7 @@ import pytest
 from fql_trainer.cli.main import main
 from fql_trainer.policy.storage import read_policy
 from tests.faults.simulators import BASE, SIMULATOR, launched, wait_until
-from tests.helpers import PENDULUM, python, summary
+from tests.helpers import PENDULUM, TINY, python, summary
 
 
 @pytest.mark.slow
@@ -149,3 +149,12 @@ def test_a_note_among_the_metrics_is_kept_and_not_read(capsys):
     assert "first line 3" in capsys.readouterr().err
     lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
     assert [line.get("step", "note") for line in lines] == [10, 20, "note", 30]
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"), [("train.log", ["hydra.run.dir=."]), ("multirun.yaml", ["-m", "hydra.sweep.dir=."])]
+)
+def test_a_users_file_with_one_of_our_names_is_left_alone(name, keys, data_file, capsys):
+    Path(name).write_text("mine")
+    assert main([*TINY, f"dataset.path={data_file}", *keys]) == 2
+    assert (Path(name).read_text(), name in capsys.readouterr().err) == ("mine", True)

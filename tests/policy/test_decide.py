@@ -276,3 +276,32 @@ def test_the_history_holds_the_actions_that_were_applied(run):
     np.testing.assert_array_equal(setpoints(lambda proposed: lowered_in_the_north(proposed).iloc[::-1]), lowered)
     with pytest.raises(UserError, match="a row for each system of the step before, which had 3 systems"):
         setpoints(lambda proposed: proposed.iloc[:2])
+
+
+@pytest.mark.slow
+def test_the_graph_takes_the_actions_that_were_applied():
+    policy = trained(
+        "algo=bc", *HISTORY, log=pd.DataFrame(np.random.default_rng(0).random((50, 2)), columns=["obs", "action"])
+    )
+    session = onnxruntime.InferenceSession(fql_trainer.export("run", "policy.onnx", applied=True).path)
+    rows, hidden = np.full((2, 1), 0.5, np.float32), np.zeros((2, policy.memory_size), np.float32)
+    applied = np.array([[np.nan], [0.9]], np.float32)
+    for taken in (applied * np.nan, applied):
+        action, hidden, _ = session.run(None, {"observation": rows, "hidden": hidden, "applied": taken})
+    first = policy.decide(pd.DataFrame({"obs": rows[:, 0]}))
+    second = policy.decide(pd.DataFrame({"obs": rows[:, 0]}), applied=first.assign(action=[first.action[0], 0.9]))
+    np.testing.assert_allclose(action[:, 0], second.action, atol=1e-5)
+    assert action[0] != action[1]
+
+
+def test_q_sees_the_history_before_and_after_the_policy_acts(run):
+    policy, steps = fql_trainer.load_policy(run), steps_of_three_rooms(3)
+    action = policy.decide(steps[2], seed=0)
+    at_the_start = policy.q(steps[2], action)
+    decisions(policy, steps[:2])
+    before = policy.q(steps[2], action)
+    policy.decide(steps[2], seed=0)
+    np.testing.assert_array_equal(policy.q(steps[2], action), before)
+    assert (before != at_the_start).all()
+    with pytest.raises(UserError, match="remembers 3 systems"):
+        policy.q(steps[2][:2], action[:2])

@@ -38,7 +38,7 @@ def test_decide_and_the_export_flag_a_state_that_the_log_never_had(keys):
     holds = policy.spec.observation.holds
     if holds:
         assert policy.decide(pd.DataFrame({"obs": [np.nan, np.nan]}))["unfamiliar"].tolist() == [False, True]
-    assert main(["export", "run", "--out", "policy.onnx", *["--unfamiliar"] * (not holds)]) == 0
+    assert main(["export", "run", "--out", "policy.onnx"]) == 0
     inputs = {"observation": rooms} | ({"hidden": np.zeros((2, policy.memory_size), np.float32)} if holds else {})
     assert onnxruntime.InferenceSession("policy.onnx").run(["unfamiliar"], inputs)[0].tolist() == [False, True]
 
@@ -62,3 +62,44 @@ def test_a_rare_regime_does_not_switch_the_flag_off_wherever_it_lies(start):
 def test_about_a_fifth_is_held_out_of_data_of_any_size():
     shares = [is_held_out(torch.arange(count), count).float().mean() for count in range(20, 300)]
     assert 0.1 < min(shares) < max(shares) < 0.35
+
+
+def clone_of(log, *keys):
+    return fql_trainer.train([*TINY, "algo=bc", *keys], data=log.assign(action=np.sin(np.arange(len(log)))))
+
+
+def test_one_sensor_far_outside_its_range_is_flagged_among_many_even_if_the_log_had_a_glitch():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.normal(size=(4_000, 100))).add_prefix("obs_").assign(obs_water=rng.uniform(50, 70, 4_000))
+    log.loc[7, "obs_water"] = 9_999
+    policy = fql_trainer.load_policy(clone_of(log[:3_000]))
+    assert policy.decide(log[3_000:]).unfamiliar.mean() < 0.03
+    assert policy.decide(log[3_000:].assign(obs_water=90.0)).unfamiliar.all()
+
+
+@pytest.mark.parametrize(
+    ("keys", "reading"), [(["dataset.missing=hold"], np.nan), (["dataset.missing=hold"], 0.5), ([], 0.5)]
+)
+def test_a_sensor_that_falls_silent_or_sticks_is_flagged_and_a_steady_setpoint_is_not(keys, reading):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"obs_a": rng.random(600), "obs_b": rng.random(600), "obs_set": np.arange(600) // 4 % 2})
+    policy = fql_trainer.load_policy(clone_of(log, *keys))
+    readings = [*rng.uniform(0.3, 0.7, 30), 0.5, *[reading] * 15, 0.4]
+    flags = [
+        policy.decide({"obs_a": own, "obs_b": rng.uniform(0.3, 0.7), "obs_set": 1}).unfamiliar[0] for own in readings
+    ]
+    assert np.flatnonzero(flags).tolist() == [41, 42, 43, 44, 45]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keys", [["algo=flow_bc"], ["model.history=2", "model.history_actions=true", "dataset.missing=hold"]]
+)
+def test_no_input_makes_a_graph_give_nan_or_spoils_its_memory(keys):
+    run = clone_of(pd.DataFrame({"obs": np.random.default_rng(0).normal(size=200)}), *keys)
+    session = onnxruntime.InferenceSession(fql_trainer.export(run, "policy.onnx").path)
+    inputs = {own.name: np.zeros((5, own.shape[1]), np.float32) for own in session.get_inputs()}
+    inputs["observation"][:, 0] = [0, np.nan, np.inf, -3e38, 9e17]
+    *numbers, unfamiliar = session.run(None, inputs)
+    assert all(np.isfinite(own).all() for own in numbers)
+    assert unfamiliar.tolist() == [False, True, True, True, True]

@@ -1,10 +1,13 @@
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from fql_trainer.evaluation.learned.findings import Backtest, Check
 from fql_trainer.evaluation.offline.estimates import Estimate
+from fql_trainer.tuning.choice import by_estimates
+from fql_trainer.tuning.ranking import Ranking, Simulation
 from fql_trainer.tuning.verdict import judge
 
 #: Stretches of 100 steps, whose returns differ far more than the policies do.
@@ -25,7 +28,7 @@ def estimate(value):
 
 def test_a_clear_gain_is_better_however_the_stretches_differ():
     judgement = judge(played(30, broken={"Room>=17": 0.0, "Fan<9": 0.05}), LOGGED, CHECK, (estimate(1), estimate(0)))
-    assert judgement.better
+    assert judgement.beats_its_error
     assert 0 < judgement.sure_gain < judgement.gain == pytest.approx(30)
 
 
@@ -47,4 +50,23 @@ def test_a_clear_gain_is_better_however_the_stretches_differ():
 def test_a_doubtful_gain_is_not(own, check, estimates):
     judgement = judge(own, LOGGED, check, estimates)
     assert judgement.gain > 0
-    assert not judgement.better
+    assert not judgement.beats_its_error
+
+
+@pytest.mark.parametrize(
+    ("gain", "whole", "unconfounded", "verdict"),
+    [
+        (30, True, "you said so", "better"),
+        (30, True, None, "promising"),
+        (1_000, True, None, "promising"),
+        (60, False, "you said so", "promising"),
+        (120, False, "you said so", "better"),
+        (1, True, "you said so", "unproven"),
+    ],
+)
+def test_better_needs_an_unconfounded_log_and_a_large_gain_if_the_model_is_unstable(gain, whole, unconfounded, verdict):
+    run, own, check = Path("alpha_1"), played(gain), dataclasses.replace(CHECK, whole=whole)
+    simulation = Simulation(check, LOGGED, {run: own}, {run: judge(own, LOGGED, check, None)})
+    ranking = Ranking(estimate(0), {run: estimate(1)}, {}, 0.9, 4, False, simulation, None, None, {}, unconfounded)
+    choice = by_estimates(ranking, lambda: "")
+    assert (choice.verdict, choice.chosen) == (verdict, None if verdict == "unproven" else "alpha_1")

@@ -70,9 +70,11 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
     changes = ((actions[held_out] - before) * known).flatten(0, 1).square()
     held = ((changes > 1e-8).float().mean(0) < RARELY) & (errors > UNFORESEEN * changes.mean(0)) & changes.any(0)
     # A rounded signal also changes rarely, but by little. A test's steps are large.
-    held &= torch.where(changes > 1e-8, changes, torch.nan).nanmedian(0).values > LARGE_STEP**2 * variances
+    usual_change = torch.where(changes > 1e-8, changes, torch.nan).nanmedian(0).values.sqrt()
+    resolution = _resolutions(actions.flatten(0, 1))
+    held &= (usual_change > LARGE_STEP * variances.sqrt()) & (usual_change > 1.5 * resolution)
     variances = torch.where(held, changes.mean(0), variances)
-    errors = torch.where(~held & (errors < _rounding_errors(actions.flatten(0, 1))), 0.0, errors)
+    errors = torch.where(~held & (errors < (resolution / 2) ** 2), 0.0, errors)  # rounding alone causes as much
 
     own = dataset.spec.action
     sizes = {at: len(part.values) for at, part in own.levels.items() if isinstance(part, Levels) and not part.ordered}
@@ -89,10 +91,10 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
     }
 
 
-def _rounding_errors(actions: Tensor) -> Tensor:
-    """For each column, the squared error that rounding alone could cause: that of half a step between its values."""
+def _resolutions(actions: Tensor) -> Tensor:
+    """For each column, the smallest step between its values. It is 0 for a column that has only a few."""
     steps = [column.unique().diff() for column in actions.T]
-    return torch.tensor([float(own.min() / 2) ** 2 if len(own) + 1 >= FEWEST_ROUNDED_VALUES else 0.0 for own in steps])
+    return torch.tensor([float(own.min()) if len(own) + 1 >= FEWEST_ROUNDED_VALUES else 0.0 for own in steps])
 
 
 def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> tuple[Tensor, Tensor]:
