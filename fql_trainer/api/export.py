@@ -65,4 +65,6 @@ def export(
         only_plugins(overrides)
         policy, origin = read_policy(path_of(run))
         verdict = verdict_on(path_of(run))
+        if verdict and origin.simulator and not origin.simulator.learned and (origin.candidates or origin.guidance):
+            verdict = "unproven"  # it was measured with guidance, which a graph lacks
         return Export(file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar, applied, verdict))

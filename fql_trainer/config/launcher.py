@@ -44,6 +44,11 @@ def launch(
 ) -> list[JobReturn]:
     folder = Path(config.hydra.sweep.dir).resolve()
     new = not (folder / "sweep.json").exists()
+    if config.hydra.job.env_set:
+        raise UserError(
+            "hydra.job.env_set cannot reach runs that train together in one process. Set those variables in your "
+            "shell, or add hydra/launcher=basic to train each run alone."
+        )
     shared = set.intersection(*map(set, job_overrides))
     configs, jobs = [], []
     try:

@@ -21,13 +21,17 @@ TELLS_TIME_LIMITS = ("timeouts", "episode_terminals", "masks", "discounts")
 
 def settle_endings(rows: Rows, episodes: Episodes, rewards: np.ndarray, settings: DatasetSettings) -> Episodes:
     """`rewards` has a number for each row, which is NaN where the row is no step or its reward is not known."""
-    last = last_steps(episodes.ends, rows.final)[0]
+    last, steps = last_steps(episodes.ends, rows.final)
     inner = np.delete(rewards, last)
     inner = inner[~np.isnan(inner)]
     far, share = standing_out(rewards[last], inner)
     outcomes = far & (share > MOSTLY)
     if outcomes.any():
-        episodes = _ending_by_outcome(rows, episodes, outcomes, only_outcomes=not inner.any())
+        only_outcomes = not inner.any()
+        if only_outcomes and not np.ptp(steps):  # at a fixed horizon, a reward of 0 is an outcome too
+            outcomes[:] = True
+        episodes = _ending_by_outcome(rows, episodes, outcomes, only_outcomes)
+        episodes = replace(episodes, rewards_outcomes=bool(outcomes[steps == time_limit_among(steps)].all()))
     return _ending_by_time(rows, episodes, outcomes, settings) if has_one_flag(rows) else episodes
 
 
@@ -60,7 +64,6 @@ def standing_out(rewards: np.ndarray, ordinary: np.ndarray) -> tuple[np.ndarray,
 
 def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, only_outcomes: bool) -> Episodes:
     """Such ends are terminal, unless a flag of the file says otherwise."""
-    episodes = replace(episodes, rewards_outcomes=True)
     last, steps = last_steps(episodes.ends, rows.final)
     open_ends = ~of_the_team(episodes.terminated)[last]
     if rows.sources.keys() & {"terminals", "masks", "discounts"} or not (outcomes & open_ends).any():
@@ -69,7 +72,7 @@ def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, onl
         open_ends &= ~rows.flagged[last]
     ending = outcomes & open_ends
     if only_outcomes and ending.any():  # then 0 is an outcome too, unless the episode was cut off
-        timed_out = (steps == (episodes.limit or time_limit_among(steps))) & (np.ptp(steps) > 0)
+        timed_out = steps == (episodes.limit or time_limit_among(steps))
         ending |= open_ends & ~timed_out & ~episodes.holes[episodes.ends]
     if not ending.any():
         return episodes
@@ -82,13 +85,13 @@ def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, onl
 def _ending_by_time(rows: Rows, episodes: Episodes, outcomes: np.ndarray, settings: DatasetSettings) -> Episodes:
     """Flagged ends at the time limit are truncations. If the user has not given it, the lengths may show it."""
     (last, steps), limit = last_steps(episodes.ends, rows.final), settings.max_episode_steps
-    guessed = limit is None and settings.columns.terminated is None
+    guessed = limit is None and settings.columns.terminated is None and not rows.flag_is_meant
     limit = time_limit_among(steps) if guessed else limit
     if limit is None or limit == 1:
         return episodes
-    at_limit = last[steps == limit]
+    at_limit = last[(steps == limit) & ~outcomes]
     flagged = of_the_team(episodes.terminated)[at_limit]
-    if not flagged.any() or outcomes[steps == limit].any():
+    if not flagged.any():
         return episodes
     stays_set = rows.flagged is not None and rows.flagged[at_limit - 1].any()  # as it does at a goal
     if guessed and (stays_set or not flagged.all() or _look_alike(rows, at_limit, last)):

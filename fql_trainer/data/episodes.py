@@ -24,7 +24,7 @@ class Episodes:
     limit: int | None
     notes: list[str]
     warnings: list[str]
-    #: Whether most of the reward comes in the episodes' last steps.
+    #: Whether rewards for outcomes show that episodes really end, also at any length that looks like a time limit.
     rewards_outcomes: bool = False
 
     @property

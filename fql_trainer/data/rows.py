@@ -40,6 +40,8 @@ class Rows:
     ends_decide: bool = False
     #: Whether the file tells terminations from time limits.
     causes_known: bool = False
+    #: Whether the format's authors train on a flag at the time limit as on a termination.
+    flag_is_meant: bool = False
     #: Rows after which the log is known to miss steps.
     gaps: np.ndarray | None = None
     #: Those among `ends` where the log only pauses.

@@ -10,6 +10,7 @@ from pathlib import Path
 from fql_trainer.config.repeat import INCIDENTAL, overrides_for, what_differs
 from fql_trainer.config.text import unprefixed
 from fql_trainer.envs.given import NAMESPACE
+from fql_trainer.envs.probe import differ
 from fql_trainer.errors import UserError
 from fql_trainer.reports.statistics import Interval, iqm
 from fql_trainer.runs.folder import RunFolder
@@ -93,7 +94,20 @@ def _settings(results: Sequence[Result]) -> list[Setting]:
     for result, label in zip(results, what_differs(configs), strict=True):
         algorithm = f"algo={result.config['algo']['name']}"
         by_label[label if label.startswith(algorithm) else f"{algorithm} {label}".strip()].append(result)
-    return [Setting(label, runs) for label, runs in by_label.items()]
+    return [setting for label, runs in by_label.items() for setting in _by_environment(label, runs)]
+
+
+def _by_environment(label: str, runs: Sequence[Result]) -> list[Setting]:
+    """Environments that were passed as `env=` may differ although the settings do not."""
+    groups: list[list[Result]] = []
+    for run in runs:
+        alike = (own for own in groups if not differ(own[0].summary.simulator_probe, run.summary.simulator_probe))
+        if (group := next(alike, None)) is None:
+            groups.append(group := [])
+        group.append(run)
+    if len(groups) == 1:
+        return [Setting(label, groups[0])]
+    return [Setting(f"{label}, in the environment of {group[0].path.name}", group) for group in groups]
 
 
 def across_datasets(studies: Sequence[Study]) -> dict[str, Interval]:

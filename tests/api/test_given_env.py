@@ -59,6 +59,7 @@ def test_each_run_remembers_its_own_environment(capsys):
     assert [fql_trainer.evaluate(run).return_mean for run in (poor, rich)] == [4, 40]
     assert fql_trainer.evaluate(poor, env=limited(3)).return_mean == 12
     assert fql_trainer.resume(rich, ["trainer.steps=30"]).objective == 40
+    assert fql_trainer.report([poor, rich], out="both").results["setting"].nunique() == 2
     assert fql_trainer.report(poor).results["command"][0].endswith("data=data, env=env)")
     assert main(["evaluate", str(poor.path)]) == 2
     assert "Pass it as env= again" in capsys.readouterr().err

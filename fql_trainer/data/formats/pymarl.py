@@ -53,4 +53,5 @@ def read(columns: Columns, settings: DatasetSettings) -> Rows:
     rows.sources = {field: names.get(field, own) for field, own in rows.sources.items()} | {"padding": "filled"}
     rows.unread = [name for name in columns if name not in (*names.values(), "filled")]
     rows.causes_known = "timeouts" in names  # `terminated` is often set at the time limit too
+    rows.flag_is_meant = True
     return rows
