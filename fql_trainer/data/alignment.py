@@ -35,19 +35,19 @@ def begins_with_zeros(rows: Rows, ends: np.ndarray | None = None) -> bool:
 def _align_time_steps(rows: Rows, types: np.ndarray, may_shift: bool) -> None:
     """dm_env's last row is a final observation. Each row has the reward that led to it, and DrQ's has that action too.
 
-    TF-Agents has moved both up already. The zeros in an episode's outer rows tell which it is.
+    TF-Agents, which also stores `next_step_type`, has moved both up already.
     """
     first, last = types == FIRST, types == LAST
     last[0] = False
 
-    def lags(values: np.ndarray) -> bool:
-        return may_shift and not values[first].any() and bool(values[last].any())
-
+    actions_lag = may_shift and not rows.actions[first].any() and rows.actions[last].any()
+    moved_up = rows.rewards_moved_up or "next_step_type" in rows.unread or rows.rewards[first].any()
+    rewards_lag = may_shift and rows.rewards.any() and (rows.rewards[last].any() or not moved_up)
     if rows.next or not (first.any() and last.any()) or (rows.rewards[first].any() and rows.rewards[last].any()):
         return  # every row is a whole step
-    if lags(rows.actions) and not rows.rewards[first].any():
+    if actions_lag and not rows.rewards[first].any():
         _shift(rows)
-    elif lags(rows.rewards):
+    elif rewards_lag:
         close_episodes_at(rows, last)
         rows.rewards = rows.rewards[np.arange(len(rows)) + ~_ends(rows)]
         rows.rewards[_ends(rows)] = 0

@@ -5,14 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fql_trainer.data.episodes import Episodes, last_steps
+from fql_trainer.data.outcomes import FEWEST_OUTCOMES, outcomes_among
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.plurals import amount
 
-#: An outcome's reward lies this many times further from the usual reward than those of other steps do.
-STANDS_OUT = 5
-#: Last rewards are outcomes only if they make up this share of the reward signal.
-MOSTLY = 0.5
 #: Over fewer steps, equal episodes, equal lengths and rows of zeros come about by chance.
 FEWEST_STEPS_OF_A_PATTERN = 8
 #: The fields by which a file tells a time limit from a termination.
@@ -22,12 +19,10 @@ TELLS_TIME_LIMITS = ("timeouts", "episode_terminals", "masks", "discounts")
 def settle_endings(rows: Rows, episodes: Episodes, rewards: np.ndarray, settings: DatasetSettings) -> Episodes:
     """`rewards` has a number for each row, which is NaN where the row is no step or its reward is not known."""
     last, steps = last_steps(episodes.ends, rows.final)
-    inner = np.delete(rewards, last)
-    inner = inner[~np.isnan(inner)]
-    far, share = standing_out(rewards[last], inner)
-    outcomes = far & (share > MOSTLY)
+    outcomes = outcomes_among(rewards, last)
     if outcomes.any():
-        only_outcomes = not inner.any()
+        only_outcomes = outcomes.sum() >= min(FEWEST_OUTCOMES, len(last) / 2)
+        only_outcomes &= not np.nan_to_num(np.delete(rewards, last)).any()
         if only_outcomes and not np.ptp(steps):  # at a fixed horizon, a reward of 0 is an outcome too
             outcomes[:] = True
         episodes = _ending_by_outcome(rows, episodes, outcomes, only_outcomes)
@@ -52,16 +47,6 @@ def time_limit_among(lengths: np.ndarray) -> int | None:
     return longest if piles_up and longest >= FEWEST_STEPS_OF_A_PATTERN else None
 
 
-def standing_out(rewards: np.ndarray, ordinary: np.ndarray) -> tuple[np.ndarray, float]:
-    """Which `rewards` lie far from the `ordinary` ones, and their share of all squared deviations from the usual."""
-    if len(ordinary) < (FEWEST_STEPS_OF_A_PATTERN if ordinary.any() else 1):
-        return np.zeros(len(rewards), bool), 0.0
-    usual = np.median(ordinary)
-    own, others = np.square(rewards - usual, dtype=float), np.square(ordinary - usual, dtype=float)
-    far = own > STANDS_OUT**2 * others.mean()
-    return far, float(own[far].sum() / (own[far].sum() + others.sum())) if far.any() else 0.0
-
-
 def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, only_outcomes: bool) -> Episodes:
     """Such ends are terminal, unless a flag of the file says otherwise."""
     last, steps = last_steps(episodes.ends, rows.final)
@@ -78,7 +63,7 @@ def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, onl
         return episodes
     terminated = episodes.terminated.copy()
     terminated[last[ending]], rows.corrected = True, True
-    note = f"The reward comes in the last step of an episode, so {amount(ending.sum(), 'such step')} count as terminal."
+    note = f"Episodes pay their outcome in their last step. It counts as terminal in {amount(ending.sum(), 'episode')}."
     return replace(episodes, terminated=terminated, notes=[*episodes.notes, note])
 
 

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from fql_trainer.data.outcomes import standing_out
 from fql_trainer.data.rows import Rows, of_the_team
 
 
 def may_be_final(rewards: np.ndarray, no_action: np.ndarray) -> np.ndarray:
-    """The rows without an action whose reward is empty or 0. It may also be an outcome, if no step has a reward."""
-    paid = np.nan_to_num(rewards).reshape(len(rewards), -1).any(1)
-    return no_action & ~paid if (paid & ~no_action).any() else no_action
+    """The rows without an action whose reward is empty, 0 or an outcome. Any other reward is a sign of a lag."""
+    if not no_action.any():
+        return no_action
+    own = np.nan_to_num(rewards).reshape(len(rewards), -1).mean(1)
+    return no_action & ((own == 0) | standing_out(own, own[~no_action])[0])
 
 
 def mark_rows_without_actions(rows: Rows) -> None:

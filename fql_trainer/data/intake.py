@@ -16,7 +16,7 @@ from fql_trainer.data.final_rows import mark_rows_without_actions
 from fql_trainer.data.flags import believe_the_ids, changes, flags_divide, read_marks
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.data.step_types import fill_idle_cells, marks_episodes, read_step_types
+from fql_trainer.data.step_types import marks_episodes, read_step_types
 from fql_trainer.errors import UserError
 
 OBSERVED = {"observations": "observation", "states": "state", "action_masks": "action_mask"}
@@ -141,8 +141,6 @@ def to_rows(
         believe_the_ids(rows, marks["episodes"])
     if step_types is not None:
         discounts = found["discounts"][""].load().reshape(count, -1).max(1) if "discounts" in found else None
-        rows.actions, rows.rewards = rows.actions.copy(), rows.rewards.copy()  # they may be the user's own arrays
-        fill_idle_cells(step_types, rows.actions, rows.rewards)
         read_step_types(rows, step_types, discounts)
     mark_rows_without_actions(rows)
     for field, values in {"actions": rows.actions, "rewards": rows.rewards}.items():
@@ -163,7 +161,9 @@ def _step_types(found: dict[str, Group]) -> np.ndarray | None:
     if "step_types" not in found:
         return None
     types = found["step_types"][""].load()
-    if types.size == len(types) and marks_episodes(types.ravel()):
+    ends_by_id = changes(found["episodes"][""]) if "episodes" in found else None
+    is_observed = any(own is found["step_types"][""] for own in found["observations"].values())
+    if types.size == len(types) and not is_observed and marks_episodes(types.ravel(), ends_by_id):
         return types.ravel()
     del found["step_types"]
     found.pop("discounts", None)

@@ -53,7 +53,7 @@ def _any_empty(arrays: list[np.ndarray]) -> np.ndarray:
 def _hold(rows: Rows, episodes: Episodes) -> None:
     """No value is held across an episode's end, a hole in the log, or a row in which nothing was logged."""
     rows.holds, empty = True, np.isnan(rows.observations).reshape(len(rows), -1)
-    blank = np.where(rows.final, empty.all(1) & empty.any(1), _any_empty([rows.actions]))
+    blank = empty.all(1) & empty.any(1) & (rows.final | _any_empty([rows.actions]))
     starts = np.roll(~episodes.has_next_row, 1) | blank
     if count := int(empty.any(1).sum()):
         rows.corrected |= bool((starts & ~np.roll(episodes.ends, 1) | rows.final)[empty.any(1)].any())

@@ -50,6 +50,8 @@ class Rows:
     flagged: np.ndarray | None = None
     #: dm_env's, if the file has them.
     step_types: np.ndarray | None = None
+    #: Whether those steps show that a row's reward is already the one that follows its action.
+    rewards_moved_up: bool = False
     #: Whether a column of steps or times shows that the rows follow one another.
     counted: bool = False
     #: Where the rewards come from. Without any, they are zeros.

@@ -1,6 +1,7 @@
 """What a policy remembers of each system from one call of `act` or `decide` to the next."""
 
 import contextlib
+import copy
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,20 @@ class Memory:
         if "time" in self.entries:
             before, known = self.entries["time"].chunk(2, -1)
             passed = time[..., :1] - before
+            if "state" not in self.entries:  # such a policy may be asked about one step again and again
+                passed = torch.where(passed == 0, -1, passed)
             gap = (known > 0) & ((passed < 0) | (passed > longest_step * (1 + 1e-6)))
             self.entries = {name: torch.where(gap.to(own.device), 0, own) for name, own in self.entries.items()}
 
-    def state_before(self, observation: Tensor) -> Tensor | None:
-        """The state that goes with an observation: it is either the one that was last acted on, or the one to come."""
+    def state_before(self, given: Any, observation: Tensor, timing: Timing | None) -> Tensor | None:
+        """The state for rows that were `given`, and read as `observation`. They were last acted on, or are to come."""
         if "state" not in self.entries:
             return None
-        rows, entries = observation.shape[:-1], self.entries
+        rows, moved = tuple(observation.shape[:-1]), copy.copy(self)
+        moved.follow(systems_of(given))
+        if timing and moved.rows_other_than(rows) is None and (time := time_of(given, timing, rows)) is not None:
+            moved.restart_after_gaps(time, timing.longest_step)
+        entries = moved.entries
         known = tuple(entries["state"].shape[:-1])
         if entries["state"][..., 0].numel() == 1:
             entries = {name: own.flatten() for name, own in entries.items()}
@@ -65,6 +72,10 @@ class Memory:
             )
         again = torch.isclose(observation, entries["observation"], 0, 0, equal_nan=True).all(-1, keepdim=True)
         return torch.where(again, entries["earlier"], entries["state"])
+
+
+def systems_of(rows: Any) -> Any:
+    return getattr(rows, "index", None) if hasattr(rows, "columns") else None
 
 
 def time_of(rows: Any, timing: Timing, shape: tuple[int, ...]) -> Tensor | None:

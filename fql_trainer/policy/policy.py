@@ -25,7 +25,7 @@ from fql_trainer.policy.acting import (
     planning_step,
     with_history,
 )
-from fql_trainer.policy.memory import Memory, time_of
+from fql_trainer.policy.memory import Memory, systems_of, time_of
 from fql_trainer.policy.sizes import Names, Sizes, require_same_images, require_same_joints, require_same_parts, to_spec
 from fql_trainer.policy.systems import places_among
 from fql_trainer.preprocessing import cells, inputs
@@ -210,7 +210,7 @@ class Policy(nn.Module):
         rows = as_frame(rows)
         if applied is not None:
             self._remember_actions(as_frame(applied))
-        observation, action = self._act(rows, **options)
+        observation, action = self._act(rows, deciding=True, **options)
         actions = action.cpu().numpy().reshape(-1, *[] if self.spec.action.discrete else [self.action_size])
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         decisions = pd.DataFrame(cells.action_cells(actions, self.spec.action), index)
@@ -218,7 +218,8 @@ class Policy(nn.Module):
         if self.scaling.coverage:
             entries = self._memory.entries
             flags = self.unfamiliar(observation, action, entries.get("state"))
-            if not self.spec.observation.holds:
+            # Without a memory or a time, nothing says that two calls are consecutive steps.
+            if not self.spec.observation.holds and (self.memory_size or "time" in entries):
                 entries["held"] = hold(observation, entries.get("held"), self.scaling.ranges)[1]
                 flags = flags | self._has_a_dead_sensor(entries["held"])
             flags = flags.cpu().numpy().reshape(-1)
@@ -253,6 +254,7 @@ class Policy(nn.Module):
         mask: ArrayLike | None = None,
         candidates: int | None = None,
         guidance: float = 0.0,
+        deciding: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """The observations as they were read, and the actions."""
         inputs.require_guidance(candidates, guidance)
@@ -268,7 +270,7 @@ class Policy(nn.Module):
                 raise UserError("A mask says which choices are legal, but these actions are continuous. Leave it out.")
             given.append(inputs.checked(mask, "masks", (self.action_size,)) != 0)
         given = self._on_device(*given)
-        earlier = self._recall(observations, given[0])
+        earlier = self._recall(observations, given[0], flags=deciding and self.scaling.coverage is not None)
         options = {"explore": explore, "candidates": candidates, "guidance": guidance}
         with torch.inference_mode(False):  # which forbids gradients, even of a function
             legal = None if mask is None else given[2]
@@ -305,7 +307,7 @@ class Policy(nn.Module):
         if reduce not in ("mean", None):
             raise UserError(f"reduce cannot be {reduce!r}: it should be 'mean' or None.")
         given = self._critics_inputs(observations, actions, state)
-        values = self.values(*given, memory=self._memory.state_before(given[0]))
+        values = self.values(*given, memory=self._memory.state_before(observations, given[0], self.spec.timing))
         return (values.mean(0) if reduce else values).cpu().numpy()
 
     def action_gradient(
@@ -316,7 +318,11 @@ class Policy(nn.Module):
             raise UserError("Discrete actions have no gradient. Compare the values that q gives for each choice.")
         with torch.inference_mode(False):  # which forbids gradients, even of a function
             given = self._critics_inputs(observations, actions, state)
-            return self.value_gradient(*given, memory=self._memory.state_before(given[0])).cpu().numpy()
+            return (
+                self.value_gradient(*given, memory=self._memory.state_before(observations, given[0], self.spec.timing))
+                .cpu()
+                .numpy()
+            )
 
     def values(
         self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: Tensor | None = None
@@ -389,10 +395,13 @@ class Policy(nn.Module):
             actions = actions[places]
         entries["state"] = self.with_applied(entries["state"], actions.reshape(last.shape).to(last))
 
-    def _recall(self, rows: Any, observation: Tensor) -> Tensor | None:
-        """The state of the systems that those `rows` come from. They have been read as `observation`."""
+    def _recall(self, rows: Any, observation: Tensor, flags: bool) -> Tensor | None:
+        """The state of the systems that those `rows` come from. They have been read as `observation`.
+
+        If the caller `flags` unfamiliar steps, a value that a gap has left empty is flagged, and not refused.
+        """
         memory, shape = self._memory, tuple(observation.shape[:-1])
-        memory.follow(systems := getattr(rows, "index", None) if hasattr(rows, "columns") else None)
+        memory.follow(systems := systems_of(rows))
         if (before := memory.rows_other_than(shape)) is not None:
             if "state" in memory.entries and self.state_sizes.keys() != {"held"}:
                 raise UserError(
@@ -400,14 +409,14 @@ class Policy(nn.Module):
                     f"these have {tuple(observation.shape)}. Call reset() whenever new episodes begin."
                 )
             memory.entries = {}  # they are other systems, for which no value is held yet
-        timing = self.spec.timing if self.memory_size else None
+        timing = self.spec.timing if self.memory_size or flags else None
         if timing and (time := time_of(rows, timing, shape)) is not None:
             memory.restart_after_gaps(time, timing.longest_step)
             memory.entries["time"] = time
         else:
             memory.entries.pop("time", None)
         memory.systems, state = systems, memory.entries.get("state")
-        if self.spec.observation.holds:
+        if self.spec.observation.holds and not (flags and state is not None):
             held, size = self._split(state).get("held"), self.spec.observation.size
             unknown = True if held is None else held.chunk(2, -1)[1][..., :size] == 0
             if (empty := observation[..., :size].isnan() & unknown).any():

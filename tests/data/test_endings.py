@@ -208,3 +208,38 @@ def test_and_and_or_bind_as_in_pandas(text):
 def test_what_they_would_misread_is_refused(text, cause):
     with pytest.raises(UserError, match=cause):
         read(stays(), f"dataset.reward='{text}'")
+
+
+def test_a_lone_large_reward_in_a_last_row_is_no_pattern():
+    log = stays([40] * 8, [0] * 8).assign(reward=lambda log: 0.01 * log.obs)
+    log.loc[39, "reward"] = -3
+    for dataset in (read(log), read(log.assign(truncated=is_last))):
+        assert (dataset.terminations, dataset.reward_fault) == (0, None)
+    assert read(log.assign(reward=-1.0 * (log.index == 39))).terminations == 1
+
+
+def test_a_cost_that_grows_to_the_end_is_no_outcome():
+    log = stays([20] * 8, [0] * 8).assign(reward=lambda log: -(1.5 ** log.groupby("episode").cumcount()))
+    assert (read(log).terminations, read(log).reward_fault) == (0, None)
+
+
+def test_outcomes_are_found_among_shaped_rewards_and_beside_a_final_observation():
+    log = stays([20] * 10, [15, -15] * 5, step_reward=4 * np.sin(np.arange(200)))
+    for dataset in (read(log), read(log.assign(action=log.action.mask(is_last(log))))):
+        assert (dataset.terminations, dataset[:].rewards.sum()) == (10, pytest.approx(log.reward.sum(), abs=1e-3))
+
+
+def test_a_sparse_reward_lags_in_dm_envs_steps_and_not_in_those_of_tf_agents():
+    content = time_steps("dm_env") | {"reward": 1.0 * (np.arange(44) == 7)}
+    assert in_memory(content)[:].rewards.argmax() == 6
+    assert in_memory(content | {"next_step_type": np.roll(content["step_type"], -1)})[:].rewards.argmax() == 7
+
+
+def test_episode_ids_overrule_a_step_type():
+    log = stays([60] * 2, [0] * 2).assign(step_type=lambda log: np.minimum(log.index % 30, 1))
+    assert len(read(log).returns) == 2
+
+
+def test_a_slow_column_is_held_past_a_row_that_lacks_only_its_action():
+    log = stays([100], [0]).assign(obs_set=[5.0] + [np.nan] * 99)
+    assert len(read(log.assign(action=log.action.mask(log.index == 10)), "dataset.missing=hold")) == 97

@@ -303,5 +303,9 @@ def test_q_sees_the_history_before_and_after_the_policy_acts(run):
     policy.decide(steps[2], seed=0)
     np.testing.assert_array_equal(policy.q(steps[2], action), before)
     assert (before != at_the_start).all()
+    late = steps[2].assign(Timestamp=steps[2].Timestamp + pd.Timedelta(days=1), **{"Room [°C]": 20.0})
+    after_a_gap = policy.q(late, action)
+    np.testing.assert_allclose(policy.q(steps[2][::-1], action[::-1]), before[::-1], atol=1e-6)
+    np.testing.assert_array_equal(after_a_gap, fql_trainer.load_policy(run).q(late, action))
     with pytest.raises(UserError, match="remembers 3 systems"):
         policy.q(steps[2][:2], action[:2])

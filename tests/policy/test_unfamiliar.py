@@ -83,12 +83,15 @@ def test_one_sensor_far_outside_its_range_is_flagged_among_many_even_if_the_log_
 def test_a_sensor_that_falls_silent_or_sticks_is_flagged_and_a_steady_setpoint_is_not(keys, reading):
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"obs_a": rng.random(600), "obs_b": rng.random(600), "obs_set": np.arange(600) // 4 % 2})
-    policy = fql_trainer.load_policy(clone_of(log, *keys))
+    policy = fql_trainer.load_policy(clone_of(log.assign(time=range(600)), *keys))
     readings = [*rng.uniform(0.3, 0.7, 30), 0.5, *[reading] * 15, 0.4]
-    flags = [
-        policy.decide({"obs_a": own, "obs_b": rng.uniform(0.3, 0.7), "obs_set": 1}).unfamiliar[0] for own in readings
-    ]
+    rows = pd.DataFrame({"obs_a": readings, "obs_b": rng.uniform(0.3, 0.7, len(readings)), "obs_set": 1})
+    flags = [policy.decide(row | {"time": time}).unfamiliar[0] for time, row in enumerate(rows.to_dict("records"))]
     assert np.flatnonzero(flags).tolist() == [41, 42, 43, 44, 45]
+    if keys:  # after a gap, there is no value to hold
+        assert policy.decide({"obs_a": np.nan, "obs_b": 0.5, "obs_set": 1, "time": 99}).unfamiliar[0]
+    else:  # without a memory or a new time, the same question may be asked again
+        assert not any(policy.decide(own).unfamiliar[0] for own in [rows[:1]] * 15 + [rows[:1].assign(time=5)] * 15)
 
 
 @pytest.mark.slow

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.data.endings import standing_out
+from fql_trainer.data.outcomes import FEWEST_OUTCOMES, standing_out
 from fql_trainer.data.rewards import team_rewards
 from fql_trainer.plurals import amount
 
-#: Training is refused if rows that are left out hold this share of the reward signal, and warned of from the second.
+#: Outcomes that are left out may hold the first share of the reward signal. From the second, there is a warning.
 MOST_LOST, NOTABLE_LOSS = 0.5, 0.1
 #: The share of the logged steps that may be left out without a warning.
 MOST_LEFT_OUT = 0.2
@@ -23,7 +23,7 @@ def with_transitions_checked(dataset: Dataset, cut_rewards: np.ndarray) -> Datas
     rows = dataset.rows
     unfollowed = ~rows.final
     unfollowed[dataset.index] = False
-    warnings = [*_about_rows_left_out(len(dataset), len(cut_rewards), int(unfollowed.sum())), *_about_copies(dataset)]
+    warnings = [*_about_rows_left_out(dataset, len(cut_rewards), int(unfollowed.sum())), *_about_copies(dataset)]
     if rows.reward_origin is None:
         return replace(dataset, warnings=[*dataset.warnings, *warnings])
 
@@ -31,12 +31,13 @@ def with_transitions_checked(dataset: Dataset, cut_rewards: np.ndarray) -> Datas
     trained, at_ends = rewards[dataset.index], rewards[unfollowed]
     if rows.reward_origin == "expression":  # it gives 0 where it lacks a next row
         at_ends = at_ends[at_ends != 0]
-    lost, share = standing_out(np.concatenate([at_ends, cut_rewards]), trained)
-    fault = None
-    if share > NOTABLE_LOSS:
+    left_out = np.concatenate([at_ends, cut_rewards])
+    (lost, share), fault = standing_out(left_out, trained), None
+    nothing_left, by_chance = not np.ptp(trained), 3 * len(left_out) / (len(left_out) + len(trained))
+    if lost.any() and (nothing_left or (share > max(NOTABLE_LOSS, by_chance) and lost.sum() >= FEWEST_OUTCOMES)):
         message = _about_lost_rewards(dataset, int(lost.sum()), share, at_ends=bool(lost[: len(at_ends)].any()))
         warnings.append(message)
-        fault = message if share > MOST_LOST else None
+        fault = message if nothing_left or (share > MOST_LOST and dataset.episodes.rewards_outcomes) else None
     if not fault:
         warnings += _about_constant_rewards(dataset)
     return replace(dataset, warnings=[*dataset.warnings, *warnings], reward_fault=fault)
@@ -46,7 +47,8 @@ def _about_lost_rewards(dataset: Dataset, count: int, share: float, at_ends: boo
     sources = dataset.rows.sources
     lost = f"{share:.0%} of the reward signal lies in {amount(count, 'row')} that cannot be trained on"
     if not at_ends:
-        return f"{lost}, because of an empty cell. Fill those cells in, or set dataset.missing=hold for observations."
+        hold = "" if dataset.rows.holds else ", or set dataset.missing=hold for observations"
+        return f"{lost}, because of an empty cell. Fill those cells in{hold}."
     cause = f"{lost}, because no next observation follows them and they are not marked as terminal."
     if "timeouts" in sources:
         keys = f"dataset.columns.terminated={sources['timeouts']} dataset.columns.truncated=[]"
@@ -68,13 +70,16 @@ def _about_constant_rewards(dataset: Dataset) -> Iterator[str]:
         )
 
 
-def _about_rows_left_out(trained: int, cut: int, unfollowed: int) -> Iterator[str]:
+def _about_rows_left_out(dataset: Dataset, cut: int, unfollowed: int) -> Iterator[str]:
+    trained = len(dataset)
     if (left_out := cut + unfollowed) <= MOST_LEFT_OUT * (trained + left_out):
         return
     counts = {"have an empty cell": cut, "have no next observation": unfollowed}
     causes = " and ".join(f"{count:,} {cause}" for cause, count in counts.items() if count)
     remedy = "Check the ends of episodes and the pauses in the log, and log each episode's final observation."
-    if cut:
+    if cut and dataset.rows.holds:
+        remedy = "No value is held across a hole. Bridge short holes with dataset.max_gap, or leave out sparse columns."
+    elif cut:
         remedy = "Leave out the columns that are often empty, or fill observations in with dataset.missing=hold."
     yield f"Only {trained:,} of {trained + left_out:,} rows are trained on, because {causes}. {remedy}"
 

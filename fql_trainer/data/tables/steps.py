@@ -10,7 +10,7 @@ from fql_trainer.data.flags import believe_the_ids
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import ENVIRONMENT_IDS
 from fql_trainer.data.rows import Rows
-from fql_trainer.data.step_types import fill_idle_cells, marks_episodes
+from fql_trainer.data.step_types import fill_idle_cells, marks_episodes, rewards_are_moved_up
 from fql_trainer.data.tables import parts, times
 from fql_trainer.data.tables.gather import Gathered
 from fql_trainer.data.tables.order import Arrangement, arrange
@@ -40,7 +40,7 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
     has_ids |= "episodes" in arrays and settings.reading == 1
     marked = has_ids or len(table.ids) > 1 or len(table.files) > 1
     (order, ends, gaps, pauses, warnings, counted, longest_step), reading = _arrangement(table)
-    _check_step_types(table, order)
+    rewards_moved_up = _check_step_types(table, order, ends if has_ids else None)
 
     is_last = ends if order is None else ends[np.argsort(order)]
     closing = is_last | _at_or_after_a_flag(arrays) & (order is None)
@@ -82,6 +82,7 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
         believe_the_ids(rows, ends, always=lists_episodes)
     rows.gaps, rows.pauses, rows.decimal = gaps, pauses, table.numbers.decimal_to_keep()
     rows.file_order, rows.counted = order, counted
+    rows.rewards_moved_up |= rewards_moved_up
     rows.corrected |= corrected or table.found_the_time
     if reading is not None:
         rows.timing = Timing(reading.source, (table.zone,) if table.zone else reading.zones(), longest_step)
@@ -113,18 +114,21 @@ def _at_or_after_a_flag(arrays: dict[str, np.ndarray]) -> np.ndarray:
     return flagged | np.roll(flagged, 1)
 
 
-def _check_step_types(table: Gathered, order: np.ndarray | None) -> None:
-    """Leaves the column unread, unless it is dm_env's."""
-    if "step_types" not in table.arrays:
-        return
-    types = table.arrays["step_types"][:, 0]
-    if marks_episodes(types if order is None else types[order]):
-        fill_idle_cells(types, *(table.arrays[field] for field in ("actions", "rewards") if field in table.arrays))
-        if "discounts" in table.arrays:
-            np.nan_to_num(table.arrays["discounts"], copy=False, nan=1)
-    else:
-        for field in table.arrays.keys() & {"step_types", "discounts"}:
-            del table.arrays[field], table.fields[field]
+def _check_step_types(table: Gathered, order: np.ndarray | None, ends_by_id: np.ndarray | None) -> bool:
+    """Leaves the column unread, unless it is dm_env's. Returns what its empty cells show, as `rewards_moved_up`."""
+    arrays = table.arrays
+    if "step_types" not in arrays:
+        return False
+    types, is_observed = arrays["step_types"][:, 0], table.fields["step_types"][0] in table.fields["observations"]
+    if is_observed or not marks_episodes(types if order is None else types[order], ends_by_id):
+        for field in arrays.keys() & {"step_types", "discounts"}:
+            del arrays[field], table.fields[field]
+        return False
+    moved_up = "rewards" in arrays and rewards_are_moved_up(types, arrays["rewards"])
+    fill_idle_cells(types, *(arrays[field] for field in arrays.keys() & {"actions", "rewards"}))
+    if "discounts" in arrays:
+        np.nan_to_num(arrays["discounts"], copy=False, nan=1)
+    return moved_up
 
 
 def _forget_placeholders(table: Gathered, closing: np.ndarray) -> bool:
