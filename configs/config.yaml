@@ -76,7 +76,6 @@ dataset:
   decimal: null
   time_format: null
   sheet: null
-  reading: 2
 
 env:
   name: ${hydra:runtime.choices.env}

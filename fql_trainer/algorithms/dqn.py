@@ -241,11 +241,8 @@ class DQN(ValueAlgorithm):
             choice = torch.where(coin[..., None] < self.epsilon, draw(legal, lot), choice)
         return choice.long().argmax(-1, keepdim=True), memory
 
-    def agent_values(self, networks: nn.ModuleDict, observation: Tensor, action: Tensor) -> Tensor:
-        return self.values_after(networks, observation, action, None)
-
-    def values_after(
-        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None
+    def agent_values(
+        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None = None
     ) -> Tensor:
         return self._action_values(networks, observation, memory)[0].gather(-1, action).movedim(-1, 0)
 

@@ -77,7 +77,7 @@ def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Space
 def _levels(
     name: str, rows: Rows, settings: DatasetSettings, stated: list[ActionSpec], low: np.ndarray, high: np.ndarray
 ) -> dict[int, Levels]:
-    if settings.actions == "continuous" or settings.reading == 1:
+    if settings.actions == "continuous":
         return {}
     levels, mixed = stated[-1].levels if stated else {}, settings.actions == "mixed"
     if mixed or not (stated or rows.discrete is False):
@@ -110,7 +110,7 @@ def _choices(name: str, rows: Rows, settings: DatasetSettings, simulators: Actio
             "each stands for. Save them as numbers, or use env=none and leave dataset.num_actions out."
         )
     known, start = settings.num_actions or known or len(rows.action_labels), stated.start if stated else 0
-    if stated is None and settings.reading > 1 and known in (0, np.ptp(values) + 1):
+    if stated is None and known in (0, np.ptp(values) + 1):
         start = int(values.min())
     count = known or min(int(values.max()) - start + 1, MOST_CHOICES)
     if (wrong := (values != values.round()) | (values < start) | (values >= start + count)).any():
@@ -137,8 +137,9 @@ def _bounds(
         high = np.where(np.isfinite(stated_high), stated_high, high)
     low = _given(settings.action_low, low, "dataset.action_low")
     high = _given(settings.action_high, high, "dataset.action_high")
-    for at, own in rows.action_levels.items() if settings.actions != "continuous" and settings.reading > 1 else ():
-        low[at], high[at] = own.values[0], own.values[-1]
+    if settings.actions != "continuous":
+        for at, levels in rows.action_levels.items():
+            low[at], high[at] = levels.values[0], levels.values[-1]
     if (low > high).any():
         column = int((low > high).argmax())
         raise UserError(

@@ -14,12 +14,12 @@ FEWEST_EPISODES = 3
 
 
 def align(rows: Rows, settings: DatasetSettings) -> None:
-    automatic = settings.shift_actions == "auto" and settings.reading > 1
+    automatic = settings.shift_actions == "auto"
     if rows.step_types is not None and settings.shift_actions is not True:
         _align_time_steps(rows, rows.step_types, may_shift=settings.shift_actions == "auto")
     elif settings.shift_actions is True or (automatic and "episode_starts" in rows.sources and begins_with_zeros(rows)):
         _shift(rows)
-    elif settings.reading > 1:
+    else:
         _mark_reset_rows(rows)
 
 

@@ -63,8 +63,8 @@ def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int |
     ends &= ~np.roll(rows.final, -1)  # the flags are on the last step, but the episode has one more row
     ends[-1] = True  # a log that stops in mid-episode keeps its tail
 
-    holes = ends & rows.pauses if rows.pauses is not None and settings.reading > 1 else np.zeros(len(rows), bool)
-    one_step = settings.reading > 1 and len(rows) > 1 and not rows.next and not rows.final.any() and not holes.any()
+    holes = ends & rows.pauses if rows.pauses is not None else np.zeros(len(rows), bool)
+    one_step = len(rows) > 1 and not rows.next and not rows.final.any() and not holes.any()
     if one_step and (limit == 1 or ends.all()):
         if not terminated.any() and not rows.causes_known:
             terminated[:] = True

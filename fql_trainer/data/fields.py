@@ -55,7 +55,7 @@ def _renamed(columns: Columns, settings: DatasetSettings) -> Columns:
         inside = f"{usual.get(field)}/"
         members = {name.removeprefix(inside): name for name in columns} | {name: name for name in columns}
         picked = list(dict.fromkeys(members[name] for name in matching(key, patterns, list(members))))
-        if key == "observation" and settings.reading > 1:  # only its full name makes a next observation an input
+        if key == "observation":  # only its full name makes a next observation an input
             later = usual.get("next_observations"), "next"
             picked = [name for name in picked if name in patterns or name.partition("/")[0] not in later]
         replaced = {usual.get(field), field, usual.get("dones") if key == "terminated" else None}

@@ -137,7 +137,7 @@ def to_rows(
     if "episodes" in found:
         marks["episodes"] = changes(found["episodes"][""])
     read_marks(rows, marks)
-    if "episodes" in marks and settings.reading > 1:
+    if "episodes" in marks:
         believe_the_ids(rows, marks["episodes"])
     if step_types is not None:
         discounts = found["discounts"][""].load().reshape(count, -1).max(1) if "discounts" in found else None

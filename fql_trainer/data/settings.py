@@ -70,12 +70,12 @@ class DatasetSettings(Settings):
     recorded: bool
     random_episodes: RecordedEpisodes = 10
     reward: str | None = None
-    limits: Annotated[list[str], BeforeValidator(_listed)] = []  # noqa: RUF012
+    limits: Annotated[list[str], BeforeValidator(_listed)] = []
     unconfounded: bool = False
     success: str | None = None
     keep: Keep | None = None
     missing: Literal["refuse", "hold", "cut"] = "refuse"
-    clock: Annotated[list[Literal["day", "week", "year"]], BeforeValidator(_listed)] = []  # noqa: RUF012
+    clock: Annotated[list[Literal["day", "week", "year"]], BeforeValidator(_listed)] = []
     second_axis: Literal["auto", "agents", "environments", "time", "features"] = "auto"
     shift_actions: Annotated[Literal["auto"] | bool, word_or_number("dataset.shift_actions", "auto, true or false")] = (
         "auto"
@@ -104,8 +104,6 @@ class DatasetSettings(Settings):
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
     sheet: str | None = None
-    #: The rules by which a file is read. A stored run keeps those that it began with.
-    reading: Annotated[int, Field(ge=1, le=2)] = 1
 
     def without_columns(self) -> Self:
         return self.model_copy(update={"columns": ColumnSettings()})

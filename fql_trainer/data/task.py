@@ -149,7 +149,7 @@ def load_task(
                 f"The data was recorded through wrappers ({', '.join(missing)}) that evaluation does not apply. "
                 "If they change observations or actions, use env=none."
             )
-        if settings.reading > 1 and spaces.spec.observation.size == rows.observations.shape[-1]:
+        if spaces.spec.observation.size == rows.observations.shape[-1]:
             rows.observation_parts = rows.observation_parts or spaces.spec.observation.special
     dataset = _dataset(name, rows, settings, spaces)
     rows, episodes = dataset.rows, dataset.episodes

@@ -43,7 +43,7 @@ class Footprint(NamedTuple):
 
 
 def footprint(agent: Agent, spec: TaskSpec, batch_size: int, online_steps: int, copies: Copies) -> Footprint:
-    stored = 2 * (spec.observation.size + spec.state_size) + spec.action.size * agent.algorithm.action_steps + 2
+    stored = 2 * (spec.observation.size + spec.state_size) + spec.action.size * agent.algorithm.chunk + 2
     spec = agent.stored_spec(spec)
     frame = sum(image.stored_size * (4 if image.features else 1) for image in spec.observation.images)
     spec = spec.for_networks()
@@ -51,7 +51,7 @@ def footprint(agent: Agent, spec: TaskSpec, batch_size: int, online_steps: int, 
     weights = sum(weight.numel() for weight in networks.parameters())
     layers = [bias.numel() for name, bias in networks.named_parameters() if "bias" in name and "norm" not in name]
     layers += [module.units for module in networks.modules() if isinstance(module, CameraEncoder)]
-    action = spec.action.size * algorithm.action_steps
+    action = spec.action.size * algorithm.chunk
     noise = sum(noise.width or action for noise in algorithm.loss(networks).noise.values())
     transition = 2 * (spec.observation.raw_size + spec.state_size) + action + 2
     rows = batch_size * spec.agents * math.prod(algorithm.sequence_shape(networks))

@@ -1,7 +1,10 @@
 """Image encoders. They stand in front of the networks, so that neither a network nor a loss knows of images."""
 
+import contextlib
+import functools
+import inspect
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -96,6 +99,7 @@ class Encoder(nn.Module):
     def __init__(self, spec: ObservationSpec, settings: "EncoderSettings") -> None:
         super().__init__()
         self._sizes, self._images = [spec.size, *(image.size for image in spec.images)], spec.images
+        self.input_size = sum(self._sizes)
         self.cameras = nn.ModuleList(settings.encoder(image, settings) for image in spec.images)
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -115,7 +119,7 @@ class WithEncoder(nn.Module):
     def __init__(self, network: nn.Module, encoder: Encoder, own: bool) -> None:
         super().__init__()
         self.network: Any = network
-        self.own, self.hidden_size = own, getattr(network, "hidden_size", 0)
+        self.own = own
         if own:
             self.encoder = encoder
         else:
@@ -124,8 +128,21 @@ class WithEncoder(nn.Module):
     def forward(self, observation: Tensor, *inputs: Any, **options: Any) -> Any:
         return self.network(self._features(observation), *inputs, **options)
 
-    def velocity(self, observation: Tensor, *inputs: Tensor) -> Any:
-        return self.network.velocity(self._features(observation), *inputs)
+    def __getattr__(self, name: str) -> Any:
+        """The network's own attributes. Any of its methods may be given observations with pixels."""
+        with contextlib.suppress(AttributeError):
+            return super().__getattr__(name)
+        if name.startswith("_"):  # copying asks for such names before there is a network
+            raise AttributeError(name)
+        value = getattr(super().__getattr__("network"), name)
+        return functools.partial(self._call, value) if inspect.ismethod(value) else value
+
+    def _call(self, method: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
+        def encoded(value: Any) -> Any:
+            has_pixels = isinstance(value, Tensor) and value.shape[-1:] == (self.encoder.input_size,)
+            return self._features(value) if has_pixels else value
+
+        return method(*map(encoded, inputs), **{name: encoded(value) for name, value in named.items()})
 
     def _features(self, observation: Tensor) -> Tensor:
         features = self.encoder(observation)
@@ -142,7 +159,7 @@ class EncoderSettings(Settings):
     #: Whether there is one for all networks.
     shared: ClassVar[bool]
 
-    channels: Annotated[list[Count], Field(min_length=1)] = [16, 32, 32]  # noqa: RUF012
+    channels: Annotated[list[Count], Field(min_length=1)] = [16, 32, 32]
     features: Count
     shift: Whole
     shift_probability: Fraction

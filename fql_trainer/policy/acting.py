@@ -42,7 +42,7 @@ def planning_step(agent: Agent, networks: nn.ModuleDict, preprocessor: Preproces
         step = by_the_critic(agent.critic_to_guide("candidates and guidance"), networks, options)
     if preprocessor.spec.team:
         step = for_a_team(step)
-    return in_user_units(step, preprocessor, agent.algorithm.action_steps)
+    return in_user_units(step, preprocessor, agent.algorithm.chunk)
 
 
 def by_the_algorithm(algorithm: Algorithm, networks: nn.ModuleDict, explore: bool) -> Step:

@@ -26,11 +26,9 @@ from fql_trainer.policy.acting import (
     with_history,
 )
 from fql_trainer.policy.memory import Memory, systems_of, time_of
-from fql_trainer.policy.sizes import Names, Sizes, require_same_images, require_same_joints, require_same_parts, to_spec
 from fql_trainer.policy.systems import places_among
 from fql_trainer.preprocessing import cells, inputs
 from fql_trainer.preprocessing.preprocessor import Preprocessor
-from fql_trainer.specs import TaskSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,12 +61,11 @@ class Policy(nn.Module):
     def __init__(self, agent: Agent, scaling: Preprocessor) -> None:
         super().__init__()
         self.agent, self.scaling, self.spec = agent, scaling, scaling.spec
-        self.sizes, self.names = Sizes.of(self.spec), Names.of(self.spec)
         #: The width of an observation as `step` takes it. The pixels of any images come last, channels last.
         self.observation_size = self.spec.observation.raw_size
         self.action_size, stored = self.spec.action.size, self.spec.observation.stored_size
         #: How many actions it plans at a time.
-        self.chunk = agent.algorithm.action_steps
+        self.chunk = agent.algorithm.chunk
         self.noise_size = self.noise_size_for()
         self.networks = agent.networks(scaling.network_spec, seed=0).requires_grad_(False).eval()
         #: The width of a recurrent network's state.
@@ -176,7 +173,7 @@ class Policy(nn.Module):
             guidance: First move each this far up the critic's slope, where an action's range counts as 2.
         """
         action = self._act(observations, seed, noise, explore, mask, candidates, guidance)[1].cpu().numpy()
-        return np.asarray(self.names.action_labels)[action] if self.names.action_labels else action
+        return np.asarray(self.spec.action.labels)[action] if self.spec.action.labels else action
 
     def decide(self, rows: Any, *, applied: Any = None, **options: Any) -> pd.DataFrame:
         """The log's action columns, with their labels, for rows that are written as the log's were.
@@ -337,7 +334,7 @@ class Policy(nn.Module):
             observation = hold(observation, remembered["held"], None)[0]
         observation = scaling.observation_in(frames_with(observation, remembered, scaling))
         action = scaling.action_in(action)
-        values = algorithm.values_after(
+        values = algorithm.agent_values(
             self.networks,
             with_agent_ids(observation) if self.spec.team else observation,
             action.flatten(-2) if self.chunk > 1 else action,
@@ -353,25 +350,6 @@ class Policy(nn.Module):
     ) -> Tensor:
         """`action_gradient` on tensors, without checks. Rows are independent, so one pass serves them all."""
         return torch.func.grad(lambda own: self.values(observation, own, state, memory=memory).mean(0).sum())(action)
-
-    def require_same_spec(self, what: str, spec: TaskSpec) -> None:
-        """Raise a `UserError` about `what`, unless data with this spec suits the policy."""
-        if not spec.same_shapes(self.spec):
-            raise UserError(f"{what} has {self.spec}, but this data has {spec}. Name a run of the same task.")
-        for kind in ("observation_keys", "action_keys", "action_labels"):
-            own, other = list(getattr(self.names, kind)), list(getattr(Names.of(spec), kind))
-            if own and other and own != other:
-                raise UserError(
-                    f"{what} has the {kind.replace('_', ' ')} {', '.join(own)}, but this data has {', '.join(other)}. "
-                    "Give the same ones in the same order; for a table, list them in dataset.columns."
-                )
-        require_same_parts(what, self.spec, spec)
-        require_same_joints(what, self.spec, spec)
-        require_same_images(what, self.spec, spec)
-
-    def require_same_inputs(self, what: str, sizes: Sizes, names: Names) -> None:
-        """`require_same_spec`, for the `sizes` and `names` of another policy."""
-        self.require_same_spec(what, to_spec(sizes, names))
 
     def _split(self, memory: Tensor | None) -> State:
         """The first entry is the algorithm's own, whether or not it has declared that width."""

@@ -1,7 +1,6 @@
 """Saving and loading a policy. A checkpoint is a policy file with more tensors in it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,15 @@ from fql_trainer.envs.settings import Simulator
 from fql_trainer.errors import UnregisteredError, UserError
 from fql_trainer.files import BEST, CHOICE, POLICY_FILE
 from fql_trainer.policy.archive import read_archive, write_archive
+from fql_trainer.policy.description import describe_spec, spec_of
 from fql_trainer.policy.policy import Policy
-from fql_trainer.policy.sizes import Names, Parts, Sizes, to_spec
 from fql_trainer.preprocessing.backbone import Backbone
 from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.schema import Settings
-from fql_trainer.specs import NO_JOINTS, Joints, Timing
+from fql_trainer.specs import TaskSpec
 
 COVERAGE, RANGES = "scaling.coverage.", "scaling.ranges."
 
@@ -45,20 +44,9 @@ class Origin(Settings):
     guidance: float = 0.0
 
 
-class _Log(Settings):
-    timing: Timing | None = None
-    joints: Joints = NO_JOINTS
-
-
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
     tensors = {**(extra or {}), **policy.networks.state_dict(), **policy.scaling.state_dict(prefix="scaling.")}
-    description = policy.agent.describe() | asdict(policy.sizes) | asdict(policy.names)
-    if parts := Parts.of(policy.spec).model_dump(mode="json", exclude_defaults=True):
-        description["parts"] = parts
-    if about := _Log(timing=policy.spec.timing, joints=policy.spec.joints).model_dump(
-        mode="json", exclude_defaults=True
-    ):
-        description["log"] = about
+    description = policy.agent.describe() | describe_spec(policy.spec)
     if (encoder := policy.scaling.encoder) and encoder.backbone:
         description["backbone"] = {"config": encoder.backbone.config, "grid": encoder.grid}
     write_archive(path, tensors, description | {"origin": origin.model_dump()})
@@ -84,13 +72,11 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         example = f", such as {inside.parent}" if inside else ""
         raise UserError(f"{file} does not exist. Name the folder of a run that has saved a policy{example}.")
     tensors, description = read_archive(file)
-    bounds = tensors["scaling.action_low"].numpy(), tensors["scaling.action_high"].numpy()
-    parts = Parts.parse(description.get("parts", {}))
-    spec, encoder = to_spec(_stored(Sizes, description), _stored(Names, description), bounds, parts), None
-    about = _Log.parse(description.get("log", {}))
-    spec = replace(spec, timing=about.timing, joints=about.joints)
+    spec, encoder = _spec(tensors, description), None
     if backbone := description.get("backbone"):
-        projections = [tensors[f"scaling.encoder.projections.{camera}"] for camera in range(len(parts.images))]
+        projections = [
+            tensors[f"scaling.encoder.projections.{camera}"] for camera in range(len(spec.observation.images))
+        ]
         encoder = Features(Backbone(backbone["config"], backbone["grid"]), backbone["grid"], projections)
     scaling = Preprocessor(spec, encoder)
     if coverage := {name.removeprefix(COVERAGE): own for name, own in tensors.items() if name.startswith(COVERAGE)}:
@@ -113,9 +99,12 @@ def read_origin(path: Path) -> Origin:
     return Origin.parse(read_archive(path)[1]["origin"])
 
 
-def _stored(kind: Any, description: Mapping[str, Any]) -> Any:
-    """A field that an earlier release did not write takes its default."""
-    return kind(**{field.name: description[field.name] for field in fields(kind) if field.name in description})
+def read_spec(path: Path) -> TaskSpec:
+    return _spec(*read_archive(path))
+
+
+def _spec(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> TaskSpec:
+    return spec_of(description, tensors["scaling.action_low"].numpy(), tensors["scaling.action_high"].numpy())
 
 
 def load_policy(path: str | PathLike[str], device: str | torch.device = "cpu") -> Policy:

@@ -30,7 +30,7 @@ class Simulated(Settings):
     #: Whether it goes where the model cannot tell a broken limit. For a model that failed its check, that is anywhere.
     leaves_the_data: bool = False
     #: By action column, what it does at each of a stretch's logged observations.
-    actions: dict[str, list[float]] = {}  # noqa: RUF012
+    actions: dict[str, list[float]] = {}
 
 
 class Candidate(Settings):

@@ -2,22 +2,18 @@
 
 import dataclasses
 import json
-import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS
-from fql_trainer.data.dataset import Dataset
-from fql_trainer.data.formats.lerobot import depth_cameras
 from fql_trainer.data.task import Task
 from fql_trainer.envs.probe import differ
 from fql_trainer.errors import UserError
 from fql_trainer.models.encoders import parse_encoder
-from fql_trainer.policy.storage import read_origin, read_policy
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import FREE_KEYS, ModelSettings, RunSettings, TrainerSettings, is_free
+from fql_trainer.runs.stored_data import require_same_data
 from fql_trainer.schema import flatten
 
 ELSEWHERE = "choose another hydra.run.dir (hydra.sweep.dir for a sweep)"
@@ -41,31 +37,19 @@ def read_compatible(job: Job) -> SavedRun:
     return saved
 
 
-def read_as_before(job: Job, saved: SavedRun) -> Job:
-    """A run that has begun keeps the rules by which its data was read, and any interval for which `auto` now stands."""
+def with_stored_intervals(job: Job, saved: SavedRun) -> Job:
+    """A run that has begun keeps any interval for which `auto` now stands."""
     if not saved.folder.config.exists():
         return job
-    config = job.config | {"dataset": job.config["dataset"] | {"reading": saved.config["dataset"].get("reading", 1)}}
+    config = dict(job.config)
     for section, key in (("trainer", "log_every"), ("eval", "every")):
         if config[section][key] == "auto":
             config[section] = config[section] | {key: saved.config[section][key]}
-    return with_stored_cameras(dataclasses.replace(job, config=config, settings=_run_settings(config)), saved)
-
-
-def with_stored_cameras(job: Job, saved: SavedRun) -> Job:
-    """A stored policy goes on seeing any depth camera that it has, although a new one would not get it."""
-    dataset = job.settings.dataset
-    if not (dataset.path and (depths := depth_cameras(Path(dataset.path))) and saved.checkpoints.policy.exists()):
-        return job
-    seen = read_policy(saved.checkpoints.policy)[0].spec.observation
-    if not (names := [(seen.prefix or "") + name for name in seen.names]) or not set(names) & set(depths):
-        return job
-    dataset = dataset.model_copy(update={"columns": dataset.columns.model_copy(update={"observation": names})})
-    return dataclasses.replace(job, settings=job.settings.model_copy(update={"dataset": dataset}))
+    return dataclasses.replace(job, config=config, settings=_run_settings(config))
 
 
 def require_same_task(saved: SavedRun, task: Task) -> None:
-    _require_same_data(saved, task.dataset)
+    require_same_data(saved, task.dataset)
     if (before := saved.summary) is None or before.simulator_probe is None:
         return
     if differ(before.simulator_probe, task.probe) or (task.probe and before.time_limit != task.time_limit):
@@ -76,40 +60,8 @@ def require_same_task(saved: SavedRun, task: Task) -> None:
         )
 
 
-def is_read_anew(saved: SavedRun, dataset: Dataset) -> bool:
-    """Whether the run's own files now give other transitions, because a misreading has been corrected."""
-    if (summary := saved.summary) is None or summary.dataset.fingerprint == dataset.fingerprint:
-        return False
-    if "files_digest" in summary.model_fields_set:
-        return summary.files_digest is not None and summary.files_digest == dataset.files_digest
-    # Without a digest, a correction must account for the difference, and the files must not be known to be newer.
-    stored, written = saved.config["dataset"]["path"], saved.folder.summary.stat().st_mtime
-    edited = stored and any(
-        file.is_relative_to(stored) and file.stat().st_mtime > written for file in dataset.rows.files
-    )
-    sizes = summary.dataset.observation_size, summary.dataset.action_size
-    return dataset.rows.corrected and not edited and sizes == (dataset.spec.observation.size, dataset.spec.action.size)
-
-
-def _require_same_data(saved: SavedRun, dataset: Dataset) -> None:
-    if saved.summary:
-        name, fingerprint = saved.summary.dataset.name, saved.summary.dataset.fingerprint
-    elif saved.checkpoints.policy.exists():
-        origin = read_origin(saved.checkpoints.policy)
-        name, fingerprint = origin.dataset, origin.fingerprint
-    else:
-        return
-    if fingerprint != dataset.fingerprint and not is_read_anew(saved, dataset):
-        raise UserError(
-            f"The data has changed: the run in {saved.path} was trained on {name} with the fingerprint "
-            f"{fingerprint}, and {dataset.name} now has {dataset.fingerprint}. Point dataset.path at the "
-            f"original, or train on the new data in another folder, with "
-            f"trainer.init_from={shlex.quote(str(saved.path))}."
-        )
-
-
 def _require_same_settings(job: Job, saved: SavedRun) -> None:
-    before, now = _comparable(saved.config), _comparable(read_as_before(job, saved).config)
+    before, now = _comparable(saved.config), _comparable(with_stored_intervals(job, saved).config)
     changed = [key for key in before | now if before.get(key) != now.get(key) and not is_free(key)]
     # Another algorithm, simulator or size brings many other differences with it.
     changed = [key for key in changed if key.endswith((".name", ".kind")) or key == "model.hidden"] or changed

@@ -14,7 +14,7 @@ from fql_trainer.errors import UserError, first_line
 from fql_trainer.files import BEST, CHOICE, write_atomically
 from fql_trainer.keys import natural
 from fql_trainer.runs.metrics import MetricsFile
-from fql_trainer.runs.settings import check_config
+from fql_trainer.runs.settings import checked_config
 from fql_trainer.runs.summary import SUMMARY_FORMAT, Summary
 
 #: The simulators' processes of a run that was killed hold its lock for a moment longer.
@@ -67,10 +67,13 @@ class RunFolder:
         except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
             raise UserError(f"{self.config} cannot be read ({first_line(error)}). {remedy}") from None
         try:
-            check_config(config)
+            return checked_config(config)
         except UserError as error:
             raise UserError(f"{self.config} is damaged, or was not written by fql_trainer ({error}) {remedy}") from None
-        return dict(config)
+
+    def predates_gaps(self) -> bool:
+        """Whether its release made transitions across holes and resets. The one that mended this wrote `reading: 2`."""
+        return yaml.safe_load(self.config.read_bytes())["dataset"].get("reading", 1) == 1
 
     def write_summary(self, summary: Summary) -> None:
         write_atomically(self.summary, (json.dumps(summary.as_json(), indent=2) + "\n").encode())

@@ -1,5 +1,6 @@
 """A run before it starts."""
 
+import functools
 import shlex
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,7 +13,9 @@ from fql_trainer.errors import UserError, missing_extra
 from fql_trainer.evaluation.learned.model import require_learnable
 from fql_trainer.plugins import import_plugins
 from fql_trainer.runs.given import NOTHING, Given
+from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import ModelSettings, RunSettings
+from fql_trainer.runs.stored_data import as_its_policy_describes
 from fql_trainer.specs import History
 
 
@@ -60,8 +63,13 @@ class Job:
             return random_start(self.settings.dataset, self.settings.env)
         return load_task(self.settings.dataset, self.settings.env, self.given.data, warn)
 
+    def as_stored(self, task: Task) -> Task:
+        """The job's `task`, as any policy in its folder describes it."""
+        load = functools.partial(load_task, env=self.settings.env, data=self.given.data, warn=False)
+        return as_its_policy_describes(SavedRun(self.folder), task, self.settings.dataset, load)
+
     def require_fit(self, task: Task) -> None:
-        data, settings, chunk = task.training, self.settings, self.agent.algorithm.action_steps
+        data, settings, chunk = task.training, self.settings, self.agent.algorithm.chunk
         if self.agent.algorithm.needs_rewards:
             data.require_rewards()
         self.agent.require_fit(data.name, data.spec)

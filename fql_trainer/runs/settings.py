@@ -123,13 +123,16 @@ def _interval(steps: int, points: int, shortest: int, longest: int) -> int:
     return exact - exact % 10 ** max(0, len(str(exact)) - 2)
 
 
-def check_config(config: Any) -> None:
-    """Whether a stored config is whole, as far as can be told without the plugins that it may need."""
+def checked_config(config: Any) -> dict[str, Any]:
+    """A stored config without the keys that no longer exist. It must be whole, as far as that shows without plugins."""
     if not isinstance(config, dict):
         raise UserError("It holds no settings.")
+    if isinstance(dataset := config.get("dataset"), dict):
+        config = config | {"dataset": {key: value for key, value in dataset.items() if key != "reading"}}
     RunSettings.parse({name: config[name] for name in RunSettings.model_fields if name in config})
     for section in ("algo", "model"):
         if not isinstance(config.get(section), dict):
             raise UserError(f"It has no settings under {section}.")
     if not isinstance(config["algo"].get("name"), str):
         raise UserError("algo.name has no value.")
+    return dict(config)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from fql_trainer.errors import UserError, first_line
 from fql_trainer.files import write_output
-from fql_trainer.runs.settings import check_config
+from fql_trainer.runs.settings import checked_config
 from fql_trainer.schema import Count, Settings
 
 if TYPE_CHECKING:
@@ -58,9 +58,10 @@ def _read(folder: Path) -> tuple[dict[str, Any], dict[Path, dict[str, Any]]]:
     try:
         listing = json.loads(file.read_bytes())
         if int(listing["format"]) == FORMAT:
-            for entry in _Listing.parse(listing).jobs.values():
-                check_config(entry.config)
-            return listing["notes"], {(folder / name).resolve(): entry for name, entry in listing["jobs"].items()}
+            return listing["notes"], {
+                (folder / name).resolve(): {"setting": entry.setting, "config": checked_config(entry.config)}
+                for name, entry in _Listing.parse(listing).jobs.items()
+            }
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise UserError(
             f"{file} is damaged, or is not a list of a sweep's jobs ({first_line(error)}). Move it away; `resume` then "

@@ -76,7 +76,7 @@ def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
                 log.info(f"Reading the data for {job.setting or job.name}.")
             tasks[task_key(job)] = job.load_task()
     for job in jobs:
-        task = tasks[task_key(job)]
+        task = job.as_stored(tasks[task_key(job)])
         job.require_fit(task)
         reward_scale(task.training, job.settings.dataset)  # it refuses some data
         require_same_task(SavedRun(job.folder), task)

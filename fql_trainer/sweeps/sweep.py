@@ -8,7 +8,7 @@ from typing import Any
 
 from fql_trainer.device import free_memory_from_outside
 from fql_trainer.errors import UnfinishedError, UserError
-from fql_trainer.runs.compatibility import read_as_before, read_compatible
+from fql_trainer.runs.compatibility import read_compatible, with_stored_intervals
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
@@ -72,4 +72,4 @@ def shortfall(runs: Sequence[SavedRun]) -> UnfinishedError | None:
 
 def _checked_against_its_folder(job: Job) -> Job:
     with RunFolder(job.folder).locked():
-        return read_as_before(job, read_compatible(job))
+        return with_stored_intervals(job, read_compatible(job))

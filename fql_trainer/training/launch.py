@@ -13,13 +13,14 @@ from fql_trainer.errors import DivergedError, UnfinishedError, first_line
 from fql_trainer.files import disk_faults
 from fql_trainer.plurals import amount
 from fql_trainer.runs.choice import prepare_to_train
-from fql_trainer.runs.compatibility import is_read_anew, read_as_before, read_compatible, require_same_task
+from fql_trainer.runs.compatibility import read_compatible, require_same_task, with_stored_intervals
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.record import RunRecord
 from fql_trainer.runs.resume import Start, decide_start, stack_id
 from fql_trainer.runs.run import Run
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.runs.stored_data import is_read_anew
 from fql_trainer.runs.summary import Summary
 from fql_trainer.signals import Signals
 from fql_trainer.training.console import Transcript, logging_to_console
@@ -55,13 +56,13 @@ def train_stack(
         for job in jobs:
             held.enter_context(RunFolder(job.folder).locked())
         saved = [read_compatible(job) for job in jobs]
-        jobs = [read_as_before(job, run) for job, run in zip(jobs, saved, strict=True)]
+        jobs = [with_stored_intervals(job, run) for job, run in zip(jobs, saved, strict=True)]
         device = device or pick_device(settings.device)
         if device.type == "cuda":
             torch.cuda.set_device(device)  # a CUDA graph replays on the current device
         for warning in task.dataset.warnings if task else ():
             log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
-        task = task or jobs[0].load_task()
+        task = jobs[0].as_stored(task or jobs[0].load_task())
         jobs[0].require_fit(task)
         require_room(jobs, task.dataset.spec, free_memory(device))
         for run in saved:

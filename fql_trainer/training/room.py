@@ -42,7 +42,7 @@ def require_room_to_evaluate(
     key = "eval.candidates" if candidates else "algo.candidates"
     candidates = candidates or getattr(agent.algorithm, "candidates", 1)
     passing = min(runs * episodes, MOST_AT_ONCE) * footprint(agent, spec, 1, 0, AT_LEAST).one_row
-    noise = 8 * episodes * spec.action.size * agent.algorithm.action_steps
+    noise = 8 * episodes * spec.action.size * agent.algorithm.chunk
     _require("Evaluation", spec.agents * candidates * (passing + noise), free, f"{key} or eval.episodes")
 
 

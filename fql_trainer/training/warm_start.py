@@ -9,6 +9,7 @@ from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.errors import UserError
 from fql_trainer.learner.objective import Tensors, network_of
 from fql_trainer.models.encoders import Small
+from fql_trainer.policy.compatibility import require_same_spec
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.preprocessing.preprocessor import Preprocessor
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 def warm_start(source: str, agent: Agent, fitted: Preprocessor) -> tuple[Tensors, Preprocessor]:
     """The first weights and targets, and the preprocessor. `fitted` is the one that the new data would have got."""
     policy, what = read_policy(source)[0], f"trainer.init_from={source}"
-    policy.require_same_spec(what, fitted.spec)
+    require_same_spec(what, policy.spec, fitted.spec)
     if (history := policy.spec.history) != fitted.spec.history:
         keys = f"model.history={history.steps} model.history_actions={str(history.actions).lower()}"
         raise UserError(f"{what} has {keys}. Set the same here.")
@@ -76,7 +77,7 @@ def _shared_networks(source: Agent, agent: Agent, what: str) -> list[str]:
         networks = owner.models | ({"mixer": owner.mixer} if owner.mixer else {})
         return {role: settings.model_dump(exclude={"init"}) for role, settings in networks.items()}
 
-    if (chunk := source.algorithm.action_steps) != agent.algorithm.action_steps:
+    if (chunk := source.algorithm.chunk) != agent.algorithm.chunk:
         remedy = f"algo={source.algorithm.name} algo.chunk={chunk}" if chunk > 1 else "algo.chunk=1"
         raise UserError(f"{what} plans {chunk} action(s) at a time, and so must this run. Use {remedy}.")
     before, now = by_role(source), by_role(agent)

@@ -17,14 +17,15 @@ from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.spaces import Spaces, read_spaces
 from fql_trainer.errors import NoSimulatorError, UserError
 from fql_trainer.evaluation.offline.estimates import Candidate
+from fql_trainer.policy.compatibility import require_same_spec
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import POLICY_FILE, load_policy, read_policy
 from fql_trainer.runs.choice import digest_of_policy
-from fql_trainer.runs.compatibility import is_read_anew, with_stored_cameras
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import RunSettings
+from fql_trainer.runs.stored_data import as_its_policy_describes, is_read_anew
 from fql_trainer.runs.summary import Summary
 from fql_trainer.specs import ObservationSpec, TaskSpec
 from fql_trainer.sweeps.listing import read_listing, read_notes
@@ -116,12 +117,12 @@ def _read_data(
     unset = ["dataset.path=null", "dataset.id=null", "dataset.unconfounded=false"] if replaced else []
     in_memory = other_data if replaced else data
     job = stored_job(run, config, ["device=auto", *unset, *overrides], Given(in_memory))
-    job = with_stored_cameras(job, SavedRun(run))
     if job.without_data:
         raise UserError(f"{run} learnt online, with no dataset. Use `evaluate`, or add dataset.path=FILE.")
     try:
         spaces_of = functools.partial(_remembered_spaces, load_policy(run), RunFolder(run).read_summary())
-        task = load_task(job.settings.dataset, job.settings.env, in_memory, spaces_of=spaces_of)
+        load = functools.partial(load_task, env=job.settings.env, data=in_memory, spaces_of=spaces_of)
+        task = as_its_policy_describes(SavedRun(run), load(job.settings.dataset), job.settings.dataset, load)
     except NoSimulatorError as error:
         raise UserError(
             f"{error.cause} This data is made with it: add plugins=[MODULE], or name a copy with dataset.path=FILE."
@@ -160,4 +161,4 @@ def _remembered_spaces(policy: Policy, summary: Summary | None, simulator: Simul
 def _require_fit(run: Path, policy: Policy, dataset: Dataset) -> None:
     if policy.chunk > dataset.longest_stretch:
         raise UserError(f"{run} plans {policy.chunk} steps ahead, and no episode is as long. Judge it on other data.")
-    policy.require_same_spec(str(run), dataset.spec)
+    require_same_spec(str(run), policy.spec, dataset.spec)

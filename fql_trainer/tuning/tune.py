@@ -28,7 +28,6 @@ from fql_trainer.runs.choice import (
     withdraw_choice,
     write_choice,
 )
-from fql_trainer.runs.compatibility import with_stored_cameras
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
@@ -61,7 +60,7 @@ def train_and_choose(
     """A run that diverges is just not chosen. A grid that is `resumed` gains no candidates."""
     first = dataclasses.replace(grid.jobs[0], given=given)
     _require_ours(grid.folder)
-    task = with_stored_cameras(first, SavedRun(first.folder)).load_task(warn=False)
+    task = first.as_stored(first.load_task(warn=False))
     first.require_fit(task)
     grid = grid if resumed else grid.for_task(task, fit_steps)
     jobs = [dataclasses.replace(job, given=given) for job in grid.jobs]

@@ -65,7 +65,7 @@ def loss_and_batch(config, rows):
     loss = agent.algorithm.loss(agent.networks(spec_for(agent), seed=0))
     shape = (rows, *agent.algorithm.sequence_shape(loss.networks))
     batch = replay(spec_for(agent)).read(
-        torch.randint(400, shape), BatchSpec(agent.algorithm.window, agent.algorithm.action_steps, next_action=True)
+        torch.randint(400, shape), BatchSpec(agent.algorithm.window, agent.algorithm.chunk, next_action=True)
     )
     for name, noise in loss.noise.items():
         batch["noise", name] = noise.draw(batch[loss.tensor_keys.action])

@@ -278,7 +278,6 @@ def test_lerobots_cameras_can_be_chosen_or_stand_alone():
     path = write_lerobot(3)
     for chosen, names in {"observation.state": ["state"], "*top": ["images.top"], "images.top": ["images.top"]}.items():
         assert task(path, f"dataset.columns.observation=['{chosen}']").dataset.spec.observation.names == names
-    assert task(path, "dataset.reading=1").dataset.spec.observation.names == ["state"]  # an earlier release's run
     shutil.rmtree("robot/videos")
     assert "does not see observation.images.top: the folder has no videos" in task(path).dataset.warnings[0]
 

@@ -216,7 +216,6 @@ def test_a_flag_on_an_episodes_last_two_rows_ends_it_once(lerobot):
         Path("set/meta/info.json").write_text(json.dumps({"features": {"observation.state": {"dtype": "float32"}}}))
     dataset = task("dataset.path=set").dataset
     assert (dataset.returns.tolist(), dataset.terminations) == ([10] * 4, 4)
-    assert len(task("dataset.path=set", "dataset.reading=1").dataset.returns) == 8
 
 
 def test_a_glob_leaves_the_next_observations_out():

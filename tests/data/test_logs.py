@@ -172,7 +172,7 @@ def test_holes_in_a_regular_clock_are_no_steps_and_the_advice_leads_on():
     assert "has 2 holes, the first of 2,700 seconds after row 11" in dataset.warnings[0]
     cut = read(log, "dataset.max_gap=1000", "dataset.max_episode_steps=100")
     assert (len(cut.returns), cut.terminations, cut.warnings[1:]) == (3, 0, [])
-    assert len(read(log, "dataset.max_gap=2701")) == len(read(log, "dataset.reading=1")) == 36
+    assert len(read(log, "dataset.max_gap=2701")) == 36
 
 
 def test_a_category_has_the_same_numbers_in_the_next_observation():
@@ -199,7 +199,6 @@ def test_text_that_is_no_clean_category_is_refused(cells, message):
         ([0.1, 0.5], [], None),
         ([0.1, 0.5], ["dataset.actions=mixed"], (0.1, 0.5)),
         ([1, 2, 3, 4], ["dataset.actions=continuous"], None),
-        ([1, 2, 3, 4], ["dataset.reading=1"], None),
     ],
 )
 def test_whole_numbers_are_levels(values, keys, levels):

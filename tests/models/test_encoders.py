@@ -14,18 +14,20 @@ import yaml
 
 import fql_trainer
 from fql_trainer import UserError
+from fql_trainer.algorithms import Loss
 from fql_trainer.cli.main import main
 from fql_trainer.config.location import CONFIGS
 from fql_trainer.config.repeat import overrides_for
 from fql_trainer.learner.memory import bytes_per_run
 from fql_trainer.learner.tracing import count_flops, trace
-from fql_trainer.models.encoders import Impala, ImpalaEncoder, parse_encoder
+from fql_trainer.models import CriticEnsemble
+from fql_trainer.models.encoders import Impala, ImpalaEncoder, Small, parse_encoder
 from fql_trainer.preprocessing.backbone import WITH_PATCHES, WITH_STAGES, Backbone
 from fql_trainer.preprocessing.fitting import fit_backbone, fit_preprocessor
 from fql_trainer.replay.experience import Experience
 from fql_trainer.replay.replay import Replay
 from fql_trainer.replay.shifts import Shift, shift_in_place
-from fql_trainer.specs import Image, ObservationSpec
+from fql_trainer.specs import Image, ObservationSpec, Vector
 from tests.cameras import frames, observed, save_backbone, save_watched
 from tests.helpers import TINY, job, save, summary
 
@@ -221,7 +223,7 @@ def test_tune_ranks_cameras_without_a_learned_simulator_and_claims_nothing():
     assert main(["tune", *keys, "model.encoder.features=3", "hydra.sweep.dir=tuned", "--steps", "10"]) == 0
     choice = json.loads(Path("tuned/choice.json").read_text())
     assert (choice["verdict"], "it has cameras" in choice["reason"]) == ("unproven", True)
-    assert fql_trainer.load_policy("tuned/best").agent.encoder.features == 3
+    assert fql_trainer.load_policy("tuned/bc").agent.encoder.features == 3
     assert main(["report", "tuned"]) == 0
 
 
@@ -231,3 +233,22 @@ def test_runs_with_other_image_sizes_are_not_ranked_together(capsys):
     assert (main(["-m", *keys, "dataset.image_size=4,8"]), main(["rank", "sizes"])) == (0, 2)
     assert "Rank the runs of each size apart" in capsys.readouterr().err
     assert fql_trainer.load_policy("sizes/0").act(frames(1, (8, 10))).shape == (1, 1)
+
+
+@pytest.mark.parametrize("weights", ["online", "target", "frozen"])
+def test_a_networks_own_method_is_reached_behind_an_encoder_and_with_other_weights(weights):
+    class Scaled(CriticEnsemble):
+        factor = 3
+
+        def scaled(self, observation, action):
+            return self.factor * self(observation, action)
+
+    spec, settings = ObservationSpec((Vector(2),), images=(Image((8, 8, 3)),)), Small(features=4)
+    loss, networks = Loss(), settings.in_front_of(torch.nn.ModuleDict({"critic": Scaled(6, 1, hidden=[8])}), spec)
+    loss.add_network("critic", networks["critic"], target=True)
+    loss.target_critic_params.apply_(torch.zeros_like)
+    critic = networks["critic"] if weights == "online" else getattr(loss, weights)("critic")
+    observation, action = 255 * torch.rand(5, spec.raw_size), torch.rand(5, 1)
+    values = critic.scaled(observation, action=action)
+    torch.testing.assert_close(values, critic.factor * critic(observation, action))
+    assert (bool(values.any()), values.requires_grad) == (weights != "target", weights == "online")

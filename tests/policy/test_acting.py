@@ -9,7 +9,6 @@ import torch
 from fql_trainer import Policy
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.bc import BC
-from fql_trainer.algorithms.dqn import DQN
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.specs import TaskSpec
@@ -64,16 +63,6 @@ def test_act_is_step_and_a_row_of_zeros_in_the_state_starts_an_episode(config, o
         True,
         False,
     ]
-
-
-@pytest.mark.parametrize("name", ["sequence_shape", "steps_in_a_row"])
-def test_a_plugin_may_ask_for_sequences_under_either_name(name):
-    agent = job("algo=dqn").agent
-    mixin = type("Mixin", (DQN,), {name: lambda self, networks: (7,), "__module__": __name__})
-    other = type("Other", (DQN,), {"__module__": __name__})
-    algorithm = type("Plugin", (other, mixin), {"__module__": __name__})(**agent.algorithm.model_dump())
-    loss = algorithm.loss(agent.networks(spec_for(agent), seed=0))
-    assert algorithm.batch_spec(loss).sequence_shape == algorithm.steps_in_a_row(loss.networks) == (7,)
 
 
 @pytest.mark.parametrize("method", ["step", "respond", "plan"])

@@ -1,4 +1,8 @@
-"""`misread` is a run from a release that dropped each episode's last row, and with it every reward of its log."""
+"""Runs whose data is now read otherwise.
+
+The release of `misread` dropped each episode's last row, and with it every reward. That of `across_a_hole` made a
+transition across a hole in its log, and gave an action of 1 or 2 no levels.
+"""
 
 import json
 import shutil
@@ -7,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from fql_trainer import load_policy
 from fql_trainer.cli.main import main
 from tests.helpers import TINY, summary
 
@@ -41,3 +46,13 @@ def test_a_run_with_a_digest_of_its_files_follows_any_later_correction(capsys):
     Path("run/summary.json").write_text(json.dumps(stored))
     assert main(["resume", "run", "trainer.steps=25"]) == 0
     assert "misread the data" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_run_that_crossed_a_hole_goes_on_without_that_transition_and_keeps_its_plain_actions():
+    shutil.copytree(FOLDER.with_name("across_a_hole"), ".", dirs_exist_ok=True)
+    pd.read_csv("log.csv").replace({"reward": {2: 3}}).to_csv("other.csv", index=False)
+    assert main(["resume", "run", "dataset.path=other.csv", "trainer.steps=20"]) == 2
+    assert main(["report", "run"]) == main(["resume", "run", "dataset.path=log.csv", "trainer.steps=20"]) == 0
+    assert (summary("run")["dataset"]["transitions"], load_policy("run").spec.action.levels) == (38, {})
+    assert "reading" not in Path("run/report.html").read_text() + Path("run/config.yaml").read_text()

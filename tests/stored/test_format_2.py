@@ -3,19 +3,15 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
-import safetensors
 import torch
-import yaml
 
 import fql_trainer
 from fql_trainer.cli.main import main
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.verdict import verdict_section
-from tests.helpers import TINY, summary
 
 FOLDER = Path(__file__).with_name("format_2")
 
@@ -42,20 +38,3 @@ def test_what_tune_stored_still_gives_its_verdict_and_flags_unfamiliar_steps():
     policy = fql_trainer.load_policy(FOLDER / "tuned/policy.safetensors")
     rooms = pd.DataFrame({"Room [°C]": [20.0, 60.0], "Mode": "weekend"})
     assert policy.decide(rooms)["unfamiliar"].tolist() == [False, True]
-
-
-@pytest.mark.slow
-def test_a_run_from_before_the_second_reading_keeps_the_first_and_format_1():
-    """The second reading would cut this log at its hole, and give its action levels."""
-    log = pd.DataFrame({"time": np.delete(np.arange(41), 20), "obs": np.arange(40) / 4, "action": [1, 2] * 20})
-    log.assign(reward=1).to_csv("log.csv", index=False)
-    command = [*TINY, "dataset.path=log.csv", "hydra.run.dir=run"]
-    assert main([*command, "dataset.reading=1"]) == 0
-    config = yaml.safe_load(Path("run/config.yaml").read_text())
-    del config["dataset"]["reading"], config["model"]["history"]
-    Path("run/config.yaml").write_text(yaml.safe_dump(config))
-    assert main(["rank", "run", "--steps", "3"]) == main([*command, "trainer.steps=25"]) == 0
-    assert main(["resume", "run", "trainer.steps=30"]) == 0
-    assert summary("run")["dataset"]["transitions"] == 39
-    with safetensors.safe_open("run/policy.safetensors", "pt") as file:
-        assert '"format": 1' in file.metadata()["fql_trainer"]

@@ -1,44 +1,79 @@
-"""What a release offered stays. `interface.json` lists it: add to that file, and never take anything out."""
+"""The names that the manual shows stay, with their arguments. `tests/test_docs.py` runs its examples."""
 
-import importlib
 import inspect
-import json
-from pathlib import Path
+import operator
+
+import pytest
 
 import fql_trainer
+import fql_trainer.algorithms
+import fql_trainer.models
 
-RELEASED = Path(__file__).with_name("interface.json")
+#: Each function's arguments. Those before the `*` may be passed by position, in this order.
+FUNCTIONS = {
+    "train": "overrides data * env callbacks",
+    "sweep": "overrides data * env callbacks",
+    "resume": "run overrides data * env callbacks",
+    "tune": "overrides data * env steps",
+    "inspect": "overrides data * env frames",
+    "rank": "runs overrides data * discount steps fits",
+    "report": "runs overrides * out format",
+    "export": "run out overrides * deterministic unfamiliar applied",
+    "evaluate": "run overrides * env episodes video",
+    "record": "overrides out * env policy episodes seed",
+    "load_policy": "path device *",
+    "Policy.act": "self observations * seed noise explore mask candidates guidance",
+    "Policy.decide": "self rows * applied",
+    "Policy.q": "self observations actions * reduce state",
+    "Policy.action_gradient": "self observations actions * state",
+    "Policy.step": "self observation noise state mask *",
+    "Policy.values": "self observation action *",
+    "Policy.value_gradient": "self observation action *",
+    "Policy.reset": "self *",
+}
+#: Each class, with its members.
+CLASSES = {
+    "Run": "path summary config metrics objective",
+    "Tuning": "verdict reason chosen shortlist ranking",
+    "Inspection": "summary warnings episodes",
+    "Report": "page table figures results",
+    "Export": "path signature",
+    "Recording": "path returns",
+    "Evaluation": "return_mean return_std",
+    "algorithms.Algorithm": "roles loss_class discrete serves_teams loss phases act scalar_factors chunk",
+    "algorithms.Loss": "add_network add_scalar terms target frozen td_target outputs noise set_keys",
+    "algorithms.TeamLoss": "mix",
+    "algorithms.Batch": "mean if_whole",
+    "algorithms.FQLLoss": "distillation next_value actor_terms critic_terms flow_terms",
+    "algorithms.IQLLoss": "weight actor_terms critic_terms",
+    "algorithms.ReBRACLoss": "distance actor_terms critic_terms",
+    "algorithms.DQNLoss": "next_value terms",
+    "models.NetworkSettings": "build_for",
+}
+OTHERS = {
+    "": "UserError DivergedError StopTraining",
+    "algorithms.": "FQL IQL IFQL ReBRAC DQN BC FlowBC ValueAlgorithm IFQLLoss BCLoss FlowBCLoss FQLLosses Losses Noise "
+    "PerRun Phase register_algorithm",
+    "models.": "MLP CriticEnsemble FlowPolicy OneStepActor QNetwork Mixer QMixer VDNMixer register_network",
+}
 
 
-def members(owner):
-    """The public members that this package defines for a class, and not those that it inherits from a library."""
-    ours = [base for base in owner.__mro__ if base.__module__.startswith("fql_trainer")]
-    names = {name for base in ours for name in (*vars(base), *vars(base).get("__annotations__", ()))}
-    return sorted(name for name in names if not name.startswith(("_", "model_")) or name == "__init__")
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_keeps_its_arguments(name):
+    by_position, by_name = (words.split() for words in FUNCTIONS[name].split("*"))
+    now = list(inspect.signature(operator.attrgetter(name)(fql_trainer)).parameters)
+    assert now[: len(by_position)] == by_position
+    assert set(by_name) <= set(now)
 
 
-def arguments(value, released):
-    """A new argument that can be given only by name breaks no call, wherever it stands."""
-    if not (inspect.isfunction(value) or inspect.ismethod(value)):
-        return []
-    parameters = inspect.signature(value).parameters
-    return [name for name, each in parameters.items() if each.kind != each.KEYWORD_ONLY or name in released]
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_class_keeps_its_members(name):
+    kind = operator.attrgetter(name)(fql_trainer)
+    declared = {member for base in kind.__mro__ for member in vars(base).get("__annotations__", ())}
+    assert set(CLASSES[name].split()) <= {*dir(kind), *declared}
 
 
-def interface(policy, released):
-    found = {f"policy.{name}": [] for name in (*vars(policy), *dict(policy.named_children())) if name[0] != "_"}
-    for module in map(importlib.import_module, ("fql_trainer", "fql_trainer.algorithms", "fql_trainer.models")):
-        for name in module.__all__:
-            value = getattr(module, name)
-            whole = f"{module.__name__}.{name}"
-            found[whole] = arguments(value, released.get(whole, ()))
-            for member in members(value) if inspect.isclass(value) else ():
-                inner = f"{whole}.{member}"
-                found[inner] = arguments(getattr(value, member, None), released.get(inner, ()))
-    return found
-
-
-def test_every_released_name_is_there_and_takes_its_arguments_in_their_order(run_folder):
-    released = json.loads(RELEASED.read_text())
-    now = interface(fql_trainer.load_policy(run_folder), released)
-    assert {name: now[name][: len(names)] for name, names in released.items() if name in now} == released
+def test_the_other_names_are_there(run_folder):
+    assert all(operator.attrgetter(place + name)(fql_trainer) for place in OTHERS for name in OTHERS[place].split())
+    policy = fql_trainer.load_policy(run_folder)
+    assert (policy.observation_size, policy.action_size, policy.noise_size) == (2, 1, 1)

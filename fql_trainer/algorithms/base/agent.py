@@ -132,7 +132,7 @@ class Agent:
         spec = self.stored_spec(spec).for_networks()
         trained = self.encoder if spec.observation.images and isinstance(self.encoder, EncoderSettings) else None
         observation = trained.output(spec.observation) if trained else spec.observation
-        action = spec.action.chunked(self.algorithm.action_steps)
+        action = spec.action.chunked(self.algorithm.chunk)
         if spec.team:  # the agents share their networks, which are told which agent they act for
             observation = ObservationSpec((*observation.parts, Vector(spec.agents, "agent_id")))
         with torch.random.fork_rng(devices=[]):

@@ -152,26 +152,15 @@ class Algorithm(Settings):
 
     def batch_spec(self, loss: Loss) -> BatchSpec:
         """What each row of a batch holds for its `loss`."""
-        return BatchSpec(
-            self.window, self.action_steps, "next_action" in loss.inputs, self.steps_in_a_row(loss.networks)
-        )
+        return BatchSpec(self.window, self.chunk, "next_action" in loss.inputs, self.sequence_shape(loss.networks))
 
     def sequence_shape(self, networks: nn.ModuleDict) -> tuple[int, ...]:
         """`(length,)` if each row of a batch is to be a sequence of steps."""
         return ()
 
-    def steps_in_a_row(self, networks: nn.ModuleDict) -> tuple[int, ...]:
-        """Another name for `sequence_shape`. A subclass may override either."""
-        return self.sequence_shape(networks)
-
     @property
     def window(self) -> int:
         """How many rewards each row of a batch has."""
-        return self.chunk
-
-    @property
-    def action_steps(self) -> int:
-        """How many consecutive actions its networks treat as one."""
         return self.chunk
 
 
@@ -202,15 +191,11 @@ class ValueAlgorithm(Algorithm):
     def window(self) -> int:
         return max(self.chunk, self.td_steps)
 
-    def agent_values(self, networks: nn.ModuleDict, observation: Tensor, action: Tensor) -> Tensor:
-        """Each critic's Q before any mixing, as [critics, *rows]."""
-        return networks["critic"](observation, action)
-
-    def values_after(
-        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None
+    def agent_values(
+        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None = None
     ) -> Tensor:
-        """`agent_values` with a memory, as `respond` takes it."""
-        return self.agent_values(networks, observation, action)
+        """Each critic's Q before any mixing, as [critics, *rows]. `memory` is as `respond` takes it."""
+        return networks["critic"](observation, action)
 
     def candidates_by_default(self) -> int:
         return 1

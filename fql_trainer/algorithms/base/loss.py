@@ -24,6 +24,24 @@ def one_of(argument: str, value: str, *choices: str) -> str:
     return value
 
 
+class WithWeights:
+    """A network that is called with other weights. So are its own methods, and its submodules."""
+
+    def __init__(self, network: nn.Module, weights: TensorDictBase) -> None:
+        self._network, self._weights = network, weights
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self._call(self._network, *inputs, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        value = self._call(getattr, self._network, name)
+        return functools.partial(self._call, value) if callable(value) else value
+
+    def _call(self, function: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+        with self._weights.to_module(self._network, preserve_module_state=False):
+            return function(*inputs, **options)
+
+
 class Loss(LossModule):
     """The base of every loss. A subclass sets `outputs` and `noise`, adds its networks, and writes `terms`.
 
@@ -110,13 +128,13 @@ class Loss(LossModule):
         else:
             super().__setattr__(name, value)
 
-    def target(self, name: str) -> Callable[..., Tensor]:
+    def target(self, name: str) -> WithWeights:
         """A network with its target weights."""
-        return functools.partial(self._call, name, getattr(self, f"target_{name}_params"))
+        return WithWeights(self.networks[name], getattr(self, f"target_{name}_params"))
 
-    def frozen(self, name: str) -> Callable[..., Tensor]:
+    def frozen(self, name: str) -> WithWeights:
         """A network that passes gradients on to its inputs, but takes none itself."""
-        return functools.partial(self._call, name, getattr(self, f"{name}_params").detach())
+        return WithWeights(self.networks[name], getattr(self, f"{name}_params").detach())
 
     def td_target(self, batch: Batch, next_value: Tensor) -> Tensor:
         """y = Σ_k γ^k·r_k + γ^n·m·V(s'), without gradient. A time limit does not stop the bootstrap."""
@@ -127,10 +145,6 @@ class Loss(LossModule):
         k = torch.arange(batch.reward.shape[-1], device=batch.reward.device)
         rewards = torch.where(k < batch.steps[..., None], self.gamma**k * batch.reward, 0.0)
         return rewards.sum(-1) + self.gamma**batch.steps * future
-
-    def _call(self, name: str, weights: TensorDictBase, *inputs: Tensor) -> Tensor:
-        with weights.to_module(self.networks[name], preserve_module_state=False):
-            return self.networks[name](*inputs)
 
     # TorchRL's interface.
 

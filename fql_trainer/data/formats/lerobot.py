@@ -1,6 +1,5 @@
 """A LeRobot dataset's folder, in version 2.1 or 3.0: tables of steps, with cameras in videos or inside the tables."""
 
-import contextlib
 import functools
 import itertools
 import json
@@ -61,21 +60,12 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     rows.joints = joints_of(rows, info, states)
     rows.corrected |= bool(left_out)
     if unseen:
-        cause = "the folder has no videos" if settings.reading > 1 else "this run began without cameras"
-        rows.warnings.append(f"The policy does not see {', '.join(unseen)}: {cause}.")
+        rows.warnings.append(f"The policy does not see {', '.join(unseen)}: the folder has no videos.")
     rows.warnings += _about_depth(left_out, [name for name in depths if name in chosen])
     if seen := [name for name in chosen if name in cameras]:
         _name_the_states(rows, states)
         _add_cameras(rows, path, files, info, seen, listed, settings)
     return rows
-
-
-def depth_cameras(path: Path) -> list[str]:
-    """Their full names. A path that is no LeRobot folder has none."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        features = json.loads((path / "meta/info.json").read_bytes())["features"]
-        return [name for name, feature in features.items() if _is_depth(feature)]
-    return []
 
 
 def _is_depth(feature: dict[str, Any]) -> bool:
@@ -102,17 +92,15 @@ def _chosen(
 ) -> tuple[list[str], list[str]]:
     """The names or patterns to observe, and the cameras that are left out although the user has not chosen."""
     if (patterns := settings.columns.observation) is not None:
-        if settings.reading > 1:  # a policy knows them by their short names
-            patterns = [
-                f"observation.{own}" if own not in kinds and f"observation.{own}" in kinds else own for own in patterns
-            ]
-        if settings.reading == 1 or not matching("observation", patterns, cameras, strict=False):
+        # A policy knows them by their short names.
+        short = {name.removeprefix("observation."): name for name in kinds if name.startswith("observation.")}
+        patterns = [pattern if pattern in kinds else short.get(pattern, pattern) for pattern in patterns]
+        if not matching("observation", patterns, cameras, strict=False):
             return patterns, []
         return matching("observation", patterns, list(kinds)), []
     observed = sorted((name for name in kinds if name.startswith("observation.")), key=natural)
     absent = [] if (path / "videos").exists() else [name for name in cameras if kinds[name] == "video"]
-    unseen = cameras if settings.reading == 1 else absent
-    return [name for name in observed if name not in unseen], unseen
+    return [name for name in observed if name not in absent], absent
 
 
 def _tables(folder: Path) -> list[Path]:

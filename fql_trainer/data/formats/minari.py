@@ -88,7 +88,7 @@ def _with_second_axis(
         and episodes
         and len(episodes[0]["rewards"].shape) == 1
     )
-    automatic = settings.second_axis == "auto" and settings.reading > 1
+    automatic = settings.second_axis == "auto"
     return settings.model_copy(update={"second_axis": "features"}) if single and automatic else settings
 
 
@@ -180,10 +180,10 @@ def _describe_spaces(
     elif isinstance(acted, gym.spaces.MultiDiscrete) and width == 1:
         choice = ActionSpec.choice(int(acted.nvec.max()), start=int(acted.start.min()))
         rows.discrete, rows.declared_actions = True, choice
-    elif isinstance(acted, gym.spaces.Discrete) or (acted is not None and rows.agents == 1 and settings.reading > 1):
+    elif isinstance(acted, gym.spaces.Discrete) or (acted is not None and rows.agents == 1):
         rows.discrete, rows.declared_actions = isinstance(acted, gym.spaces.Discrete), parts.action_spec(acted)
     inner, keys = parts.leaves(observed) if observed is not None else {}, list(rows.observation_keys) or [""]
-    if rows.agents == 1 and settings.reading > 1 and inner.keys() >= set(keys):
+    if rows.agents == 1 and inner.keys() >= set(keys):
         spaces = [inner[key] for key in keys]
         if sum(map(parts.width, spaces)) == rows.observations.shape[-1]:
             rows.observation_parts = parts.observation_parts(spaces)

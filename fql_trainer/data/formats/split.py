@@ -64,6 +64,4 @@ def at(edges: np.ndarray, columns: Columns, settings: DatasetSettings) -> Rows:
         cuts = edges + (np.arange(len(edges)) if len(values) > steps else 0)
         for number, episode in enumerate(episodes):
             episode[key] = column(f"{key} of episode {number}", values[cuts[number] : cuts[number + 1]])
-    return from_episodes(
-        episodes, settings.without_columns(), ordered=settings.reading > 1 and settings.columns.ordered
-    )
+    return from_episodes(episodes, settings.without_columns(), ordered=settings.columns.ordered)

@@ -16,8 +16,6 @@ def claims(columns: Columns) -> bool:
 
 
 def read(columns: Columns, settings: DatasetSettings) -> Rows:
-    if settings.reading == 1:
-        return flat.read(columns, settings)
     usual = {name: source for name, source in columns.items() if name not in (*OUTCOMES, "is_init")}
     usual |= {field: columns[f"next/{name}"] for name, field in OUTCOMES.items() if f"next/{name}" in columns}
     usual |= {"episode": columns["collector/traj_ids"]} if "collector/traj_ids" in columns else {}

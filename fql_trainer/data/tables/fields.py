@@ -36,7 +36,7 @@ ONE_COLUMN = PATTERNS.keys() - {"observations", "actions", "action_masks", "time
 
 def choose(names: Sequence[str], dataset: DatasetSettings) -> Fields:
     fields, settings = _guess(names), dataset.columns
-    compound = dataset.reading > 1 and len(fields["episodes"]) < 2
+    compound = len(fields["episodes"]) < 2
     if compound:  # each parallel environment may count its own episodes
         fields["episodes"] = [name for name in names if plain(name) in ENVIRONMENT_IDS][:1] + fields["episodes"]
     for key, patterns in settings.given().items():

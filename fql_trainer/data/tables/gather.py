@@ -202,7 +202,7 @@ class Gathered:
         if words and not (alone and holds_labels(cells)):
             self.switches[name] = words
         elif holds_labels(cells if alone else blanked(cells[:ROWS_THAT_TELL])) or holds_numbered_labels(
-            cells[:ROWS_THAT_TELL], words_count=field == "actions" and self.settings.reading > 1
+            cells[:ROWS_THAT_TELL], words_count=field == "actions" and self.settings.actions != "continuous"
         ):
             self.labels[name] = LabelReader()
 

@@ -37,7 +37,6 @@ def arrange(
     time: np.ndarray | None,
     max_gap: float | None,
     place: Callable[[int], str],
-    find_holes: bool,
 ) -> Arrangement:
     """No episode spans two groups. An empty step or time is NaN, and belongs to a final observation."""
     order = np.argsort(group, kind="stable") if (group[1:] < group[:-1]).any() else None
@@ -77,7 +76,7 @@ def arrange(
         if max_gap is not None:
             _require_seconds(time, pause, max_gap)
             ends |= (pauses := pause > max_gap)
-        elif find_holes and step is None and (gaps := _holes(pause)).any():
+        elif step is None and (gaps := _holes(pause)).any():
             warnings.append(
                 f"A row comes every {_usual(pause):g} seconds, but the log has {amount(gaps.sum(), 'hole')}, the "
                 f"first of {pause[gaps][0]:,g} seconds after {row(gaps.argmax())}. No transition is made across a "

@@ -37,7 +37,6 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
     for field in ("steps", "times"):
         _refuse_empty(table, field, np.logical_and(*_empty_steps(arrays)))
     has_ids = "episodes" in arrays and not all(plain(name) in ENVIRONMENT_IDS for name in table.fields["episodes"])
-    has_ids |= "episodes" in arrays and settings.reading == 1
     marked = has_ids or len(table.ids) > 1 or len(table.files) > 1
     (order, ends, gaps, pauses, warnings, counted, longest_step), reading = _arrangement(table)
     rewards_moved_up = _check_step_types(table, order, ends if has_ids else None)
@@ -78,7 +77,7 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
 
     columns = {field: column(", ".join(table.fields[field]), array) for field, array in arrays.items()}
     rows = to_rows(columns, settings, ends if marked or ends[:-1].any() else None, final)
-    if has_ids and settings.reading > 1:
+    if has_ids:
         believe_the_ids(rows, ends, always=lists_episodes)
     rows.gaps, rows.pauses, rows.decimal = gaps, pauses, table.numbers.decimal_to_keep()
     rows.file_order, rows.counted = order, counted
@@ -155,9 +154,7 @@ def _arrangement(table: Gathered) -> tuple[Arrangement, times.Times | None]:
     """This takes the ids, steps and times out of the table's arrays."""
     settings, names = table.settings, table.fields.get("times", [])
     ids, step, time = (table.arrays.pop(field, np.zeros((0, 1)))[:, 0] for field in ("episodes", "steps", "times"))
-    readings: list[times.Times | None] = [
-        times.from_numbers(time, names[0], settings.reading > 1) if len(time) else None
-    ]
+    readings: list[times.Times | None] = [times.from_numbers(time, names[0]) if len(time) else None]
     if table.dates:
         name, cells = " and ".join(names), pa.chunked_array(table.dates)
         if cells.null_count:
@@ -172,8 +169,7 @@ def _arrangement(table: Gathered) -> tuple[Arrangement, times.Times | None]:
     if readings[0] is not None and readings[0].source.origin and max_gap is not None and max_gap < 1:
         max_gap *= times.DAY  # it is given in the column's own unit
     first, *others = options = [
-        arrange(group, step if len(step) else None, own and own.seconds, max_gap, table.place, settings.reading > 1)
-        for own in readings
+        arrange(group, step if len(step) else None, own and own.seconds, max_gap, table.place) for own in readings
     ]
     differ = any(not np.array_equal(first[i], other[i]) for other in others for i in range(2))  # type: ignore[arg-type]
     needs_dates = bool(others and {"week", "year"} & {*settings.clock})

@@ -73,17 +73,12 @@ def look_like_dates(cells: pa.Array) -> bool:
     return bool(pc.all(pc.match_substring_regex(trimmed(cells), DIGITS_OF_A_DATE)).as_py())
 
 
-def from_numbers(values: np.ndarray, name: str, may_count_days: bool) -> Times:
+def from_numbers(values: np.ndarray, name: str) -> Times:
     word = plain(name).rpartition("_")[2]
     named = (unit for spellings, unit in NAMED_UNITS.items() if re.fullmatch(spellings, word))
     by_size = (unit for least, unit in UNITS.items() if np.nanmin(values) > least)
     unit = next(named, next(by_size, None))
-    if (
-        may_count_days
-        and unit in (None, DAY)
-        and not re.fullmatch("s|secs?|seconds?", word)
-        and _count_days(values, name)
-    ):
+    if unit in (None, DAY) and not re.fullmatch("s|secs?|seconds?", word) and _count_days(values, name):
         return Times(np.round(values * DAY), TimeColumn((name,), unit=DAY, origin=SPREADSHEETS_ZERO))
     return Times(values * (unit or 1), TimeColumn((name,), unit=unit or 1))
 
