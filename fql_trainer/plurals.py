@@ -10,4 +10,4 @@ def amount(number: SupportsInt, noun: str) -> str:
         >>> amount(1, "row"), amount(2500, "long pause")
         ('1 row', '2,500 long pauses')
     """
-    return f"{int(number):,} {noun}{'s' * (int(number) != 1)}"
+    return f"{int(number):,} {noun}{'' if int(number) == 1 else 's'}"

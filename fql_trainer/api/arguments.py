@@ -106,8 +106,9 @@ def naming_env(overrides: Sequence[str], given: Given) -> list[str]:
     overrides = words(overrides)
     if given.env is None:
         return overrides
-    for word in filter(names_a_simulator, overrides):
-        raise UserError(f"Both env= and the setting {word} name a simulator. Keep one of them.")
+    for word in overrides:
+        if names_a_simulator(word):
+            raise UserError(f"Both env= and the setting {word} name a simulator. Keep one of them.")
     return [*overrides, f"env.id={given.env.id}"]
 
 

@@ -78,9 +78,10 @@ def _folder(places: Sequence[Place], as_a_list: bool) -> Path:
 def _changes(overrides: Sequence[str], folder: Path) -> list[str]:
     keys = [word.replace("logger=", "logger.name=", word.startswith("logger=")) for word in map(unprefixed, overrides)]
     keys = [word for word in keys if not is_launcher_key(word)]
-    for word in (word for word in keys if not is_free(word.partition("=")[0])):
-        raise UserError(
-            f"A run that is resumed cannot take {word}: only {', '.join(FREE_KEYS)} may change. For other settings, "
-            f"start a new run from its weights with trainer.init_from={shlex.quote(str(folder))}."
-        )
+    for word in keys:
+        if not is_free(word.partition("=")[0]):
+            raise UserError(
+                f"A run that is resumed cannot take {word}: only {', '.join(FREE_KEYS)} may change. For other "
+                f"settings, start a new run from its weights with trainer.init_from={shlex.quote(str(folder))}."
+            )
     return keys

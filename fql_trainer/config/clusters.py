@@ -41,13 +41,15 @@ def cluster_to_resume_on(folders: Sequence[Path], words: Sequence[str]) -> Clust
         return None
     given = override({}, words).get("hydra", {}).get("launcher", {})
     cluster = _cluster(stored | given)
-    for key, value in cluster.settings.items() if cluster else ():
-        harmless = RESOURCES.fullmatch(key) and str(value).isprintable()
-        if value is not None and key not in given and not harmless:
-            raise UserError(
-                f"The sweep was launched with hydra.launcher.{key}, which can run commands and so is not taken from "
-                f"a file. Give it again as +hydra.launcher.{key}=VALUE, or add {HERE} to train on this machine."
-            )
+    if cluster:
+        for key, value in cluster.settings.items():
+            harmless = RESOURCES.fullmatch(key) and str(value).isprintable()
+            if value is not None and key not in given and not harmless:
+                raise UserError(
+                    f"The sweep was launched with hydra.launcher.{key}, which can run commands and so is not taken "
+                    f"from a file. Give it again as +hydra.launcher.{key}=VALUE, or add {HERE} to train on this "
+                    "machine."
+                )
     return cluster
 
 

@@ -103,17 +103,18 @@ def as_stored(section: Any) -> dict[str, Any]:
 def count_jobs(arguments: Sequence[str]) -> int:
     """How many a grid has, without making it. A `glob` counts as one."""
     sizes = []
-    for word in (word for word in arguments if "=" in word and not word.startswith("-")):
-        for inner in re.findall(r"(?:sort|shuffle)\(\s*(?:sweep=)?(range\([^()]*\))", word):  # these list it whole
-            count_jobs([f"inner={inner}"])
-        try:
-            with explained([word]):
-                (parsed,) = OverridesParser.create().parse_overrides([word])
-        except RecursionError:
-            raise UserError(f"The value of {word.partition('=')[0]} is nested hundreds deep. Flatten it.") from None
-        if parsed.is_discrete_sweep():
-            with contextlib.suppress(HydraException):
-                sizes.append(len(list(islice(parsed.sweep_iterator(), MOST_JOBS + 1))))
+    for word in arguments:
+        if "=" in word and not word.startswith("-"):
+            for inner in re.findall(r"(?:sort|shuffle)\(\s*(?:sweep=)?(range\([^()]*\))", word):  # these list it whole
+                count_jobs([f"inner={inner}"])
+            try:
+                with explained([word]):
+                    (parsed,) = OverridesParser.create().parse_overrides([word])
+            except RecursionError:
+                raise UserError(f"The value of {word.partition('=')[0]} is nested hundreds deep. Flatten it.") from None
+            if parsed.is_discrete_sweep():
+                with contextlib.suppress(HydraException):
+                    sizes.append(len(list(islice(parsed.sweep_iterator(), MOST_JOBS + 1))))
     if (count := math.prod(sizes)) > MOST_JOBS:
         raise UserError(
             f"This sweep has more than {MOST_JOBS:,} jobs, which is the limit. Sweep fewer values, or split it."
@@ -212,11 +213,12 @@ def _compose(overrides: Sequence[str]) -> DictConfig:
 
 def _explain(error: Exception, overrides: Sequence[str]) -> str:
     text = str(error)
-    for word in filter(_is_an_unquoted_expression, overrides):
-        return (
-            "An expression with brackets, commas or comparisons needs quotes for both the shell and Hydra. "
-            f'Write "{_quoted(word)}"'
-        )
+    for word in overrides:
+        if _is_an_unquoted_expression(word):
+            return (
+                "An expression with brackets, commas or comparisons needs quotes for both the shell and Hydra. "
+                f'Write "{_quoted(word)}"'
+            )
     if isinstance(error, OverrideParseException):
         return (
             f"{error.override!r} cannot be read as a setting. Write KEY=VALUE with no spaces around the sign, "
@@ -225,7 +227,7 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         choices = f"{did_you_mean(name, error.options)} The choices: {', '.join(error.options)}."
-        own = " For one of your own, import its module first, or add plugins=[MODULE]." * (group == "algo")
+        own = " For one of your own, import its module first, or add plugins=[MODULE]." if group == "algo" else ""
         return f"There is no {group}={name}.{choices}{own}"
     if found := re.match(r"Ambiguous value for argument '(.*)'", text):
         return (

@@ -28,10 +28,13 @@ def overrides_for(config: Mapping[str, Any]) -> list[str]:
     sources += ["dataset.success", "dataset.keep", "dataset.reward", "algo.normalize_q_loss", "algo.chunk"]
     for first in (sources, [f"model.{key}" for key in SHARED_MODEL_KEYS], wanted):
         given = _composed(*chosen)
-        for key in (key for key in first if key in wanted and wanted[key] != given.get(key, ...)):
-            known = any(other == key or other.startswith(f"{key}.") for other in given)
-            if wanted[key] is not None or known:
-                chosen += [f"{'' if known else '++'}{key}={spelled(wanted[key])}"] * (wanted[key] != {})
+        for key in first:
+            if wanted.get(key, {}) in ({}, given.get(key, ...)):
+                continue
+            if any(other == key or other.startswith(f"{key}.") for other in given):
+                chosen.append(f"{key}={spelled(wanted[key])}")
+            elif wanted[key] is not None:
+                chosen.append(f"++{key}={spelled(wanted[key])}")
     if wanted["algo.name"] not in options("algo"):  # a plugin's, whose keys have been laid over the default one's
         extra = [key for key in _composed(*chosen) if key.startswith(("algo.", "model.")) and key not in wanted]
         roles = {".".join(key.split(".")[:2]) for key in extra if key.split(".")[1] not in config[key.split(".")[0]]}
@@ -73,9 +76,10 @@ def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
     ):
         return flat
     kind = _registered(algorithm)
-    for name, field in kind.model_fields.items() if kind else ():
-        if name not in config["algo"] and isinstance(field.default, int | float | str):
-            flat[f"algo.{name}"] = field.default
+    if kind:
+        for name, field in kind.model_fields.items():
+            if name not in config["algo"] and isinstance(field.default, int | float | str):
+                flat[f"algo.{name}"] = field.default
     return flat
 
 
@@ -91,7 +95,8 @@ def _choices(wanted: dict[str, Any]) -> list[str]:
         usual = _composed(*chosen).get(key)
         known = wanted.get(key) in options(group) or (group == "algo" and _is_a_variant(wanted[key]))
         if known and (wanted[key] != usual or group == "algo"):
-            chosen.append(f"{'+' * (usual is None and '/' in group)}{group}={wanted[key]}")
+            prefix = "+" if usual is None and "/" in group else ""
+            chosen.append(f"{prefix}{group}={wanted[key]}")
     if (encoder := wanted.get("model.encoder.kind")) in options("model/encoder"):
         chosen.append(f"model/encoder={encoder}")
     return chosen

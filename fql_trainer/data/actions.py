@@ -82,13 +82,14 @@ def _levels(
     levels, mixed = stated[-1].levels if stated else {}, settings.actions == "mixed"
     if mixed or not (stated or rows.discrete is False):
         levels = guess_levels(rows, low, high, fractions=mixed) | levels
-    for at, own in levels.items() if stated else ():
-        if (wrong := ~np.isin(rows.actions[..., at], np.array(own.values, np.float32))).any():
-            raise UserError(
-                f"{name}: action column {rows.action_columns[at]} holds {rows.actions[..., at][wrong][0]:g}, but its "
-                f"space has only the whole numbers from {own.values[0]:g} to {own.values[-1]:g}. Correct the data, or "
-                "check that its action columns are in the simulator's order."
-            )
+    if stated:
+        for at, own in levels.items():
+            if (wrong := ~np.isin(rows.actions[..., at], np.array(own.values, np.float32))).any():
+                raise UserError(
+                    f"{name}: action column {rows.action_columns[at]} holds {rows.actions[..., at][wrong][0]:g}, but "
+                    f"its space has only the whole numbers from {own.values[0]:g} to {own.values[-1]:g}. Correct the "
+                    "data, or check that its action columns are in the simulator's order."
+                )
     return levels | rows.action_levels
 
 

@@ -109,6 +109,9 @@ def require_memory(size: int, what: str, could_map: bool = False) -> None:
         raise UserError(
             f"{what} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
             "Save fewer episodes or columns, or use a machine with more memory."
-            + " With dataset.cache=FOLDER, the observations are read from disk as they are needed."
-            * could_map
+            + (
+                " With dataset.cache=FOLDER, the observations are read from disk as they are needed."
+                if could_map
+                else ""
+            )
         )

@@ -94,7 +94,7 @@ def _histogram(returns: np.ndarray) -> Iterator[str]:
         labels = [f"{low:>{width}} to {high:>{width}}" for low, high in itertools.pairwise(texts)]
     for label, count in zip(labels, counts, strict=True):
         bar = "#" * int(np.ceil(LONGEST_BAR * count / counts.max()))
-        yield f"{label:>{max(map(len, labels))}}  {bar}{' ' * bool(bar)}{count:,}"
+        yield f"{label:>{max(map(len, labels))}}  " + f"{bar} {count:,}".lstrip()
 
 
 def _ranges(dataset: Dataset) -> Iterator[str]:
@@ -113,14 +113,16 @@ def _ranges(dataset: Dataset) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for name, *numbers, remark in table:
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), remark]).rstrip()
-    for at, part in encoded.items() if len(encoded) <= MOST_COLUMNS else ():
-        if isinstance(part, Category):
-            values = range(part.start, part.start + part.count)
-            yield from _shares(
-                f"observation {rows.observation_columns[at]}", rows.observations[..., at], values, part.labels
-            )
-    for at, own in few.items() if not actions.discrete and len(few) <= MOST_COLUMNS else ():
-        yield from _shares(f"action {rows.action_columns[at]}", chosen[..., at], own.values, own.labels)
+    if len(encoded) <= MOST_COLUMNS:
+        for at, part in encoded.items():
+            if isinstance(part, Category):
+                values = range(part.start, part.start + part.count)
+                yield from _shares(
+                    f"observation {rows.observation_columns[at]}", rows.observations[..., at], values, part.labels
+                )
+    if not actions.discrete and len(few) <= MOST_COLUMNS:
+        for at, own in few.items():
+            yield from _shares(f"action {rows.action_columns[at]}", chosen[..., at], own.values, own.labels)
     if actions.discrete:
         start = spec.action.start
         yield from _shares("choices", chosen, range(start, start + actions.size), spec.action.labels)
@@ -130,7 +132,7 @@ def _shares(name: str, values: np.ndarray, possible: Sequence[float], labels: Se
     shown = possible[:MOST_COLUMNS]
     texts = zip(labels or [f"{value:g}" for value in shown], shown, strict=False)
     shares = [f"{text}: {np.mean(values == np.float32(value)):.1%}" for text, value in texts]
-    return _wrapped(", ".join(shares) + ", …" * (len(possible) > len(shown)), f"{name}  ")
+    return _wrapped(", ".join(shares) + (", …" if len(possible) > len(shown) else ""), f"{name}  ")
 
 
 def _unexplained(unexplained: Mapping[str, float], unconfounded: str | None) -> Iterator[str]:
@@ -162,4 +164,6 @@ def _columns(
         for i, own in enumerate(figures)
         if i not in left_out
     ]
-    return lines + [[f"and {len(names) - MOST_COLUMNS:,} more", "", "", "", ""]] * (len(names) > MOST_COLUMNS)
+    if len(names) > MOST_COLUMNS:
+        lines.append([f"and {len(names) - MOST_COLUMNS:,} more", "", "", "", ""])
+    return lines

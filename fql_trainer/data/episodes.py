@@ -75,7 +75,8 @@ def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int |
         if rows.terminated is None and rows.ends is not None:
             whole = ~holes[ends] & ~np.roll(holes[ends], 1)  # how long the others were is not known
             terminated[last[(steps < limit) & whole]] = True
-            notes += [f"Episodes that end before {limit:,} steps count as terminated."] * bool(whole.any())
+            if whole.any():
+                notes.append(f"Episodes that end before {limit:,} steps count as terminated.")
         elif terminated[last[steps == limit]].any():
             terminated[last[steps == limit]] = False
             notes.append(f"Episodes that end after exactly {limit:,} steps count as truncated, whatever their flag.")

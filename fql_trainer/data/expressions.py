@@ -173,7 +173,7 @@ class Expression:
                     )
                 _, fewest, most = FUNCTIONS[name]
                 if not fewest <= len(node.args) <= most:
-                    raise self._error(f"{name} takes {fewest}{' or more' * (most > fewest)} arguments")
+                    raise self._error(f"{name} takes {fewest}{' or more' if most > fewest else ''} arguments")
                 inner = node.args
             case _:
                 self._check_column(node)

@@ -132,7 +132,8 @@ def to_rows(
         for field, keys in (("observations", rows.observation_keys), ("actions", rows.action_keys)):
             keys |= {key: shapes.width(source, agents) for key, source in found[field].items() if key}
         rows.observation_parts = shapes.matrices(found["observations"]) if agents == 1 else {}
-        rows.notes += ["Each matrix in an observation is flattened, row by row."] * bool(rows.observation_parts)
+        if rows.observation_parts:
+            rows.notes.append("Each matrix in an observation is flattened, row by row.")
     marks = {field: load(field) for field in (*END_MARKS, "masks") if field in found and field != "episodes"}
     if "episodes" in found:
         marks["episodes"] = changes(found["episodes"][""])

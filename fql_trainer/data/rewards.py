@@ -91,13 +91,13 @@ def ways_to_a_reward(rows: Rows) -> str:
     examples = [f"dataset.success={_word(name)}" for name in likely(LIKE_A_SUCCESS)[:1]]
     examples += [f"dataset.reward={_word(name)}" for name in likely(LIKE_A_REWARD)[:1]]
     examples += [f"dataset.reward=-{'-'.join(map(_word, costs))}"] if (costs := likely(LIKE_A_COST)) else []
-    unread = f" The data also has {', '.join(rows.unread[:20])}." * bool(rows.unread)
+    unread = f" The data also has {', '.join(rows.unread[:20])}." if rows.unread else ""
     return (
         "Name a column of rewards with dataset.columns.reward=NAME, compute them with dataset.reward=EXPRESSION, or "
         "name a column or an attribute that says which episodes succeeded with dataset.success=NAME. Behaviour cloning "
         f"needs no rewards: use algo=bc or algo=flow_bc, perhaps with dataset.keep=successful.{unread}"
-        + " For OGBench's files, add env=ogbench env.id=TASK." * ("qpos" in rows.unread)
-        + f" Perhaps {' or '.join(examples)} is what you want." * bool(examples)
+        + (" For OGBench's files, add env=ogbench env.id=TASK." if "qpos" in rows.unread else "")
+        + (f" Perhaps {' or '.join(examples)} is what you want." if examples else "")
     )
 
 

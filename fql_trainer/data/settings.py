@@ -118,8 +118,9 @@ class DatasetSettings(Settings):
     @field_validator("limits")
     @classmethod
     def _conditions_only(cls, texts: list[str]) -> list[str]:
-        for text in (text for text in texts if not Expression("dataset.limits", text).is_a_condition):
-            raise ValueError(f"dataset.limits cannot hold {text!r}: a limit is a comparison, such as Room>=17.")
+        for text in texts:
+            if not Expression("dataset.limits", text).is_a_condition:
+                raise ValueError(f"dataset.limits cannot hold {text!r}: a limit is a comparison, such as Room>=17.")
         return texts
 
     @field_validator("encoding")

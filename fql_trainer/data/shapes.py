@@ -36,13 +36,18 @@ def count_agents(found: Mapping[str, Group], may_be_a_team: bool) -> int:
     if all(len(source.shape) == 3 and source.shape[1] == actions.shape[1] for source in members):
         return actions.shape[1]
     by_agent = [source for field in ("actions", "action_masks") for source in found.get(field, {}).values()]
-    for source in members if any(len(own.shape) > 2 and own.shape[1] > 1 for own in by_agent) else ():
+    if any(len(own.shape) > 2 and own.shape[1] > 1 for own in by_agent):
+        source = next(iter(members))
         raise UserError(
             f"{source.name} has shape {source.shape}, and {actions.name} {actions.shape}. For multi-agent data, save "
             "both as [rows, agents, size]. If there is one agent whose action is a matrix, set "
             "dataset.second_axis=features."
         )
     return 1
+
+
+def _agent_axis(agents: int) -> tuple[int, ...]:
+    return (agents,) if agents > 1 else ()
 
 
 def width(source: Column, agents: int) -> int:
@@ -67,7 +72,7 @@ def matrices(group: Group) -> dict[int, ObservationPart]:
 def side_by_side(group: Group, agents: int, may_be_empty: bool) -> np.ndarray:
     """A dict as one vector."""
     own = places(group, agents)
-    out = np.empty((len(next(iter(group.values()))), *[agents] * (agents > 1), own[-1].stop), np.float32)
+    out = np.empty((len(next(iter(group.values()))), *_agent_axis(agents), own[-1].stop), np.float32)
     for source, place in zip(group.values(), own, strict=True):
         checks.floats(source, out[..., place], may_be_empty)
     return out
@@ -76,7 +81,7 @@ def side_by_side(group: Group, agents: int, may_be_empty: bool) -> np.ndarray:
 def side_by_side_on_disk(group: Group, agents: int, may_be_empty: bool, cache: Path) -> np.ndarray:
     """`side_by_side`, part by part into the `cache`."""
     sources = list(group.values())
-    shape = (len(sources[0]), *[agents] * (agents > 1), places(group, agents)[-1].stop)
+    shape = (len(sources[0]), *_agent_axis(agents), places(group, agents)[-1].stop)
 
     def parts() -> Iterator[np.ndarray]:
         readers = [checks.checked_parts(source, may_be_empty) for source in sources]
@@ -97,7 +102,7 @@ def side_by_side_on_disk(group: Group, agents: int, may_be_empty: bool, cache: P
 
 def shaped(array: np.ndarray, field: str, group: Group, agents: int) -> np.ndarray:
     """Vectors as [rows, size] and numbers as [rows], each with an agent axis where it has one."""
-    team, inner, name = (agents,) * (agents > 1), array.shape[1:], name_of(group)
+    team, inner, name = _agent_axis(agents), array.shape[1:], name_of(group)
     if field.endswith("states") or (not team and field.endswith(("observations", "actions"))):
         return array.reshape(len(array), -1)
     if field.endswith(("observations", "actions", "action_masks")):
@@ -110,5 +115,5 @@ def shaped(array: np.ndarray, field: str, group: Group, agents: int) -> np.ndarr
     if inner in (team, (*team, 1)):
         return array.reshape(len(array), agents)
     each = f", or one for each of the {agents} agents" if team else ""
-    parallel = " For parallel environments, set dataset.second_axis=environments." * (not team)
+    parallel = " For parallel environments, set dataset.second_axis=environments." if not team else ""
     raise UserError(f"{name} has shape {array.shape}. Save it with one number for each step{each}.{parallel}")

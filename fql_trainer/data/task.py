@@ -164,10 +164,11 @@ def load_task(
                 f"The data's episodes last up to {longest:,} steps, but evaluation stops after "
                 f"{spaces.max_episode_steps:,}, so their returns are not comparable.{advice}"
             )
-    for note in (*rows.notes, *episodes.notes) if warn else ():
-        log.info(note)
-    for warning in dataset.warnings if warn else ():
-        log.warning(warning)
+    if warn:
+        for note in (*rows.notes, *episodes.notes):
+            log.info(note)
+        for warning in dataset.warnings:
+            log.warning(warning)
     dataset.warnings.extend(notices)
     limit, known = spaces.max_episode_steps if spaces else None, _why_unconfounded(rows, origin, settings)
     return Task(dataset, origin, simulator, *dataset.split(settings.validation), limit, known)

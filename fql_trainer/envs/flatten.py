@@ -54,7 +54,7 @@ class FlatObservations(_Unnamed, gym.ObservationWrapper):
             if not isinstance(parts[key], NUMERIC) or (len(shape) > 2 and not _holds_pixels(parts[key])):
                 remedy = "Leave it out with dataset.columns.observation." if key else "Choose another environment."
                 raise UserError(
-                    f"The observation {f'{key} ' * bool(key)}of {_name(env)} is a {parts[key]!s:.100}, which is "
+                    f"The observation {f'{key} ' if key else ''}of {_name(env)} is a {parts[key]!s:.100}, which is "
                     f"neither a vector of numbers nor a single image with pixels from 0 to 255. {remedy}"
                 )
         self._images = [key for key in keys if is_image(parts[key].shape or (), parts[key].dtype)]

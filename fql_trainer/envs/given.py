@@ -34,8 +34,9 @@ class GivenEnv:
         name = example.spec.name if example.spec else type(example.unwrapped).__name__
         self.id = NAMESPACE + re.sub(r"\W", "_", name)
         self._limit = _time_limit(example)
-        for made in () if shared else (example, other):
-            made.close()
+        if not shared:
+            for made in (example, other):
+                made.close()
 
     @contextlib.contextmanager
     def registered(self) -> Iterator[None]:

@@ -122,8 +122,9 @@ class Evaluator:
         return act
 
     def _figures(self, played: np.ndarray) -> Evaluation | SimulatorError:
-        for fault in filter(None, played["fault"]):
-            return SimulatorError(fault)
+        for fault in played["fault"]:
+            if fault:
+                return SimulatorError(fault)
         returns, success = played["return"], played["success"]
         info = info_figures(self._simulator.info, played["info"])
         for name in [name for name in self._expected if f"{name}_mean" not in info]:

@@ -38,7 +38,11 @@ class Acceleration:
         if not self.traced:
             return "the plain update, untraced"
         parts = ["compiled" if self.compile else "not compiled", self.precision]
-        return ", ".join(parts + ["in a CUDA graph"] * self.cuda_graph + ["on several streams"] * self.streams)
+        if self.cuda_graph:
+            parts.append("in a CUDA graph")
+        if self.streams:
+            parts.append("on several streams")
+        return ", ".join(parts)
 
     def recipe(self, device: torch.device) -> Recipe:
         bfloat16 = self.precision == "bfloat16"

@@ -123,9 +123,10 @@ class Feed:
 
     def _fetch_ahead(self, first: int, draws: Sequence[Draw] | None) -> None:
         """Data on disk is read while the updates before it run. A block that has no `draws` yet is drawn for this."""
-        for run, source in self._on_disk.items() if first != self._fetched else ():
-            draw = draws[run] if draws else self._draw(run, first // BLOCK)
-            source.fetch_ahead(draw.part(first % BLOCK, self.steps_ahead).numbers, self._sampler.spec)
+        if first != self._fetched:
+            for run, source in self._on_disk.items():
+                draw = draws[run] if draws else self._draw(run, first // BLOCK)
+                source.fetch_ahead(draw.part(first % BLOCK, self.steps_ahead).numbers, self._sampler.spec)
         self._fetched = first
 
     def _draw(self, run: int, block: int) -> Draw:

@@ -160,8 +160,9 @@ class _Rewriter:
         else:
             result = self._call(multiply, left, right)
         padded = result.meta["val"].shape
-        for axis in (axis for axis in (-2, -1) if padded[axis] != shape[axis]):
-            result = self._call(aten.slice.Tensor, result, axis, 0, shape[axis])
+        for axis in (-2, -1):
+            if padded[axis] != shape[axis]:
+                result = self._call(aten.slice.Tensor, result, axis, 0, shape[axis])
         if bfloat16 or padded != shape:  # the views that follow expect a contiguous result
             result = self._call(CAST, result, dtype=torch.float32, memory_format=torch.contiguous_format)
         return self._call(aten.add.Tensor, result, node.args[0]) if len(node.args) == 3 else result

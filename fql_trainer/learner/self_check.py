@@ -75,7 +75,9 @@ class Reference:
         if not beyond:
             return None
         share = float(differences[beyond[0]] / self._change[beyond[0]])
-        return f"{beyond[0]} differ from the plain update's" + f" by {share:.0%} of their change" * math.isfinite(share)
+        return f"{beyond[0]} differ from the plain update's" + (
+            f" by {share:.0%} of their change" if math.isfinite(share) else ""
+        )
 
     def _effect_of_rounding(self, rounding: float, seed: int) -> Tensors:
         generator, size = torch.Generator().manual_seed(seed), max(rounding, 4 * torch.finfo(torch.float32).eps)

@@ -49,8 +49,9 @@ def cut(graph: GraphModule, owners: Sequence[str | None], fine: bool) -> list[Su
         stage[node] = number
 
     sources = {node: frozenset([owner] if owner else []) for node, owner in zip(inputs_of(graph), owners, strict=True)}
-    for node in (node for node in graph.graph.nodes if node not in sources):
-        sources[node] = frozenset().union(*(sources[parent] for parent in node.all_input_nodes))
+    for node in graph.graph.nodes:
+        if node not in sources:
+            sources[node] = frozenset().union(*(sources[parent] for parent in node.all_input_nodes))
     sinks: dict[Node, frozenset[str]] = {}
     for node in reversed(nodes):
         owner = written_by(node)

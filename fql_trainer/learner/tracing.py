@@ -73,8 +73,9 @@ def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModul
             node.replace_all_uses_with(views.setdefault(key, node))
     if any(node.target in CONVOLUTIONS for node in graph.graph.nodes):
         _merge_repeated_work(graph.graph)
-        for node in (node for node in graph.graph.nodes if node.target in (aten.view.default, UNSAFE_VIEW)):
-            node.target = aten.reshape.default  # a convolution's layout depends on the device, and on stacking
+        for node in graph.graph.nodes:
+            if node.target in (aten.view.default, UNSAFE_VIEW):
+                node.target = aten.reshape.default  # a convolution's layout depends on the device, and on stacking
     graph.graph.eliminate_dead_code()
     graph.recompile()
     return graph

@@ -107,7 +107,8 @@ def export(
     entries = metadata(policy.spec, flags, applied, verdict)
     graph = _taking(list(inputs), _Step(policy, flags)).eval()
     result = graph(*inputs.values())
-    names = ["action", *["next_hidden"] * ("hidden" in inputs), *["unfamiliar"] * flags]
+    present = {"action": True, "next_hidden": "hidden" in inputs, "unfamiliar": flags}
+    names = [name for name in present if present[name]]
     outputs = dict(zip(names, result if isinstance(result, tuple) else [result], strict=True))
     shapes = {name: {0: torch.export.Dim("batch")} for name in inputs}
     with _quiet():

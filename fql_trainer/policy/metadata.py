@@ -62,8 +62,9 @@ def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) ->
 
 
 def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Clock]) -> list[str]:
-    lines = ["`observation` has the columns of observation_columns, in that order and in the log's own units."]
-    lines *= bool(spec.observation.size)
+    lines = []
+    if spec.observation.size:
+        lines.append("`observation` has the columns of observation_columns, in that order and in the log's own units.")
     for name, image in image_inputs(spec).items():
         lines.append(f"`{name}` takes the camera's {image} (height, width, channels) as they are, in uint8.")
     for name, part in categories.items():
@@ -92,7 +93,9 @@ def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Cl
         for at, own in spec.action.levels.items()
         if own.labels
     ]
-    return lines + [f"`action` is {_numbered(spec.action.labels)}."] * bool(spec.action.labels)
+    if spec.action.labels:
+        lines.append(f"`action` is {_numbered(spec.action.labels)}.")
+    return lines
 
 
 def _numbered(labels: Any) -> str:

@@ -40,7 +40,7 @@ def _positions(cells: np.ndarray, labels: Sequence[str], name: str) -> np.ndarra
     positions = []
     for text in ("" if pd.isna(cell) is True else _text(cell) for cell in cells.ravel()):
         if text not in labels and text.lower() not in ("", *NO_LABEL):
-            listed = ", ".join(labels[:MOST_LABELS_LISTED]) + ", …" * (len(labels) > MOST_LABELS_LISTED)
+            listed = ", ".join(labels[:MOST_LABELS_LISTED]) + (", …" if len(labels) > MOST_LABELS_LISTED else "")
             raise UserError(
                 f"{name} is {text!r}, which the training data never held.{did_you_mean(text, labels)} "
                 f"Pass one of {listed}."

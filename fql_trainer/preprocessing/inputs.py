@@ -74,8 +74,12 @@ def _pixels(values: Any, image: Image) -> Tensor:
         frames = np.asarray([*values] if hasattr(values, "iloc") else values)
     except (TypeError, ValueError):
         frames = np.empty(0)
-    first = [(channels, height, width)] * (channels > 1 or frames.ndim > 3)  # [1, height, width] is a batch of one
-    for shape in [image.shape, *first, *[(height, width)] * (channels == 1)]:
+    shapes: list[tuple[int, ...]] = [image.shape]
+    if channels > 1 or frames.ndim > 3:  # otherwise, [1, height, width] is a batch of one
+        shapes.append((channels, height, width))
+    if channels == 1:
+        shapes.append((height, width))
+    for shape in shapes:
         if frames.shape[-len(shape) :] == shape:
             frames = as_bytes(frames, len(shape), name)
             return torch.from_numpy(frames.astype(np.float32, order="C")).flatten(-3)
@@ -138,7 +142,7 @@ def _by_key(values: Any, spec: ObservationSpec | ActionSpec, field: str, zones: 
         else:
             part = cells.numbers(find(key), kind, key, getattr(spec, "decimal", None))
         holds = isinstance(spec, ObservationSpec) and spec.holds and not isinstance(kind, Clock)
-        parts.append(checked(part, f"values of {key}", (width,) * (width > 1), holds))
+        parts.append(checked(part, f"values of {key}", (width,) if width > 1 else (), holds))
     # A part of width 1 may come with or without its last axis. The widest part tells how many axes the rows have.
     wide = [part.ndim for part, width in zip(parts, keys.values(), strict=True) if width > 1]
     axes = (

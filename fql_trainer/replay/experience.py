@@ -77,9 +77,10 @@ class Experience:
     def read(self, numbers: Tensor, spec: BatchSpec = SINGLE_STEPS) -> TensorDict:
         shared, own = len(self._dataset), len(self._buffer)
         raw = self._dataset.read_raw(numbers.clamp(max=shared - 1), spec)
-        for step in (raw, raw["next"]) if self._masked else ():
-            shape = (*step["observation"].shape[:-1], self.spec.action.size)
-            step.setdefault("action_mask", torch.ones(shape, dtype=torch.bool, device=self.device))
+        if self._masked:
+            for step in (raw, raw["next"]):
+                shape = (*step["observation"].shape[:-1], self.spec.action.size)
+                step.setdefault("action_mask", torch.ones(shape, dtype=torch.bool, device=self.device))
         if own:
             index = torch.arange(own, device=self.device)
             task = self._dataset.preprocessor.spec

@@ -39,7 +39,9 @@ class Result(SavedRun):
     @property
     def command(self) -> str:
         words = [word for word in self.overrides if not word.startswith(f"env.id={NAMESPACE}")]
-        if given := ", data=data" * self.summary.dataset.comes_from("memory") + ", env=env" * (words != self.overrides):
+        given = ", data=data" if self.summary.dataset.comes_from("memory") else ""
+        given += ", env=env" if words != self.overrides else ""
+        if given:
             return f"fql_trainer.train({words}{given})"
         return shlex.join(["fql-trainer", *self.overrides])
 
@@ -115,9 +117,10 @@ def across_datasets(studies: Sequence[Study]) -> dict[str, Interval]:
     scores = defaultdict(list)
     for study in studies:
         methods = defaultdict(list)
-        for setting in (setting for setting in study.settings if setting.values("normalized_score")):
-            words = [word for word in setting.runs[0].overrides if not unprefixed(word).startswith(_NOT_THE_METHOD)]
-            methods[" ".join(words)].append(setting.values("normalized_score"))
+        for setting in study.settings:
+            if setting.values("normalized_score"):
+                words = [word for word in setting.runs[0].overrides if not unprefixed(word).startswith(_NOT_THE_METHOD)]
+                methods[" ".join(words)].append(setting.values("normalized_score"))
         for method, (first, *others) in methods.items():
             if not others:
                 scores[method].append(first)

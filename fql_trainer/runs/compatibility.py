@@ -26,10 +26,12 @@ def read_compatible(job: Job) -> SavedRun:
     if not folder.config.exists():
         files = [folder.summary, folder.metrics.path, folder.curves, folder.log, checkpoints.policy]
         files += map(checkpoints.path, saved.steps)
-        for file in (file for file in files if file.exists()):
-            raise UserError(
-                f"{job.folder} already holds {file.name}, but no config.yaml to resume it by. Move it, or {ELSEWHERE}."
-            )
+        for file in files:
+            if file.exists():
+                raise UserError(
+                    f"{job.folder} already holds {file.name}, but no config.yaml to resume it by. "
+                    f"Move it, or {ELSEWHERE}."
+                )
         return saved
     _ = saved.summary  # this refuses a newer format first, whose settings this release might not know
     _require_same_settings(job, saved)

@@ -29,9 +29,10 @@ class Events:
 
     def log(self, line: Mapping[str, float | None]) -> None:
         with self._guard():
-            for name, value in line.items() if self._writer else ():
-                if name != "step" and value is not None:
-                    self._writer.add_scalar(name, value, line["step"])
+            if self._writer:
+                for name, value in line.items():
+                    if name != "step" and value is not None:
+                        self._writer.add_scalar(name, value, line["step"])
 
     def close(self) -> None:
         if self._writer:

@@ -93,7 +93,7 @@ class Job:
     def how_to_resume(self) -> str:
         folder = str(self.folder.parent if self.sweep else self.folder)
         if not self.portable:
-            again = ", data=data" * (self.given.data is not None) + ", env=env" * bool(self.given.env)
+            again = (", data=data" if self.given.data is not None else "") + (", env=env" if self.given.env else "")
             return f"go on with `fql_trainer.resume({folder!r}{again})`"
         plugins = [f"plugins=[{','.join(self.settings.plugins)}]"] if self.settings.plugins else []
         return f"go on with `{shlex.join(['fql-trainer', 'resume', folder, *plugins])}`"

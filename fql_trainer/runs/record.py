@@ -168,7 +168,7 @@ class RunRecord:
             upload.join()
             if record._tracker.last_step is not None:
                 record.summary.wandb_step = record._tracker.last_step
-            with contextlib.suppress(*[OSError] * (record.summary.status != "finished")):
+            with contextlib.suppress(*([OSError] if record.summary.status != "finished" else [])):
                 record.folder.write_summary(record.summary)
 
     def _draw(self) -> None:

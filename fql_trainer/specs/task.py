@@ -101,5 +101,5 @@ class TaskSpec:
         actions = f"{self.action.size} choices" if self.action.discrete else f"actions of size {self.action.size}"
         team = f"{self.agents} agents, each with " if self.team else ""
         size, images = self.observation.size, self.observation.images
-        observed = [f"observations of size {size}"] * bool(size or not images) + [*map(str, images)]
+        observed = ([f"observations of size {size}"] if size or not images else []) + [*map(str, images)]
         return f"{team}{', '.join(observed)} and {actions}"

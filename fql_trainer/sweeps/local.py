@@ -64,8 +64,9 @@ def _side_by_side(queues: Sequence[Sequence[tuple[int, Planned]]]) -> None:
             for worker in workers:
                 worker.join()
         finally:
-            for worker in (worker for worker in workers if worker.is_alive()):
-                worker.kill()
+            for worker in workers:
+                if worker.is_alive():
+                    worker.kill()
     if not refusals.empty():
         raise UserError(refusals.get())
 

@@ -71,10 +71,11 @@ def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
     """Each distinct dataset, by `task_key`. Loading all of them first finds a bad one before anything trains."""
     tasks: dict[str, Task] = {}
     with each_message_once("fql_trainer.data.task"):  # several tasks may read one file
-        for job in (job for job in jobs if task_key(job) not in tasks):
-            if tasks:  # so that it is clear which runs any further warning is about
-                log.info(f"Reading the data for {job.setting or job.name}.")
-            tasks[task_key(job)] = job.load_task()
+        for job in jobs:
+            if task_key(job) not in tasks:
+                if tasks:  # so that it is clear which runs any further warning is about
+                    log.info(f"Reading the data for {job.setting or job.name}.")
+                tasks[task_key(job)] = job.load_task()
     for job in jobs:
         task = job.as_stored(tasks[task_key(job)])
         job.require_fit(task)

@@ -39,8 +39,9 @@ def run_sweep(
         # Also for a cluster: its nodes often have no network, and a queue is a slow way to find a typo.
         tasks = load_tasks(jobs)
         stacks = plan(jobs, tasks) if cluster is None else []
-        for job in jobs if cluster else ():
-            require_room([job], tasks[task_key(job)].dataset.spec, None)
+        if cluster:
+            for job in jobs:
+                require_room([job], tasks[task_key(job)].dataset.spec, None)
         for stack in stacks:
             require_room(
                 stack.jobs, tasks[task_key(stack.jobs[0])].dataset.spec, free_memory_from_outside(stack.device)

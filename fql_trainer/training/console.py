@@ -92,7 +92,7 @@ class Progress:
         stacked = f" × {self._runs} runs" if self._runs > 1 else ""
         text = f"{rate:,.1f} updates/s{stacked}, {duration(left)} left"
         if self.last_return is not None:
-            text += f", last return {self.last_return:,.1f}{' on average' * (self._runs > 1)}"
+            text += f", last return {self.last_return:,.1f}{' on average' if self._runs > 1 else ''}"
         if not self._bar.disable:
             self._bar.set_description_str(text, refresh=False)
             self._bar.update(step - self._bar.n)

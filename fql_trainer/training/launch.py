@@ -60,19 +60,21 @@ def train_stack(
         device = device or pick_device(settings.device)
         if device.type == "cuda":
             torch.cuda.set_device(device)  # a CUDA graph replays on the current device
-        for warning in task.dataset.warnings if task else ():
-            log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
+        if task:
+            for warning in task.dataset.warnings:
+                log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
         task = jobs[0].as_stored(task or jobs[0].load_task())
         jobs[0].require_fit(task)
         require_room(jobs, task.dataset.spec, free_memory(device))
         for run in saved:
             require_same_task(run, task)
         _describe(task, jobs[0])
-        for run in (run for run in saved if is_read_anew(run, task.dataset)):
-            log.warning(
-                f"An earlier release misread the data of {run.path}. Any further training uses the corrected "
-                "transitions. For a policy that has never seen the others, train in a new folder."
-            )
+        for run in saved:
+            if is_read_anew(run, task.dataset):
+                log.warning(
+                    f"An earlier release misread the data of {run.path}. Any further training uses the corrected "
+                    "transitions. For a policy that has never seen the others, train in a new folder."
+                )
         if start := decide_start(saved, settings.trainer.last_step):
             for job in jobs:
                 prepare_to_train(job.folder, with_its_sweep=job.sweep == job.folder.parent.name)

@@ -69,8 +69,9 @@ class Stack:
         agents, seeds = [job.agent for job in jobs], [job.settings.seed for job in jobs]
         self.learner = Learner(agents, seeds, [*self.experiences] or replay, switches, starts)
         self.learner.step = step
-        for run, tensors in starts.items() if self.experiences else ():
-            self.experiences[run].load(tensors)
+        if self.experiences:
+            for run, tensors in starts.items():
+                self.experiences[run].load(tensors)
 
     def policy(self, run: int) -> Policy:
         return with_weights(self.jobs[run].agent, self._preprocessor, self.learner.of_run(run))

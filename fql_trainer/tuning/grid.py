@@ -54,8 +54,9 @@ FINE_TUNED = "learned_"
 
 
 def main_key(algorithm: Algorithm) -> MainKey:
-    for kind in filter(MAIN_KEYS.__contains__, type(algorithm).__mro__):
-        return MAIN_KEYS[kind]
+    for kind in type(algorithm).__mro__:
+        if kind in MAIN_KEYS:
+            return MAIN_KEYS[kind]
     raise UserError(
         f"tune knows no key to try for algo={algorithm.name}. Use algo=fql, whose grid includes cloning, or sweep a "
         "key with -m and compare the runs with `rank`."
@@ -120,9 +121,12 @@ def make_grid(overrides: Sequence[str]) -> Grid:
         [word for word in words if not unprefixed(word).startswith(start)],
         [word for word in map(unprefixed, words) if word.startswith(start)],
     )
-    for word in filter(is_swept, keys):
-        raise UserError(f"In tune, only algo.{key.name} may have several values, and not {word}. Tune once for each.")
-    normalised = ["algo.normalize_q_loss=true"] * isinstance(algorithm, FQL)
+    for word in keys:
+        if is_swept(word):
+            raise UserError(
+                f"In tune, only algo.{key.name} may have several values, and not {word}. Tune once for each."
+            )
+    normalised = ["algo.normalize_q_loss=true"] if isinstance(algorithm, FQL) else []
     configs, place = compose_sweep([*normalised, *keys], values[-1] if values else start + key.offline)
     first, folder = configs[0], Path(place).resolve()
     listed = read_listing(folder).items()
@@ -159,7 +163,7 @@ def _at(config: Config, folder: Path, key: str, value: float, fine_tuned: bool =
     return _job(
         _with(config, "algo", **{key: value}),
         folder / (FINE_TUNED * fine_tuned + name),
-        "env=learned " * fine_tuned + setting,
+        ("env=learned " if fine_tuned else "") + setting,
     )
 
 

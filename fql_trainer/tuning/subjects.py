@@ -53,8 +53,9 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = No
 
     `other_data`, or a dataset that `overrides` name, takes its place.
     """
-    for run in (run for run in runs if not (run / POLICY_FILE).exists()):
-        log.warning(f"{run} has saved no policy, and is left out.")
+    for run in runs:
+        if not (run / POLICY_FILE).exists():
+            log.warning(f"{run} has saved no policy, and is left out.")
     if not (configs := {run: RunFolder(run).read_config() for run in runs if (run / POLICY_FILE).exists()}):
         raise UserError("None of these runs has saved a policy yet. Let one reach its first checkpoint.")
     if len({str(config["dataset"].get("image_size")) for config in configs.values()}) > 1:

@@ -65,11 +65,12 @@ def train_and_choose(
     grid = grid if resumed else grid.for_task(task, fit_steps)
     jobs = [dataclasses.replace(job, given=given) for job in grid.jobs]
     trained = run_sweep(jobs, grid.folder, cluster, notes={"tune": {"fit_steps": fit_steps}})
-    for run in (run for run in trained if run.status not in ("finished", "diverged")):
-        raise UnfinishedError(
-            f"{run.path} did not finish, so nothing is chosen yet. Mend what its train.log names, and "
-            f"{first.how_to_resume}."
-        )
+    for run in trained:
+        if run.status not in ("finished", "diverged"):
+            raise UnfinishedError(
+                f"{run.path} did not finish, so nothing is chosen yet. Mend what its train.log names, and "
+                f"{first.how_to_resume}."
+            )
     finished = {run.path: run for run in trained if run.status == "finished"}
     if not finished:
         raise UnfinishedError(f"Every run in {grid.folder} diverged, so nothing is chosen. See their train.log.")
@@ -190,7 +191,9 @@ def _require_ours(folder: Path) -> None:
     with contextlib.suppress(UserError):
         if read_choice(folder):
             return
-    for file in filter(os.path.lexists, (folder / name for name in (BEST, CHOICE, CHOICE_FILE, EVIDENCE_FILE))):
-        raise UserError(
-            f"{file} was not written by tune, so it is not replaced. Choose another hydra.sweep.dir, or move it away."
-        )
+    for file in (folder / name for name in (BEST, CHOICE, CHOICE_FILE, EVIDENCE_FILE)):
+        if os.path.lexists(file):
+            raise UserError(
+                f"{file} was not written by tune, so it is not replaced. "
+                "Choose another hydra.sweep.dir, or move it away."
+            )

@@ -72,7 +72,7 @@ def test_resume_goes_back_to_the_cluster_unless_told_otherwise(capsys):
 def test_tune_trains_and_ranks_on_the_cluster():
     settings = [*TINY, "dataset.path=data.npz", "algo.alpha=1", "--steps", "2"]
     assert main(["tune", *settings, *LOCAL, "hydra.sweep.dir=tuned"]) == 0
-    assert (jobs("tuned"), Path("tuned/best").exists()) == (4 + 1, True)
+    assert (jobs("tuned"), Path("tuned/choice.json").exists()) == (4 + 1, True)
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def test_a_sweep_and_tune_work_in_and_into_folders_with_such_names(monkeypatch):
     assert main([*settings, "hydra.run.dir=run_${x}"]) == 0
     assert main(["-m", *settings, "seed=0,1", "hydra.sweep.dir=sweep_${x}"]) == 0
     assert main(["tune", *settings, "algo.alpha=1", "hydra.sweep.dir=tuned_${x}", "--steps", "2"]) == 0
-    assert all(Path(name, "curves.png").exists() for name in ("run_${x}", "sweep_${x}/1", "tuned_${x}/best"))
+    assert all(Path(name, "curves.png").exists() for name in ("run_${x}", "sweep_${x}/1", "tuned_${x}/bc"))
 
 
 def test_interpolations_still_work(monkeypatch):

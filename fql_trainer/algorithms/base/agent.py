@@ -103,7 +103,7 @@ class Agent:
             raise UserError(
                 f"{data} has {kind}, but algo={name} needs discrete ones. Use algo=fql."
                 + (labels if len(parts) == 1 or spec.action.continuous_only else "")
-                + " If each row is a one-hot vector, set dataset.actions=discrete." * one_hot
+                + (" If each row is a one-hot vector, set dataset.actions=discrete." if one_hot else "")
             )
 
     def critic_to_guide(self, what: str) -> ValueAlgorithm:

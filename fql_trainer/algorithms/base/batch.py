@@ -87,7 +87,7 @@ class Batch:
     def require_per_row(self, value: Tensor, name: str, leading: int = 0) -> None:
         """A stray last axis would broadcast [B] against [B, 1] to [B, B], and give a wrong loss with no error."""
         if value.shape[leading:] != self.rows or value.ndim != leading + len(self.rows):
-            wanted = ", ".join(["critics"] * leading + [*map(str, self.rows)])
+            wanted = ", ".join((["critics"] if leading else []) + [*map(str, self.rows)])
             raise UserError(
                 f"{name} has shape {list(value.shape)}, but must be [{wanted}]. "
                 "A critic returns [critics, *batch] and a value network [*batch], with no last axis of size 1."

@@ -88,7 +88,7 @@ def _require_finite(part: Part, may_be_empty: bool = False, hint: bool = True) -
     if values.size and not -LARGEST <= float(values.min()) <= float(values.max()) <= LARGEST:  # NaN fails this too
         value, place = _first(part, ~(np.abs(values.astype(np.float64)) <= LARGEST))
         kind = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, too large to train on,"
-        missing = " For dropouts, set dataset.missing=hold or dataset.missing=cut." * (kind == "NaN" and hint)
+        missing = " For dropouts, set dataset.missing=hold or dataset.missing=cut." if kind == "NaN" and hint else ""
         raise UserError(f"{part.name} holds {kind} at {place}. Correct such values, or remove their episodes.{missing}")
 
 

@@ -87,7 +87,7 @@ def _about_columns(kind: str, values: np.ndarray, names: list[str]) -> Iterator[
     rows = tuple(range(values.ndim - 1))
     least, most = values.min(rows), values.max(rows)
     if constant := [names[column] for column in np.flatnonzero(least == most)]:
-        listed = ", ".join(constant[:10]) + f" and {len(constant) - 10} more" * (len(constant) > 10)
+        listed = ", ".join(constant[:10]) + (f" and {len(constant) - 10} more" if len(constant) > 10 else "")
         yield (
             f"{kind} {f'columns {listed} never change' if len(constant) > 1 else f'column {listed} never changes'}. "
             "That does no harm in training, but the policy learns nothing about other values. Check the logging, "

@@ -73,8 +73,9 @@ def read_columns(columns: Columns, settings: DatasetSettings) -> Rows:
 
 
 def refuse_table_keys(settings: DatasetSettings) -> None:
-    for key in (key for key in ("max_gap", "clock") if getattr(settings, key)):
-        raise UserError(f"dataset.{key} is for tables with a time column, and these are arrays. Leave it out.")
+    for key in ("max_gap", "clock"):
+        if getattr(settings, key):
+            raise UserError(f"dataset.{key} is for tables with a time column, and these are arrays. Leave it out.")
 
 
 def hdf5_columns(group: h5py.Group, prefix: str = "", label: str = "") -> dict[str, Column]:

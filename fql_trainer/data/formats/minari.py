@@ -110,10 +110,11 @@ def _hdf5_episode(group: h5py.Group, label: str, all_infos: bool, observed: gym.
         if space is not None and is_image(space.shape or (), space.dtype) and 0 < len(source.shape) < 3:  # JPEGs
             found[name] = _pictures(source.name, group[name], bytes)
     observations, infos = next(iter(found.values())), group.get("infos")
-    for name in INFOS if isinstance(infos, h5py.Group) else ():
-        info = infos.get(name)
-        if isinstance(info, h5py.Dataset) and (info.shape or ())[:1] == observations.shape[:1]:
-            found[name] = column(f"{label}/infos/{name}", info)
+    if isinstance(infos, h5py.Group):
+        for name in INFOS:
+            info = infos.get(name)
+            if isinstance(info, h5py.Dataset) and (info.shape or ())[:1] == observations.shape[:1]:
+                found[name] = column(f"{label}/infos/{name}", info)
     if all_infos:
         found |= hdf5_attributes(group, label=f"{label}/")
         found |= hdf5_columns(infos, "infos/", f"{label}/") if isinstance(infos, h5py.Group) else {}
@@ -154,8 +155,9 @@ def _arrow_episode(folder: Path, metadata: dict[str, Any], infos: bool) -> dict[
 
 def _shape(metadata: dict[str, Any], field: str, keys: list[str]) -> list[int]:
     space = json.loads(metadata.get(f"{field.removesuffix('s')}_space") or "{}")
-    for key in keys if space else ():
-        space = space["subspaces"][int(key) if space["type"] == "Tuple" else key]
+    if space:
+        for key in keys:
+            space = space["subspaces"][int(key) if space["type"] == "Tuple" else key]
     return space.get("shape") or [-1]
 
 

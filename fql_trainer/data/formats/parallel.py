@@ -40,7 +40,8 @@ def read(columns: Columns, settings: DatasetSettings, ordered: bool) -> Rows:
     )
     rows.sources = {field: names.replace(f" of {what} 0, …", "") for field, names in rows.sources.items()}
     rows.unread = [name for name in tops(columns) if name not in tops({own.name: own for own in used.values()})]
-    rows.notes += [f"The logs of {count:,} parallel environments are read one after another."] * axis
+    if axis:
+        rows.notes.append(f"The logs of {count:,} parallel environments are read one after another.")
     return rows
 
 

@@ -123,8 +123,10 @@ def _require_known_codecs(name: str, description: dict) -> None:
     codecs = [description.get("compressor"), *(description.get("filters") or ()), *(description.get("codecs") or ())]
     for codec in filter(None, codecs):
         kinds = [codec[key] for key in ("id", "name") if key in codec] if isinstance(codec, dict) else [codec]
-        for kind in (kind for kind in kinds if str(kind) not in CODECS):
-            raise UserError(
-                f"{name} is stored with the codec {kind}, which is not supported. Pickles are never loaded, because "
-                "that could run code. If you trust the file, save it again with Blosc, zstd or no compression."
-            )
+        for kind in kinds:
+            if str(kind) not in CODECS:
+                raise UserError(
+                    f"{name} is stored with the codec {kind}, which is not supported. Pickles are never loaded, "
+                    "because that could run code. If you trust the file, save it again with Blosc, zstd or no "
+                    "compression."
+                )

@@ -168,8 +168,7 @@ class NumberReader:
                 raise UserError(
                     f"{place(index)} holds {cells[index].as_py()!r}, which is not a number. Correct the cell, remove "
                     "the row if it holds units or totals, or leave the column out with dataset.columns."
-                    + " If it marks a dropout, set dataset.missing=hold or dataset.missing=cut."
-                    * empty
+                    + (" If it marks a dropout, set dataset.missing=hold or dataset.missing=cut." if empty else "")
                 )
         for mark in OTHER_MARK:
             self._note(mark, text, cells, place)

@@ -30,7 +30,7 @@ from fql_trainer.data.tables.sheets import Batch, Sheet
 from fql_trainer.data.tables.times import look_like_dates
 from fql_trainer.errors import UserError
 from fql_trainer.keys import plain
-from fql_trainer.limits import MOST_CATEGORIES
+from fql_trainer.limits import LARGEST, MOST_CATEGORIES
 
 #: float32 could not tell large ones apart, or would round a reward's terms.
 DOUBLE = ("steps", "times", "episodes", EXTRA)
@@ -103,7 +103,7 @@ class Gathered:
 
     def place(self, index: int, column: str | None = None) -> str:
         file = self.files[int(np.searchsorted(self.starts, index, "right")) - 1]
-        return f"{file}{', ' * bool(file)}row {self._row_numbers[index]:,}" + (f", column {column}" if column else "")
+        return ", ".join(filter(None, [file, f"row {self._row_numbers[index]:,}", column and f"column {column}"]))
 
     def column_at(self, field: str, position: int) -> str:
         names = self.fields[field]
@@ -213,7 +213,7 @@ class Gathered:
         if name not in self.labels:
             if len(self.switches.get(name, {})) == 1:
                 self.switches[name] = (switch_words(cells) or {}) | self.switches[name]
-            return self.numbers.read(cells, place, *[1e30] * field.startswith(DOUBLE))
+            return self.numbers.read(cells, place, 1e30 if field.startswith(DOUBLE) else LARGEST)
         values = self.labels[name].read(blanked(cells, NO_LABEL) if self.settings.missing != "refuse" else cells)
         if len(self.labels[name]) > MOST_CATEGORIES and field != "actions":
             raise UserError(

@@ -24,11 +24,12 @@ def sort_labels(table: Gathered) -> Labels:
     """Renumbers the table's text in natural order."""
     labels: Labels = {}
     for field, array in table.arrays.items():
-        for name, place in table.places(field).items() if field not in ("episodes", "times") else ():
-            if name in table.labels:
-                labels[name] = tuple(table.labels[name].sort(array[:, place]))
-                if field != EXTRA + SUCCESS:
-                    _require_clean(name, labels[name], only_action=[name] == table.fields["actions"])
+        if field not in ("episodes", "times"):
+            for name, place in table.places(field).items():
+                if name in table.labels:
+                    labels[name] = tuple(table.labels[name].sort(array[:, place]))
+                    if field != EXTRA + SUCCESS:
+                        _require_clean(name, labels[name], only_action=[name] == table.fields["actions"])
     for name, words in table.switches.items():
         some = next(iter(words.values()))
         labels[name] = tuple(words.get(number) or _opposite(some) for number in (0, 1))
@@ -77,11 +78,12 @@ def add_text(rows: Rows, table: Gathered, labels: Labels, extras: dict[str, np.n
 
 def _about_labels(labels: Labels, names: list[str], rows: int) -> Iterator[str]:
     for name, own in ((name, labels[name]) for name in names if name in labels):
-        for label in (label for label in own if label.lower() in NO_VALUE and label.lower() != "none"):
-            yield (
-                f"In the column {name}, {label!r} is read as a label like the others. If it marks a dropout, empty "
-                "those cells and set dataset.missing=hold or dataset.missing=cut."
-            )
+        for label in own:
+            if label.lower() in NO_VALUE and label.lower() != "none":
+                yield (
+                    f"In the column {name}, {label!r} is read as a label like the others. If it marks a dropout, empty "
+                    "those cells and set dataset.missing=hold or dataset.missing=cut."
+                )
         if len(own) > max(20, rows / 4):
             yield (
                 f"The column {name} holds {len(own):,} different texts, such as {own[0]!r}, so a policy can learn "

@@ -161,8 +161,11 @@ def _arrangement(table: Gathered) -> tuple[Arrangement, times.Times | None]:
             where = table.place(int(cells.is_null().to_numpy().argmax()), name)
             raise UserError(f"In {where}, the time is empty. Fill it in, or remove the row.")
         readings = [*times.from_dates(cells, names, settings.time_format, lambda index: table.place(index, name))]
-    for key in (key for key in ("max_gap", "clock") if getattr(settings, key) and readings[0] is None):
-        raise UserError(f"dataset.{key} needs a column of times, and none was recognised. Set dataset.columns.time.")
+    for key in ("max_gap", "clock"):
+        if getattr(settings, key) and readings[0] is None:
+            raise UserError(
+                f"dataset.{key} needs a column of times, and none was recognised. Set dataset.columns.time."
+            )
     if settings.clock and len(time) and readings[0] is not None:
         times.require_a_unit(readings[0])
     group, max_gap = _groups(table, ids, has_steps=len(step) > 0), settings.max_gap
@@ -193,21 +196,24 @@ def _groups(table: Gathered, ids: np.ndarray, has_steps: bool) -> np.ndarray:
 
 
 def _refuse_empty(table: Gathered, field: str, allowed: np.ndarray) -> None:
-    array = table.arrays.get(field)
-    for span in () if array is None else spans(len(array), array.shape[1]):
-        if (empty := np.isnan(table.arrays[field][span]) & ~allowed[span, None]).any():
+    array = table.arrays.get(field, np.zeros((0, 1)))
+    for span in spans(len(array), array.shape[1]):
+        if (empty := np.isnan(array[span]) & ~allowed[span, None]).any():
             row, position = np.argwhere(empty)[0]
-            hint = " A row's reward is the one that follows its action, so shift a column that lags up by one row." * (
-                field == "rewards"
-            )
-            missing = "=hold to keep the value before it, or dataset.missing" * field.endswith("observations")
-            hint += f" For dropouts, set dataset.missing{missing}=cut to leave the row out." * field.startswith(
-                MEASURED
-            )
             raise UserError(
                 f"In {table.place(span.start + row, table.column_at(field, position))}, the cell is empty or NaN. "
-                f"Fill it in, or remove its episode.{hint}"
+                f"Fill it in, or remove its episode.{_hint_for_empty_cells(field)}"
             )
+
+
+def _hint_for_empty_cells(field: str) -> str:
+    cut = "dataset.missing=cut to leave the row out."
+    if field.endswith("observations"):
+        return f" For dropouts, set dataset.missing=hold to keep the value before it, or {cut}"
+    if field == "rewards":
+        lag = "A row's reward is the one that follows its action, so shift a column that lags up by one row."
+        return f" {lag} For dropouts, set {cut}"
+    return f" For dropouts, set {cut}" if field.startswith(MEASURED) else ""
 
 
 def _read_flags(table: Gathered, field: str, final: np.ndarray) -> None:

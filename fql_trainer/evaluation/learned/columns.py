@@ -117,5 +117,5 @@ class Columns:
             start = sum(values.shape[1] for values in self._outcomes.values())
             self._places[name, later] = _Place("outcomes", slice(start, start + numbers.shape[1]), labels)
             title = f"next({name})" if later else name
-            self._outcomes[title + " (column)" * (title in self._outcomes)] = numbers
+            self._outcomes[title + (" (column)" if title in self._outcomes else "")] = numbers
         return Values(numbers, labels)

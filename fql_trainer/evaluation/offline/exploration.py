@@ -110,7 +110,7 @@ def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> 
 def exploration_warnings(unexplained: dict[str, float]) -> list[str]:
     if not (fixed := [f"{name} ({share:.1%})" for name, share in unexplained.items() if share < TOO_LITTLE]):
         return []
-    listed = ", ".join(fixed[:10]) + f" and {len(fixed) - 10} more" * (len(fixed) > 10)
+    listed = ", ".join(fixed[:10]) + (f" and {len(fixed) - 10} more" if len(fixed) > 10 else "")
     return [
         f"The log has almost no exploration: the observation and its history leave under {TOO_LITTLE:.0%} of the "
         f"variance of {listed} unexplained. So the data cannot show what other actions would have done. Behaviour "

@@ -118,9 +118,10 @@ def _operation(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
 @_operation("cat")
 def _cat(writer: Writer, out: View, parts: Sequence[Any], dim: int = 0) -> None:
     start = 0
-    for part in (part for part in parts if 0 not in part.shape):
-        writer.compute(out.sliced(dim, start, part.shape[dim]), part)
-        start += part.shape[dim]
+    for part in parts:
+        if 0 not in part.shape:
+            writer.compute(out.sliced(dim, start, part.shape[dim]), part)
+            start += part.shape[dim]
 
 
 @_operation("stack")

@@ -118,20 +118,21 @@ def _allocate(chains: Sequence[Chain]) -> tuple[dict[Buffer, tuple[int, int]], C
         top = 0
         for instruction in chain.axes:
             buffers = dict.fromkeys(view.buffer for view in instruction.operands)
-            for buffer in (buffer for buffer in buffers if buffer not in places):
-                room = buffer.bytes + -buffer.bytes % LINE + GAP
-                if buffer.input is not None:
-                    places[buffer] = INPUTS + buffer.input, 0
-                elif buffer.address is not None:
-                    places[buffer] = ABSOLUTE, buffer.address
-                elif len(users[buffer]) > 1:
-                    base = GROUP if chain.shared else MEMBER
-                    places[buffer] = base, sizes[base]
-                    sizes[base] += room
-                elif freed[buffer.bytes]:
-                    places[buffer] = THREAD, freed[buffer.bytes].pop()
-                else:
-                    places[buffer], top = (THREAD, top), top + room
+            for buffer in buffers:
+                if buffer not in places:
+                    room = buffer.bytes + -buffer.bytes % LINE + GAP
+                    if buffer.input is not None:
+                        places[buffer] = INPUTS + buffer.input, 0
+                    elif buffer.address is not None:
+                        places[buffer] = ABSOLUTE, buffer.address
+                    elif len(users[buffer]) > 1:
+                        base = GROUP if chain.shared else MEMBER
+                        places[buffer] = base, sizes[base]
+                        sizes[base] += room
+                    elif freed[buffer.bytes]:
+                        places[buffer] = THREAD, freed[buffer.bytes].pop()
+                    else:
+                        places[buffer], top = (THREAD, top), top + room
             for buffer in buffers:
                 if places[buffer][0] == THREAD and last_use[buffer] is instruction:
                     freed[buffer.bytes].append(places[buffer][1])
