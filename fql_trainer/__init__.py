@@ -6,7 +6,7 @@ The names in `__all__` here, in `fql_trainer.algorithms` and in `fql_trainer.mod
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fql_trainer.errors import DivergedError, StopTraining, UserError
+from fql_trainer.support.errors import DivergedError, StopTraining, UserError
 
 if TYPE_CHECKING:
     from fql_trainer.api.evaluate import evaluate

@@ -10,8 +10,8 @@ from fql_trainer.api.arguments import settings_with
 from fql_trainer.envs.recording import record
 from fql_trainer.envs.rollout import Act
 from fql_trainer.envs.spaces import read_spaces
-from fql_trainer.plurals import amount
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.plurals import amount
 
 
 def expert(file: Path, seed: int) -> Act:

@@ -17,9 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fql_trainer.device import pick_device
-from fql_trainer.errors import UserError
-from fql_trainer.limits import usable_cores
+from fql_trainer.support.device import pick_device
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.limits import usable_cores
 from scripts.benchmarks.workload import hardware
 
 ROOT = Path(__file__).parents[1]

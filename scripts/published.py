@@ -6,8 +6,8 @@ It uses the papers' budgets on a GPU, and smaller ones for Adroit otherwise. If 
 import argparse
 from dataclasses import dataclass
 
-from fql_trainer.device import pick_device
 from fql_trainer.reports.results import Study
+from fql_trainer.support.device import pick_device
 from scripts import adroit_experts
 from scripts.results_page import as_typed, budget, command_line, figure, places, publish, train, trained_on
 

@@ -18,9 +18,9 @@ from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss
 from fql_trainer.algorithms.base.terms import critic_terms
-from fql_trainer.errors import UserError
 from fql_trainer.models.mixers import Mixer
-from fql_trainer.schema import Count, Fraction, NonNegative
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.schema import Count, Fraction, NonNegative
 
 #: How many random joint actions stand in for all of them in a mixed team's conservative term.
 JOINT_ACTIONS = 20

@@ -12,7 +12,7 @@ from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.models.mlp import MLP
 from fql_trainer.models.settings import NetworkSettings
-from fql_trainer.schema import Count, Whole
+from fql_trainer.support.schema import Count, Whole
 
 #: The soft bounds of a log-variance, for targets of unit variance.
 LOWEST, HIGHEST = -10.0, 0.5

@@ -9,7 +9,7 @@ from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, flow_matching
-from fql_trainer.schema import FlowSteps
+from fql_trainer.support.schema import FlowSteps
 
 
 class FlowBCLosses(Losses):

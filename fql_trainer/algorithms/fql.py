@@ -12,7 +12,7 @@ from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, critic_terms, flow_matching, q_scale
 from fql_trainer.models.mixers import Mixer
-from fql_trainer.schema import FlowSteps, NonNegative, Whole
+from fql_trainer.support.schema import FlowSteps, NonNegative, Whole
 
 
 class FQLLosses(Losses):

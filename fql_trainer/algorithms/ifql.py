@@ -11,7 +11,7 @@ from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, flow_matching
 from fql_trainer.algorithms.iql import Expectile, implicit_terms
-from fql_trainer.schema import Candidates, FlowSteps
+from fql_trainer.support.schema import Candidates, FlowSteps
 
 
 class IFQLLosses(Losses):

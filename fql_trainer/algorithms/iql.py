@@ -11,7 +11,7 @@ from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import critic_terms
-from fql_trainer.schema import NonNegative, Positive
+from fql_trainer.support.schema import NonNegative, Positive
 
 Expectile = Annotated[float, Field(gt=0, lt=1)]
 

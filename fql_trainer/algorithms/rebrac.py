@@ -10,7 +10,7 @@ from fql_trainer.algorithms.base.batch import Batch, Noise
 from fql_trainer.algorithms.base.loss import Loss, Reduction, one_of
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import critic_terms, q_scale
-from fql_trainer.schema import Count, NonNegative
+from fql_trainer.support.schema import Count, NonNegative
 
 
 class ReBRACLosses(Losses):

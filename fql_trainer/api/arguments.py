@@ -12,11 +12,11 @@ from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import run_settings
 from fql_trainer.config.text import unprefixed
 from fql_trainer.envs.given import EnvOrFactory, GivenEnv
-from fql_trainer.errors import UserError
-from fql_trainer.files import disk_faults
 from fql_trainer.runs.given import NOTHING, Callback, Given, extra_arguments
 from fql_trainer.runs.run import Run
 from fql_trainer.runs.settings import RunSettings
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.files import disk_faults
 from fql_trainer.sweeps.listing import LISTING
 from fql_trainer.training.console import logging_to_console
 

@@ -17,21 +17,21 @@ from fql_trainer.api.arguments import (
     working,
 )
 from fql_trainer.config.text import unprefixed
-from fql_trainer.device import pick_device
 from fql_trainer.envs.given import EnvOrFactory
 from fql_trainer.envs.settings import EnvSettings, LearnedSettings, Simulator
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.envs.video import filming
-from fql_trainer.errors import NoSimulatorError, UserError
 from fql_trainer.evaluation import rollouts
 from fql_trainer.evaluation.figures import Evaluation
-from fql_trainer.evaluation.learned.model import Model
-from fql_trainer.limits import free_host_memory
+from fql_trainer.ope.learned.model import Model
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import Origin, read_policy
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.settings import EvaluationEpisodes
-from fql_trainer.schema import Settings
+from fql_trainer.support.device import pick_device
+from fql_trainer.support.errors import NoSimulatorError, UserError
+from fql_trainer.support.limits import free_host_memory
+from fql_trainer.support.schema import Settings
 from fql_trainer.training.console import fit_progress
 from fql_trainer.training.room import require_room_to_evaluate
 from fql_trainer.tuning.subjects import read_subjects

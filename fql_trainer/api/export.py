@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fql_trainer.api.arguments import Place, only_plugins, path_of, working
-from fql_trainer.errors import UserError
 from fql_trainer.policy import export as graphs
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.runs.choice import verdict_on
+from fql_trainer.support.errors import UserError
 
 
 @dataclass(frozen=True)

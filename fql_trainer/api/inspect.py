@@ -13,10 +13,10 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.describe import describe
 from fql_trainer.data.task import load_task
 from fql_trainer.envs.given import EnvOrFactory
-from fql_trainer.errors import UserError
-from fql_trainer.evaluation.offline.exploration import exploration_warnings, unexplained_shares
-from fql_trainer.files import FRAMES, write_output
+from fql_trainer.ope.exploration import exploration_warnings, unexplained_shares
 from fql_trainer.runs.summary import DataSummary
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.files import FRAMES, write_output
 
 KEYS = ("dataset.KEY=VALUE", "experiment=NAME", "mixer=NAME", "model.history=N", "model.history_actions=true")
 

@@ -8,9 +8,9 @@ import pandas as pd
 from pydantic import Field
 
 from fql_trainer.api.arguments import Places, listed, path_of, remembered, words, working
-from fql_trainer.limits import MOST_FITS
 from fql_trainer.runs.folder import find_runs
-from fql_trainer.schema import Count, Fraction, Settings
+from fql_trainer.support.limits import MOST_FITS
+from fql_trainer.support.schema import Count, Fraction, Settings
 from fql_trainer.tuning.ranking import Ranking, rank_subjects
 from fql_trainer.tuning.subjects import read_subjects
 from fql_trainer.tuning.wording import as_frame

@@ -22,12 +22,12 @@ from fql_trainer.envs.oracles import world_of
 from fql_trainer.envs.rollout import Act, Actor
 from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator
 from fql_trainer.envs.spaces import read_spaces
-from fql_trainer.errors import UserError
-from fql_trainer.limits import RECORDED_EPISODES
-from fql_trainer.plurals import amount
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy
-from fql_trainer.schema import RecordedEpisodes, Settings, Whole
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.limits import RECORDED_EPISODES
+from fql_trainer.support.plurals import amount
+from fql_trainer.support.schema import RecordedEpisodes, Settings, Whole
 
 
 class _Options(Settings):

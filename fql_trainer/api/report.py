@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from fql_trainer.api.arguments import Place, Places, listed, only_plugins, path_of, sweep_of, working
-from fql_trainer.errors import UserError
 from fql_trainer.reports.page import Report, write_report
 from fql_trainer.runs.folder import find_runs
+from fql_trainer.support.errors import UserError
 
 
 def report(

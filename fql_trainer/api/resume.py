@@ -11,11 +11,11 @@ from fql_trainer.config.clusters import cluster_to_resume_on
 from fql_trainer.config.stored import jobs_to_resume
 from fql_trainer.config.text import is_launcher_key, unprefixed
 from fql_trainer.envs.given import EnvOrFactory
-from fql_trainer.errors import UserError
 from fql_trainer.runs.given import Callback
 from fql_trainer.runs.run import Run
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import FREE_KEYS, is_free
+from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.listing import read_listing, read_notes
 from fql_trainer.sweeps.sweep import run_sweep, shortfall
 from fql_trainer.training.launch import train_alone

@@ -11,10 +11,10 @@ from fql_trainer.config.clusters import HERE, chosen_cluster
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
 from fql_trainer.envs.given import EnvOrFactory
-from fql_trainer.errors import UnfinishedError
 from fql_trainer.runs.given import Callback
 from fql_trainer.runs.run import Run
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.support.errors import UnfinishedError
 from fql_trainer.training.launch import train_alone
 
 

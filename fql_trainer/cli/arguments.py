@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 def folders_and_keys(words: list[str]) -> tuple[list[str], list[str]]:

@@ -6,7 +6,7 @@ import json
 import sys
 
 import fql_trainer
-from fql_trainer.files import FRAMES
+from fql_trainer.support.files import FRAMES
 
 
 def run(arguments: list[str]) -> None:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from fql_trainer.config.location import options
-from fql_trainer.errors import Interrupted, UnfinishedError, UserError, did_you_mean
-from fql_trainer.files import disk_faults
-from fql_trainer.outlets import outlets
+from fql_trainer.support.errors import Interrupted, UnfinishedError, UserError, did_you_mean
+from fql_trainer.support.files import disk_faults
+from fql_trainer.support.outlets import outlets
 
 #: Each is a module of this package with `run(arguments)`.
 COMMANDS = ("train", "resume", "inspect", "evaluate", "rank", "tune", "report", "export", "record")

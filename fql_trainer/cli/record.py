@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import fql_trainer
-from fql_trainer.limits import RECORDED_EPISODES
+from fql_trainer.support.limits import RECORDED_EPISODES
 
 
 def run(arguments: list[str]) -> None:

@@ -17,9 +17,9 @@ from fql_trainer.config.compose import as_stored, count_jobs, explained, own_hyd
 from fql_trainer.config.jobs import make_job, setting_of
 from fql_trainer.config.location import CONFIGS
 from fql_trainer.config.text import as_typed
-from fql_trainer.errors import UnfinishedError, UserError
-from fql_trainer.files import FULL, UNUSABLE
-from fql_trainer.patching import environment, replaced
+from fql_trainer.support.errors import UnfinishedError, UserError
+from fql_trainer.support.files import FULL, UNUSABLE
+from fql_trainer.support.patching import environment, replaced
 
 if TYPE_CHECKING:
     from fql_trainer.runs.given import Given

@@ -12,7 +12,7 @@ import yaml
 
 from fql_trainer.config.compose import compose_launcher, override
 from fql_trainer.config.text import is_launcher_key, unprefixed
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import read_notes
 

@@ -21,10 +21,10 @@ from omegaconf.errors import GrammarParseError, InterpolationResolutionError, Om
 
 from fql_trainer.config.location import CONFIGS, options
 from fql_trainer.config.text import PATH_KEYS, as_typed, unescaped, unprefixed
-from fql_trainer.errors import UserError, did_you_mean, first_line
-from fql_trainer.limits import MOST_JOBS
-from fql_trainer.plugins import import_plugins
-from fql_trainer.schema import flatten, unknown_key
+from fql_trainer.support.errors import UserError, did_you_mean, first_line
+from fql_trainer.support.limits import MOST_JOBS
+from fql_trainer.support.plugins import import_plugins
+from fql_trainer.support.schema import flatten, unknown_key
 
 # Keeps apart the default folders of launches in the same second.
 OmegaConf.register_new_resolver("launch_id", lambda: secrets.token_hex(3), use_cache=True, replace=True)

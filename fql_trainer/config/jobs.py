@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fql_trainer.config.text import unprefixed
-from fql_trainer.errors import UserError
-from fql_trainer.plugins import import_plugins
 from fql_trainer.runs.settings import ModelSettings, RunSettings
-from fql_trainer.schema import flatten, unknown_key
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.plugins import import_plugins
+from fql_trainer.support.schema import flatten, unknown_key
 
 if TYPE_CHECKING:
     from fql_trainer.runs.given import Given

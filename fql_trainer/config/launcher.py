@@ -15,7 +15,7 @@ from fql_trainer.config.app import Application
 from fql_trainer.config.compose import as_stored, resolve
 from fql_trainer.config.jobs import make_job, setting_of
 from fql_trainer.config.text import escaped
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 class _Result(JobReturn):

@@ -9,7 +9,7 @@ from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS
 from fql_trainer.config.location import options
 from fql_trainer.config.text import spelled, unprefixed
-from fql_trainer.schema import flatten
+from fql_trainer.support.schema import flatten
 
 #: These say where and how fast a run goes, and not what it learns.
 INCIDENTAL = (

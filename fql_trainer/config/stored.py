@@ -9,10 +9,10 @@ from fql_trainer.config.compose import override
 from fql_trainer.config.jobs import make_job
 from fql_trainer.config.repeat import what_differs
 from fql_trainer.config.text import unprefixed
-from fql_trainer.errors import UserError
 from fql_trainer.runs.folder import RunFolder, find_runs, runs_under
 from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.job import Job
+from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.listing import read_listing
 
 

@@ -9,7 +9,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS, Algorithm
-from fql_trainer.patching import replaced
+from fql_trainer.support.patching import replaced
 
 #: The groups whose options end in the name of an algorithm.
 PRESETS = ("tuned/env", "tuned/experiment")

@@ -9,8 +9,8 @@ from fql_trainer.data.names import switches_off_or_on
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.spaces import Spaces
-from fql_trainer.errors import UserError
 from fql_trainer.specs import ActionSpec, Levels
+from fql_trainer.support.errors import UserError
 
 #: More choices than this are hardly labels, and a network needs an output for each.
 MOST_CHOICES = 100_000

@@ -18,7 +18,7 @@ from fql_trainer.envs.behaviour import behaviour_policy
 from fql_trainer.envs.recording import record
 from fql_trainer.envs.settings import Behaviour, Simulator
 from fql_trainer.envs.spaces import read_spaces
-from fql_trainer.errors import UserError, did_you_mean, first_line
+from fql_trainer.support.errors import UserError, did_you_mean, first_line
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from fql_trainer.data.fields import Columns, Group
 from fql_trainer.data.pixels import as_bytes, resized
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.store import cache_folder, key_of, require_disk, stored
-from fql_trainer.errors import UserError
 from fql_trainer.specs import Image
 from fql_trainer.specs.observations import channels_last, is_image
+from fql_trainer.support.errors import UserError
 
 #: Unless `dataset.image_size` says otherwise, frames are shrunk until neither side is longer than this.
 LONGEST_SIDE = 128

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fql_trainer.errors import UserError
-from fql_trainer.limits import free_host_memory
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.limits import free_host_memory
 
 #: Work goes by parts of about this many numbers, so that no temporary array grows with the data.
 NUMBERS_IN_A_PART = 2**20

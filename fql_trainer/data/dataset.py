@@ -14,8 +14,8 @@ from fql_trainer.data.column import spans
 from fql_trainer.data.episodes import Episodes
 from fql_trainer.data.rewards import ways_to_a_reward
 from fql_trainer.data.rows import Rows, of_the_team
-from fql_trainer.errors import UserError
 from fql_trainer.specs import ObservationSpec, TaskSpec
+from fql_trainer.support.errors import UserError
 
 
 class Transitions(NamedTuple):

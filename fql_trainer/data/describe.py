@@ -11,8 +11,8 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.episodes import last_steps
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.task import Task
-from fql_trainer.plurals import amount
 from fql_trainer.specs import Category, Clock
+from fql_trainer.support.plurals import amount
 
 WIDTH, BARS, LONGEST_BAR, MOST_COLUMNS = 100, 10, 40, 40
 

@@ -8,7 +8,7 @@ from fql_trainer.data.episodes import Episodes, last_steps
 from fql_trainer.data.outcomes import FEWEST_OUTCOMES, outcomes_among
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.plurals import amount
+from fql_trainer.support.plurals import amount
 
 #: Over fewer steps, equal episodes, equal lengths and rows of zeros come about by chance.
 FEWEST_STEPS_OF_A_PATTERN = 8

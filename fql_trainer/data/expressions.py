@@ -11,7 +11,7 @@ import numpy as np
 import simpleeval
 
 from fql_trainer.data.names import switches_off_or_on
-from fql_trainer.errors import UserError, did_you_mean
+from fql_trainer.support.errors import UserError, did_you_mean
 
 LONGEST = 2_000
 DEEPEST = 200

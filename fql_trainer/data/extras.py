@@ -10,8 +10,8 @@ from fql_trainer.data.column import Column, column
 from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.names import bare
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError, did_you_mean
-from fql_trainer.keys import natural, plain
+from fql_trainer.support.errors import UserError, did_you_mean
+from fql_trainer.support.keys import natural, plain
 
 #: Such a column is carried along under this prefix and its name in the expression, or under `SUCCESS`.
 EXTRA = "(extra)/"

@@ -9,8 +9,8 @@ from fql_trainer.data.extras import EXTRA, extra_columns
 from fql_trainer.data.names import KEYS, SYNONYMS, assign, matching
 from fql_trainer.data.regenerate import MARK
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError, nearest
-from fql_trainer.keys import natural
+from fql_trainer.support.errors import UserError, nearest
+from fql_trainer.support.keys import natural
 
 #: Columns by name. The members of a group are named `group/key`.
 Columns = Mapping[str, Column]

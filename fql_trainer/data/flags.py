@@ -5,7 +5,7 @@ import numpy as np
 from fql_trainer.data.checks import columns as checks
 from fql_trainer.data.column import Column
 from fql_trainer.data.rows import Rows, of_the_team
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 def read_marks(rows: Rows, marks: dict[str, np.ndarray]) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from fql_trainer.progress import progress_bar
+from fql_trainer.support.progress import progress_bar
 
 
 def digest_of(files: Sequence[Path]) -> str:

@@ -17,7 +17,7 @@ from fql_trainer.data.flags import believe_the_ids, changes, flags_divide, read_
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.step_types import marks_episodes, read_step_types
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 OBSERVED = {"observations": "observation", "states": "state", "action_masks": "action_mask"}
 

@@ -6,8 +6,8 @@ from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.names import matching
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.plurals import amount
 from fql_trainer.specs import Clock, ObservationSpec
+from fql_trainer.support.plurals import amount
 
 
 def external_columns(spec: ObservationSpec, settings: DatasetSettings) -> np.ndarray:

@@ -7,8 +7,8 @@ from fql_trainer.data.episodes import Episodes
 from fql_trainer.data.extras import SUCCESS
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
-from fql_trainer.plurals import amount
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.plurals import amount
 
 
 def hold_or_find_empty(rows: Rows, episodes: Episodes, settings: DatasetSettings) -> np.ndarray:

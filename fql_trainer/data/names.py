@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from fql_trainer.errors import UserError, did_you_mean
-from fql_trainer.keys import natural, plain
+from fql_trainer.support.errors import UserError, did_you_mean
+from fql_trainer.support.keys import natural, plain
 
 #: Each field's names, the preferred one first.
 SYNONYMS = {

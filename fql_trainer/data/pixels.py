@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fql_trainer.errors import UserError
 from fql_trainer.specs.observations import channels_last
+from fql_trainer.support.errors import UserError
 
 
 def as_bytes(frames: np.ndarray, axes: int, name: str, advice: str = "") -> np.ndarray:

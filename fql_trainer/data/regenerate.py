@@ -22,11 +22,11 @@ from tqdm import tqdm
 from fql_trainer.envs.ogbench import import_ogbench
 from fql_trainer.envs.oracles import Player
 from fql_trainer.envs.pool import become_worker, cores, forkable
-from fql_trainer.errors import SimulatorError
-from fql_trainer.files import atomically, write_atomically
-from fql_trainer.plurals import amount
-from fql_trainer.progress import progress_bar
-from fql_trainer.signals import Signals
+from fql_trainer.support.errors import SimulatorError
+from fql_trainer.support.files import atomically, write_atomically
+from fql_trainer.support.plurals import amount
+from fql_trainer.support.progress import progress_bar
+from fql_trainer.support.signals import Signals
 
 log = logging.getLogger(__name__)
 

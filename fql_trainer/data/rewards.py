@@ -17,10 +17,10 @@ from fql_trainer.data.limits import logged_column
 from fql_trainer.data.names import WORDS
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
-from fql_trainer.keys import plain
-from fql_trainer.limits import LARGEST
-from fql_trainer.plurals import amount
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import plain
+from fql_trainer.support.limits import LARGEST
+from fql_trainer.support.plurals import amount
 
 #: Every other step earns 0, so failing is never cheaper than going on. A value then reads as a chance in per cent.
 REWARD_OF_SUCCESS = 100.0

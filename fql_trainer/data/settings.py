@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fql_trainer.data.expressions import Expression
-from fql_trainer.limits import LARGEST_SIDE
-from fql_trainer.schema import Count, Positive, RecordedEpisodes, Settings, word_or_number
+from fql_trainer.support.limits import LARGEST_SIDE
+from fql_trainer.support.schema import Count, Positive, RecordedEpisodes, Settings, word_or_number
 
 
 def _listed(value: Any) -> Any:

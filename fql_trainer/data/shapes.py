@@ -10,8 +10,8 @@ from fql_trainer.data.checks import columns as checks
 from fql_trainer.data.column import Column, spans
 from fql_trainer.data.fields import Group, name_of
 from fql_trainer.data.store import key_of, require_disk, stored
-from fql_trainer.errors import UserError
 from fql_trainer.specs import ObservationPart, Vector
+from fql_trainer.support.errors import UserError
 
 
 def named_agents(found: Mapping[str, Group]) -> bool:

@@ -10,7 +10,7 @@ from matplotlib.transforms import Bbox
 
 from fql_trainer.data.cameras import FRAME
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.files import is_foreign
+from fql_trainer.support.files import is_foreign
 
 EPISODES, STEPS = 3, 6
 #: In inches: the room for a frame, for the text above it, and around it.

@@ -14,9 +14,9 @@ import filelock
 import numpy as np
 from minari.storage import get_dataset_path
 
-from fql_trainer.errors import UserError
-from fql_trainer.files import atomically, write_atomically
-from fql_trainer.progress import progress_bar
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.files import atomically, write_atomically
+from fql_trainer.support.progress import progress_bar
 
 log = logging.getLogger(__name__)
 

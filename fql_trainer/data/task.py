@@ -39,7 +39,7 @@ from fql_trainer.envs.recording import record
 from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator, sparse
 from fql_trainer.envs.spaces import Spaces, read_spaces
 from fql_trainer.envs.vector import Envs
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 log = logging.getLogger(__name__)
 

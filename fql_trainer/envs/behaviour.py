@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 from fql_trainer.envs.rollout import Act, Actor
 from fql_trainer.envs.settings import Behaviour
 from fql_trainer.envs.spaces import Spaces
-from fql_trainer.errors import UserError
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.errors import UserError
 
 #: ReLU networks with a tanh output, as `<layer>.weight` and `<layer>.bias`. `scripts/train_behaviour.py` makes them.
 BUNDLED = Path(__file__).parent / "behaviours"

@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from fql_trainer.envs.parts import NUMERIC, action_spec, leaves, observation_parts, width
-from fql_trainer.errors import UserError
-from fql_trainer.keys import Named
 from fql_trainer.specs.observations import Image, channels_last, is_image
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import Named
 
 
 def flattened(env: gym.Env, keys: Sequence[str] | None) -> gym.Env:

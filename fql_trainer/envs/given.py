@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from fql_trainer.errors import UserError, first_line
+from fql_trainer.support.errors import UserError, first_line
 
 NAMESPACE = "python/"
 

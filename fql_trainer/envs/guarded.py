@@ -14,9 +14,9 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from fql_trainer.envs.make import is_self_contained, make_env
 from fql_trainer.envs.settings import Simulator, sparse
-from fql_trainer.errors import SimulatorError, first_line
-from fql_trainer.limits import LARGEST
-from fql_trainer.schema import flatten
+from fql_trainer.support.errors import SimulatorError, first_line
+from fql_trainer.support.limits import LARGEST
+from fql_trainer.support.schema import flatten
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import mujoco
 from fql_trainer.envs import given, ogbench
 from fql_trainer.envs.flatten import flattened
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import NoSimulatorError, UserError, did_you_mean, first_line, install_hint
+from fql_trainer.support.errors import NoSimulatorError, UserError, did_you_mean, first_line, install_hint
 
 log = logging.getLogger(__name__)
 

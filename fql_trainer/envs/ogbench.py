@@ -13,8 +13,8 @@ import gymnasium as gym
 import mujoco
 
 from fql_trainer.envs.drawing import REMEDY, prepare_mujocos_renderer
-from fql_trainer.errors import NoSimulatorError, UserError, first_line, missing_extra
-from fql_trainer.patching import replaced
+from fql_trainer.support.errors import NoSimulatorError, UserError, first_line, missing_extra
+from fql_trainer.support.patching import replaced
 
 VISUAL = "visual-"
 NAME = re.compile(r"(?P<env>.+)-(?P<data>\w+)-(?P<task>singletask(-task\d)?)-(?P<version>v\d+)")

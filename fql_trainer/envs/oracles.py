@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from fql_trainer.envs.ogbench import VISUAL, dataset_name, import_ogbench, prepare_to_draw
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 #: The name under `env.behaviour.policy`.
 ORACLES = "oracles"

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import gymnasium as gym
 import numpy as np
 
-from fql_trainer.keys import natural
-from fql_trainer.limits import MOST_CATEGORIES
 from fql_trainer.specs import ActionSpec, Category, Levels, ObservationPart, Vector
+from fql_trainer.support.keys import natural
+from fql_trainer.support.limits import MOST_CATEGORIES
 
 #: An action with more values than this is taken to be a quantity, and gets one output in place of one for each value.
 MOST_UNORDERED = 32

@@ -22,9 +22,9 @@ from fql_trainer.envs.guarded import Outcome
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.vector import Envs
 from fql_trainer.envs.video import Camera
-from fql_trainer.errors import SimulatorError, UserError
-from fql_trainer.limits import usable_cores
-from fql_trainer.signals import STOP_SIGNALS, die_with
+from fql_trainer.support.errors import SimulatorError, UserError
+from fql_trainer.support.limits import usable_cores
+from fql_trainer.support.signals import STOP_SIGNALS, die_with
 
 #: With fewer, sending a step to another process takes about as long as making it.
 FEWEST_IN_A_PROCESS = 8

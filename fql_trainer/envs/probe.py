@@ -6,7 +6,7 @@ import numpy as np
 
 from fql_trainer.envs.guarded import Guarded
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import SimulatorError
+from fql_trainer.support.errors import SimulatorError
 
 STEPS = 50
 

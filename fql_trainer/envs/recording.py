@@ -21,9 +21,9 @@ from fql_trainer.envs.rollout import Act, Actor, play
 from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, Simulator
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.envs.vector import Envs
-from fql_trainer.files import require_space
-from fql_trainer.signals import Signals
 from fql_trainer.specs import ObservationSpec
+from fql_trainer.support.files import require_space
+from fql_trainer.support.signals import Signals
 
 EPISODES_AT_ONCE = 50
 #: In bytes: more than HDF5 needs beside an episode's numbers.

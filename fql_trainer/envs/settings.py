@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fql_trainer.schema import Count, NonNegative, RecordedEpisodes, Settings
+from fql_trainer.support.schema import Count, NonNegative, RecordedEpisodes, Settings
 
 #: The presets that take any environment, and an example of each.
 BY_ID = {"gym": "Pendulum-v1", "pettingzoo": "mpe/simple_spread-v4", "ogbench": "cube-single-play-singletask-v0"}

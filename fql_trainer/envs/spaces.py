@@ -8,8 +8,8 @@ import gymnasium as gym
 from fql_trainer.envs.make import make_env
 from fql_trainer.envs.parts import action_spec
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import UserError
 from fql_trainer.specs import Category, ObservationSpec, TaskSpec
+from fql_trainer.support.errors import UserError
 
 
 @dataclass(frozen=True)

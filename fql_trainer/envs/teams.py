@@ -16,8 +16,8 @@ from pettingzoo.env_registry.exceptions import FailedToImport
 
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.two_step import TwoStepGame
-from fql_trainer.errors import UserError
-from fql_trainer.keys import natural
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import natural
 
 log = logging.getLogger(__name__)
 

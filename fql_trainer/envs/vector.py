@@ -9,7 +9,7 @@ import psutil
 
 from fql_trainer.envs.guarded import Guarded, Outcome
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import SimulatorError
+from fql_trainer.support.errors import SimulatorError
 
 if TYPE_CHECKING:
     from fql_trainer.envs.video import Camera

@@ -11,7 +11,7 @@ import gymnasium as gym
 import imageio.v2 as imageio
 
 from fql_trainer.envs.drawing import REMEDY, choose_back_end
-from fql_trainer.errors import UserError, first_line, missing_extra
+from fql_trainer.support.errors import UserError, first_line, missing_extra
 
 #: Is shown the environment after its reset, and after each step.
 Camera = Callable[[gym.Env], None]

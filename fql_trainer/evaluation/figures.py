@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fql_trainer.plurals import amount
+from fql_trainer.support.plurals import amount
 
 #: The fields of an `Evaluation` that are single numbers.
 FIGURES = ("return_mean", "return_std", "episodes", "normalized_score", "success_rate")

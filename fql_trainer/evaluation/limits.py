@@ -12,7 +12,7 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.rollout import Step, play
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.vector import Envs
-from fql_trainer.evaluation.learned.backtest import actor
+from fql_trainer.ope.learned.backtest import actor
 from fql_trainer.policy.policy import Policy
 
 #: Episodes that are played side by side.

@@ -14,14 +14,14 @@ from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, play
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.video import Camera
-from fql_trainer.errors import SimulatorError
 from fql_trainer.evaluation.figures import Evaluation
 from fql_trainer.evaluation.info import KINDS, InfoTally, info_figures
-from fql_trainer.evaluation.learned.model import Model
-from fql_trainer.evaluation.learned.simulator import LearnedEnvs
+from fql_trainer.ope.learned.model import Model
+from fql_trainer.ope.learned.simulator import LearnedEnvs
 from fql_trainer.policy.acting import State, Step
 from fql_trainer.policy.batched import batched_step, step_of_one
 from fql_trainer.policy.policy import Policy
+from fql_trainer.support.errors import SimulatorError
 
 log = logging.getLogger(__name__)
 

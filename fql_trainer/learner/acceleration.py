@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 import torch
 from torch.fx import GraphModule
 
-from fql_trainer import torch_internals
-from fql_trainer.errors import UserError
 from fql_trainer.learner.products import Recipe, is_large, reducible
 from fql_trainer.learner.settings import LearnerSettings
+from fql_trainer.support import torch_internals
+from fql_trainer.support.errors import UserError
 
 log = logging.getLogger(__name__)
 

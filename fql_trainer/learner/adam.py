@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fql_trainer.algorithms.base.algorithm import Phase, Schedule
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.torch_internals import (
+from fql_trainer.support.torch_internals import (
     each_add_,
     each_addcdiv_,
     each_addcmul_,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from fql_trainer import torch_internals
 from fql_trainer.learner import cpu, tracing
 from fql_trainer.learner.tracing import aten
+from fql_trainer.support import torch_internals
 
 Update = Callable[[], None]
 

@@ -31,7 +31,7 @@ from fql_trainer.learner.stacking import Layout, TracedGradient
 from fql_trainer.learner.tracing import count_flops
 from fql_trainer.learner.update import Inputs, adam_state, with_factors
 from fql_trainer.replay.sampler import Source
-from fql_trainer.torch_internals import each_zero_
+from fql_trainer.support.torch_internals import each_zero_
 
 #: How many rows of held-out data the losses are measured on, and how many if they have images.
 VALIDATION_ROWS, VALIDATION_IMAGES = 2048, 256

@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 from fql_trainer.algorithms.base.agent import Agent
-from fql_trainer.errors import UserError
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.models.encoders import CameraEncoder
 from fql_trainer.replay.sampler import BYTES_IN_A_WINDOW
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.errors import UserError
 
 #: The rest is left for batches that are gathered ahead, for the compiler's workspaces, and for the estimate's error.
 USABLE_MEMORY = 0.75

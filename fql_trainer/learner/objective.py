@@ -10,8 +10,8 @@ from torch import Tensor
 from fql_trainer.algorithms.base.algorithm import Phase
 from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import is_loss
-from fql_trainer.errors import UserError
 from fql_trainer.learner import adam
+from fql_trainer.support.errors import UserError
 
 Tensors = dict[str, Tensor]
 

@@ -21,7 +21,7 @@ from fql_trainer.learner.tracing import (
     is_view,
     written_by,
 )
-from fql_trainer.torch_internals import CAST, EACH_COPY, changes_its_input
+from fql_trainer.support.torch_internals import CAST, EACH_COPY, changes_its_input
 
 #: Tensor cores read rows fastest whose length is a multiple of this.
 MULTIPLE = 8

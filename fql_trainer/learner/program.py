@@ -19,7 +19,7 @@ from fql_trainer.learner.objective import network_of
 from fql_trainer.learner.stacking import Layout
 from fql_trainer.learner.subgraphs import Subgraph, cut
 from fql_trainer.learner.update import Gradient, Inputs, update
-from fql_trainer.limits import usable_cores
+from fql_trainer.support.limits import usable_cores
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import Algorithm
 from fql_trainer.algorithms.base.loss import Loss
-from fql_trainer.errors import UserError
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.errors import UserError
 
 
 def require_per_run_scalars(algorithms: Sequence[Algorithm], networks: nn.ModuleDict) -> None:

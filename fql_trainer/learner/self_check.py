@@ -10,10 +10,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fql_trainer.device import is_out_of_memory
-from fql_trainer.errors import NoMemoryError, first_line
 from fql_trainer.learner.acceleration import Acceleration
 from fql_trainer.learner.objective import Tensors, network_of
+from fql_trainer.support.device import is_out_of_memory
+from fql_trainer.support.errors import NoMemoryError, first_line
 
 log = logging.getLogger(__name__)
 

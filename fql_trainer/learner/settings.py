@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fql_trainer.schema import Count, Settings, Whole
+from fql_trainer.support.schema import Count, Settings, Whole
 
 Switch = Literal["auto", True, False]
 

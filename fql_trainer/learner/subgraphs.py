@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from fql_trainer.learner.tracing import inputs_of, is_view, written_by
-from fql_trainer.torch_internals import CAST, changes_its_input
+from fql_trainer.support.torch_internals import CAST, changes_its_input
 
 
 @dataclass

@@ -10,8 +10,15 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fql_trainer.errors import UserError, first_line
-from fql_trainer.torch_internals import CAST, UNSAFE_VIEW, annotate, changes_its_input, needs_values, trace_shapes
+from fql_trainer.support.errors import UserError, first_line
+from fql_trainer.support.torch_internals import (
+    CAST,
+    UNSAFE_VIEW,
+    annotate,
+    changes_its_input,
+    needs_values,
+    trace_shapes,
+)
 
 aten = torch.ops.aten
 PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)

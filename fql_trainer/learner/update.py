@@ -9,7 +9,7 @@ from fql_trainer.algorithms.base.algorithm import Phase
 from fql_trainer.learner import adam
 from fql_trainer.learner.objective import Tensors, network_of
 from fql_trainer.learner.tracing import writing
-from fql_trainer.torch_internals import each_add_, each_addcmul_, each_mul_
+from fql_trainer.support.torch_internals import each_add_, each_addcmul_, each_mul_
 
 #: From the state and a batch to a phase's gradients and its outputs.
 Gradient = Callable[[Tensors, dict[Any, Tensor]], tuple[Tensors, Tensors]]

@@ -8,7 +8,7 @@ from torch.distributions import Normal
 
 from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation, Init
 from fql_trainer.models.settings import MLPSettings, register_network
-from fql_trainer.schema import Positive
+from fql_trainer.support.schema import Positive
 
 
 @register_network("one_step")

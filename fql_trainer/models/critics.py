@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation, Init
 from fql_trainer.models.settings import MLPSettings, register_network
-from fql_trainer.schema import Count
+from fql_trainer.support.schema import Count
 
 
 class CriticSettings(MLPSettings):

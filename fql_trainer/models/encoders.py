@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from fql_trainer.errors import UserError
 from fql_trainer.models.mlp import ACTIVATIONS, Dense, LayerNorm
 from fql_trainer.preprocessing.backbone import BackboneSettings
 from fql_trainer.replay.shifts import Shift
-from fql_trainer.schema import Count, Fraction, Settings, Whole
 from fql_trainer.specs import Image, ObservationSpec, Vector
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.schema import Count, Fraction, Settings, Whole
 
 
 class Conv(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fql_trainer.models.mlp import MLP
 from fql_trainer.models.settings import NetworkSettings, register_network
-from fql_trainer.schema import Count
+from fql_trainer.support.schema import Count
 
 
 class Mixer(nn.Module):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from fql_trainer.errors import UserError
 from fql_trainer.models.mlp import ACTIVATIONS, MLP, Activation, Dense, Init
 from fql_trainer.models.settings import register_network
+from fql_trainer.support.errors import UserError
 
 
 @register_network("q_network")

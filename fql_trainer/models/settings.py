@@ -6,8 +6,8 @@ from typing import TypeVar
 from torch import nn
 
 from fql_trainer.models.mlp import Activation, Init
-from fql_trainer.schema import Count, Registry, Settings
 from fql_trainer.specs import ActionSpec, ObservationSpec
+from fql_trainer.support.schema import Count, Registry, Settings
 
 
 class NetworkSettings(Settings):

@@ -14,8 +14,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from fql_trainer.errors import RemediedError, UserError, first_line
-from fql_trainer.files import replacing
+from fql_trainer.support.errors import RemediedError, UserError, first_line
+from fql_trainer.support.files import replacing
 
 #: Format 2 adds `parts` to the description, and format 3 images. A file has the lowest format that can hold it.
 FORMATS = FORMAT, FORMAT_WITH_PARTS, FORMAT_WITH_IMAGES = 1, 2, 3

@@ -1,8 +1,8 @@
 """Whether data suits a trained policy. Each function raises a `UserError` about `what`, if it does not."""
 
 from fql_trainer.data.names import switches_off_or_on
-from fql_trainer.errors import UserError
 from fql_trainer.specs import Category, Clock, Levels, TaskSpec
+from fql_trainer.support.errors import UserError
 
 
 def require_same_spec(what: str, policy: TaskSpec, data: TaskSpec) -> None:

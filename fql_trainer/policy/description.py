@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fql_trainer.schema import Settings
 from fql_trainer.specs import (
     NO_HISTORY,
     NO_JOINTS,
@@ -23,6 +22,7 @@ from fql_trainer.specs import (
     Timing,
     Vector,
 )
+from fql_trainer.support.schema import Settings
 
 
 class _Parts(Settings):

@@ -11,13 +11,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, fx, nn
 
-from fql_trainer.errors import UserError, missing_extra
-from fql_trainer.files import write_output
-from fql_trainer.limits import LARGEST
 from fql_trainer.policy.acting import by_the_algorithm, for_a_team
 from fql_trainer.policy.metadata import VERDICTS, image_inputs, metadata
 from fql_trainer.policy.policy import Policy
 from fql_trainer.specs import Category
+from fql_trainer.support.errors import UserError, missing_extra
+from fql_trainer.support.files import write_output
+from fql_trainer.support.limits import LARGEST
 
 #: The batch size that is traced. Tracing would fix a size of 1 for good.
 ROWS = 3

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fql_trainer.errors import UserError
-from fql_trainer.keys import Named
 from fql_trainer.policy.systems import places_among
 from fql_trainer.preprocessing.inputs import has_names
 from fql_trainer.specs import Timing
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import Named
 
 
 class Memory:

@@ -12,8 +12,6 @@ from torch import Tensor, nn
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import ValueAlgorithm
 from fql_trainer.algorithms.base.team import with_agent_ids
-from fql_trainer.errors import UserError
-from fql_trainer.plurals import amount
 from fql_trainer.policy.acting import (
     Options,
     State,
@@ -29,6 +27,8 @@ from fql_trainer.policy.memory import Memory, systems_of, time_of
 from fql_trainer.policy.systems import places_among
 from fql_trainer.preprocessing import cells, inputs
 from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.plurals import amount
 
 if TYPE_CHECKING:
     import pandas as pd

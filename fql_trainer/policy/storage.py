@@ -9,10 +9,7 @@ import torch
 from torch import Tensor
 
 from fql_trainer.algorithms.base.agent import Agent
-from fql_trainer.device import pick_device
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import UnregisteredError, UserError
-from fql_trainer.files import BEST, CHOICE, POLICY_FILE
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.policy.description import describe_spec, spec_of
 from fql_trainer.policy.policy import Policy
@@ -21,8 +18,11 @@ from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.preprocessing.ranges import Ranges
-from fql_trainer.schema import Settings
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.device import pick_device
+from fql_trainer.support.errors import UnregisteredError, UserError
+from fql_trainer.support.files import BEST, CHOICE, POLICY_FILE
+from fql_trainer.support.schema import Settings
 
 COVERAGE, RANGES = "scaling.coverage.", "scaling.ranges."
 

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from fql_trainer.errors import UserError, first_line, missing_extra
-from fql_trainer.schema import Count, Settings
+from fql_trainer.support.errors import UserError, first_line, missing_extra
+from fql_trainer.support.schema import Count, Settings
 
 #: The model types that are read. Those with stages can be cut off after any of them.
 WITH_STAGES, WITH_PATCHES = ("resnet", "convnext", "convnextv2"), ("dinov2", "dinov2_with_registers", "vit")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fql_trainer.data.names import switches_off_or_on
-from fql_trainer.errors import UserError, did_you_mean
 from fql_trainer.specs import ActionSpec, Choice, Clock, Levels
+from fql_trainer.support.errors import UserError, did_you_mean
 
 MOST_LABELS_LISTED = 30
 

@@ -7,13 +7,13 @@ from torch import Tensor
 from fql_trainer.data.column import spans
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
 from fql_trainer.preprocessing.backbone import Backbone, BackboneSettings
 from fql_trainer.preprocessing.coverage import FEWEST_ROWS, Coverage
 from fql_trainer.preprocessing.features import THUMBNAIL, Features
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.specs import NO_HISTORY, History
+from fql_trainer.support.errors import UserError
 
 #: The coverage is fitted to at most this many steps, and this many numbers.
 MOST_ROWS, MOST_NUMBERS = 20_000, 2**22

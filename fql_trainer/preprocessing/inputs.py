@@ -15,10 +15,10 @@ from torch import Tensor
 
 from fql_trainer.data.names import bare
 from fql_trainer.data.pixels import as_bytes
-from fql_trainer.errors import UserError
-from fql_trainer.keys import Named
 from fql_trainer.preprocessing import cells
 from fql_trainer.specs import ActionSpec, Category, Clock, Image, ObservationSpec
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import Named
 
 
 def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...], zones: Sequence[str] = ()) -> Tensor:

@@ -12,13 +12,13 @@ from fql_trainer.data.cameras import FRAME
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.store import fetch_ahead, is_mapped
-from fql_trainer.limits import free_host_memory
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.batches import gather, preprocess, rows_read
 from fql_trainer.replay.frames import Frames
 from fql_trainer.replay.rows import sent, shared
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
 from fql_trainer.specs import History
+from fql_trainer.support.limits import free_host_memory
 
 log = logging.getLogger(__name__)
 

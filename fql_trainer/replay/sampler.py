@@ -8,10 +8,10 @@ import torch
 from tensordict import NestedKey, TensorDict
 from torch import Tensor
 
-from fql_trainer.device import free_memory
 from fql_trainer.replay.shifts import Shift, shift_in_place
 from fql_trainer.replay.windows import BatchSpec
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.device import free_memory
 
 #: In bytes, for the batches that a stack has gathered ahead. A GPU takes a share of its free memory, if that is more.
 BUDGET, SHARE_OF_A_GPU = 128e6, 1 / 16

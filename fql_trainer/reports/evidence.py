@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import ConfigDict
 
-from fql_trainer.errors import UserError, first_line
-from fql_trainer.evaluation.learned.findings import Check
-from fql_trainer.files import write_output
+from fql_trainer.ope.learned.findings import Check
 from fql_trainer.runs.choice import EVIDENCE_FILE
-from fql_trainer.schema import Settings
+from fql_trainer.support.errors import UserError, first_line
+from fql_trainer.support.files import write_output
+from fql_trainer.support.schema import Settings
 
 FORMAT = 1
 

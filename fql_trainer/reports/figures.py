@@ -10,7 +10,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from fql_trainer.patching import replaced
+from fql_trainer.support.patching import replaced
 
 #: The date is left out, so that the same runs give the same files.
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}

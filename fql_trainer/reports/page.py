@@ -12,15 +12,15 @@ import jinja2
 import pandas as pd
 
 from fql_trainer.config.text import spelled
-from fql_trainer.errors import UserError
 from fql_trainer.evaluation.figures import FIGURES as EVALUATED
-from fql_trainer.files import is_foreign, write_output
 from fql_trainer.reports.charts import charts, colours
 from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.results import Setting, Study, across_datasets, read_studies
 from fql_trainer.reports.statistics import RESAMPLES, iqm
 from fql_trainer.reports.verdict import verdict_section
-from fql_trainer.schema import flatten
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.files import is_foreign, write_output
+from fql_trainer.support.schema import flatten
 from fql_trainer.sweeps.table import FIGURES, table_row
 
 #: In all of a page's curves. Each takes about 100 bytes.

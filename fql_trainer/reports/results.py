@@ -11,11 +11,11 @@ from fql_trainer.config.repeat import INCIDENTAL, overrides_for, what_differs
 from fql_trainer.config.text import unprefixed
 from fql_trainer.envs.given import NAMESPACE
 from fql_trainer.envs.probe import differ
-from fql_trainer.errors import UserError
 from fql_trainer.reports.statistics import Interval, iqm
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.summary import DataSummary, Summary
+from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.table import counted
 
 log = logging.getLogger(__name__)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from fql_trainer.files import discard
 from fql_trainer.policy.archive import DamagedError, read_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import POLICY_FILE, Origin, read_policy, save_policy
+from fql_trainer.support.files import discard
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from fql_trainer.errors import UserError, first_line
-from fql_trainer.files import BEST, CHOICE, POLICY_FILE, write_output
-from fql_trainer.schema import Settings
+from fql_trainer.support.errors import UserError, first_line
+from fql_trainer.support.files import BEST, CHOICE, POLICY_FILE, write_output
+from fql_trainer.support.schema import Settings
 
 CHOICE_FILE, EVIDENCE_FILE = "choice.json", "evidence.json"
 

@@ -8,13 +8,13 @@ from typing import Any
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS
 from fql_trainer.data.task import Task
 from fql_trainer.envs.probe import differ
-from fql_trainer.errors import UserError
 from fql_trainer.models.encoders import parse_encoder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import FREE_KEYS, ModelSettings, RunSettings, TrainerSettings, is_free
 from fql_trainer.runs.stored_data import require_same_data
-from fql_trainer.schema import flatten
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.schema import flatten
 
 ELSEWHERE = "choose another hydra.run.dir (hydra.sweep.dir for a sweep)"
 

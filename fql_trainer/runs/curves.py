@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from fql_trainer.evaluation.figures import FIGURES
-from fql_trainer.files import write_atomically
+from fql_trainer.support.files import write_atomically
 
 Lines = Sequence[Mapping[str, float | None]]
 

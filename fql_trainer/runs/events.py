@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.errors import first_line
+from fql_trainer.support.errors import first_line
 
 log = logging.getLogger(__name__)
 

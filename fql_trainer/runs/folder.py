@@ -10,12 +10,12 @@ import filelock
 import yaml
 from pydantic import ValidationError
 
-from fql_trainer.errors import UserError, first_line
-from fql_trainer.files import BEST, CHOICE, write_atomically
-from fql_trainer.keys import natural
 from fql_trainer.runs.metrics import MetricsFile
 from fql_trainer.runs.settings import checked_config
 from fql_trainer.runs.summary import SUMMARY_FORMAT, Summary
+from fql_trainer.support.errors import UserError, first_line
+from fql_trainer.support.files import BEST, CHOICE, write_atomically
+from fql_trainer.support.keys import natural
 
 #: The simulators' processes of a run that was killed hold its lock for a moment longer.
 SECONDS_TO_WAIT_FOR_LOCK = 1

@@ -9,14 +9,14 @@ from typing import Any
 
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.data.task import Task, load_task, random_start
-from fql_trainer.errors import UserError, missing_extra
-from fql_trainer.evaluation.learned.model import require_learnable
-from fql_trainer.plugins import import_plugins
+from fql_trainer.ope.learned.model import require_learnable
 from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import ModelSettings, RunSettings
 from fql_trainer.runs.stored_data import as_its_policy_describes
 from fql_trainer.specs import History
+from fql_trainer.support.errors import UserError, missing_extra
+from fql_trainer.support.plugins import import_plugins
 
 
 @dataclass(frozen=True)

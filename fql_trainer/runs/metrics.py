@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.files import write_atomically
+from fql_trainer.support.files import write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from torch import Tensor
 
-from fql_trainer.errors import first_line
 from fql_trainer.evaluation.figures import Evaluation, as_metrics
-from fql_trainer.files import sync
 from fql_trainer.learner.acceleration import Acceleration
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import Origin, save_policy
@@ -19,6 +17,8 @@ from fql_trainer.runs.metrics import Line
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.summary import AccelerationSummary, Status, Summary, Tally
 from fql_trainer.runs.tracking import Tracker
+from fql_trainer.support.errors import first_line
+from fql_trainer.support.files import sync
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fql_trainer.errors import UserError
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.support.errors import UserError
 
 log = logging.getLogger(__name__)
 

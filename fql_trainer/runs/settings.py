@@ -9,10 +9,10 @@ from pydantic import Field, WrapValidator, field_validator, model_validator
 
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.settings import EnvSettings
-from fql_trainer.errors import UserError
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.limits import MOST_EVALUATION_EPISODES, MOST_HISTORY
-from fql_trainer.schema import Candidates, Count, NonNegative, Settings, word_or_number
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.limits import MOST_EVALUATION_EPISODES, MOST_HISTORY
+from fql_trainer.support.schema import Candidates, Count, NonNegative, Settings, word_or_number
 
 #: What may change when a run is resumed. None of these changes what it has learnt so far.
 FREE_KEYS = (

@@ -9,11 +9,11 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.names import switches_off_or_on
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.task import Task
-from fql_trainer.errors import UserError
 from fql_trainer.policy.storage import read_origin, read_spec
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.summary import Summary
 from fql_trainer.specs import Clock, TaskSpec
+from fql_trainer.support.errors import UserError
 
 
 def as_its_policy_describes(

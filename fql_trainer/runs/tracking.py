@@ -13,11 +13,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.errors import first_line
 from fql_trainer.evaluation.figures import as_metrics
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.metrics import RATE
 from fql_trainer.runs.summary import DataSummary, Summary
+from fql_trainer.support.errors import first_line
 
 log = logging.getLogger(__name__)
 

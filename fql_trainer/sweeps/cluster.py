@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fql_trainer.errors import Interrupted, UnfinishedError, UserError, first_line, missing_extra
 from fql_trainer.policy.storage import POLICY_FILE
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.support.errors import Interrupted, UnfinishedError, UserError, first_line, missing_extra
 from fql_trainer.sweeps.local import run_here
 from fql_trainer.sweeps.plan import MOST_RUNS, describe, groups, load_tasks, plan, split
 from fql_trainer.training.console import logging_to_console

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from fql_trainer.errors import UserError, first_line
-from fql_trainer.files import write_output
 from fql_trainer.runs.settings import checked_config
-from fql_trainer.schema import Count, Settings
+from fql_trainer.support.errors import UserError, first_line
+from fql_trainer.support.files import write_output
+from fql_trainer.support.schema import Count, Settings
 
 if TYPE_CHECKING:
     from fql_trainer.runs.job import Job

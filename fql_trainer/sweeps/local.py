@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import torch
 
-from fql_trainer.device import is_out_of_memory
-from fql_trainer.errors import Interrupted, NoMemoryError, UnfinishedError, UserError
-from fql_trainer.signals import STOP_SIGNALS, Signals, die_with
+from fql_trainer.support.device import is_out_of_memory
+from fql_trainer.support.errors import Interrupted, NoMemoryError, UnfinishedError, UserError
+from fql_trainer.support.signals import STOP_SIGNALS, Signals, die_with
 from fql_trainer.sweeps.plan import Planned, describe
 from fql_trainer.training.console import logging_to_console
 from fql_trainer.training.launch import train_stack

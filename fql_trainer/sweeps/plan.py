@@ -11,16 +11,16 @@ import torch
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.task import Task
-from fql_trainer.device import free_memory_from_outside, pick_devices
 from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
-from fql_trainer.plurals import amount
 from fql_trainer.preprocessing.fitting import reward_scale
 from fql_trainer.replay.replay import SHARE_FOR_DATA
 from fql_trainer.runs.compatibility import require_same_task
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.resume import earlier_stack
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.support.device import free_memory_from_outside, pick_devices
+from fql_trainer.support.plurals import amount
 from fql_trainer.training.console import each_message_once
 
 log = logging.getLogger(__name__)

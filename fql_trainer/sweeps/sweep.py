@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.device import free_memory_from_outside
-from fql_trainer.errors import UnfinishedError, UserError
 from fql_trainer.runs.compatibility import read_compatible, with_stored_intervals
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.support.device import free_memory_from_outside
+from fql_trainer.support.errors import UnfinishedError, UserError
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import write_listing
 from fql_trainer.sweeps.local import run_here

@@ -5,11 +5,11 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from fql_trainer.errors import StopTraining, UserError
 from fql_trainer.evaluation.figures import FIGURES
 from fql_trainer.runs.given import extra_arguments
 from fql_trainer.runs.record import RunRecord
 from fql_trainer.runs.run import Run
+from fql_trainer.support.errors import StopTraining, UserError
 
 #: Evaluation writes these, though not at every step.
 RESERVED = ("step", *(f"eval/{name}" for name in FIGURES))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from fql_trainer.outlets import outlets
-from fql_trainer.progress import progress_bar
+from fql_trainer.support.outlets import outlets
+from fql_trainer.support.progress import progress_bar
 
 log = logging.getLogger(__name__)
 

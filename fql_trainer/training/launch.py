@@ -8,10 +8,6 @@ from collections.abc import Sequence
 import torch
 
 from fql_trainer.data.task import Task
-from fql_trainer.device import free_memory, model_of, pick_device, threads_for
-from fql_trainer.errors import DivergedError, UnfinishedError, first_line
-from fql_trainer.files import disk_faults
-from fql_trainer.plurals import amount
 from fql_trainer.runs.choice import prepare_to_train
 from fql_trainer.runs.compatibility import read_compatible, require_same_task, with_stored_intervals
 from fql_trainer.runs.folder import RunFolder
@@ -22,7 +18,11 @@ from fql_trainer.runs.run import Run
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.stored_data import is_read_anew
 from fql_trainer.runs.summary import Summary
-from fql_trainer.signals import Signals
+from fql_trainer.support.device import free_memory, model_of, pick_device, threads_for
+from fql_trainer.support.errors import DivergedError, UnfinishedError, first_line
+from fql_trainer.support.files import disk_faults
+from fql_trainer.support.plurals import amount
+from fql_trainer.support.signals import Signals
 from fql_trainer.training.console import Transcript, logging_to_console
 from fql_trainer.training.room import require_room
 from fql_trainer.training.stack import Stack

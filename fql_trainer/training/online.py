@@ -9,15 +9,15 @@ from torch import Tensor
 
 from fql_trainer.envs.settings import LearnedSettings, Simulator
 from fql_trainer.envs.vector import Envs
-from fql_trainer.errors import first_line
-from fql_trainer.evaluation.learned.simulator import PracticeEnvs
 from fql_trainer.learner import compiling
 from fql_trainer.learner.acceleration import is_gpu
 from fql_trainer.learner.feed import BLOCK
+from fql_trainer.ope.learned.simulator import PracticeEnvs
 from fql_trainer.policy.acting import with_random_choices
 from fql_trainer.policy.batched import batched_step
-from fql_trainer.signals import Signals
-from fql_trainer.torch_internals import trace_values
+from fql_trainer.support.errors import first_line
+from fql_trainer.support.signals import Signals
+from fql_trainer.support.torch_internals import trace_values
 from fql_trainer.training.stack import Stack
 
 log = logging.getLogger(__name__)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from fql_trainer.algorithms.base.agent import Agent
-from fql_trainer.errors import UserError
 from fql_trainer.evaluation.rollouts import MOST_AT_ONCE
 from fql_trainer.learner.memory import AT_LEAST, footprint
 from fql_trainer.runs.job import Job
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.errors import UserError
 
 #: In bytes. A job for a cluster is refused before it queues only if it needs more than this.
 LARGEST_NODE = 2 * 10**12

@@ -7,11 +7,11 @@ import torch
 
 from fql_trainer.data.task import Task
 from fql_trainer.envs.settings import LearnedSettings
-from fql_trainer.evaluation.learned.model import Model
 from fql_trainer.learner.acceleration import is_gpu
 from fql_trainer.learner.learner import Learner
 from fql_trainer.learner.objective import Tensors
 from fql_trainer.learner.settings import LearnerSettings
+from fql_trainer.ope.learned.model import Model
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy, with_weights

@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fql_trainer.algorithms.base.outputs import is_loss
-from fql_trainer.errors import Interrupted, SimulatorError, first_line
 from fql_trainer.evaluation.figures import Evaluation
 from fql_trainer.evaluation.rollouts import Evaluator
 from fql_trainer.runs.metrics import RATE
 from fql_trainer.runs.record import RunRecord
-from fql_trainer.signals import Signals
+from fql_trainer.support.errors import Interrupted, SimulatorError, first_line
+from fql_trainer.support.signals import Signals
 from fql_trainer.training.callbacks import call_back
 from fql_trainer.training.console import Progress
 from fql_trainer.training.online import Collector

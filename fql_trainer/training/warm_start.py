@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from fql_trainer.algorithms.base.agent import Agent
-from fql_trainer.errors import UserError
 from fql_trainer.learner.objective import Tensors, network_of
 from fql_trainer.models.encoders import Small
 from fql_trainer.policy.compatibility import require_same_spec
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.preprocessing.preprocessor import Preprocessor
-from fql_trainer.schema import flatten
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.schema import flatten
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from fql_trainer.config.compose import compose, compose_sweep, is_swept
 from fql_trainer.config.jobs import SHARED_MODEL_KEYS, make_job
 from fql_trainer.config.text import spelled, unprefixed
 from fql_trainer.data.task import Task
-from fql_trainer.errors import UserError
-from fql_trainer.evaluation.learned.model import why_not_learnable
+from fql_trainer.ope.learned.model import why_not_learnable
 from fql_trainer.runs.job import Job
+from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.listing import read_listing
 
 Config = dict[str, Any]

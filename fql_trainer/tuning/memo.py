@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from fql_trainer.evaluation.offline.estimates import Estimate
-from fql_trainer.files import write_output
+from fql_trainer.ope.fitted_q.estimates import Estimate
+from fql_trainer.support.files import write_output
 
 FILE = ".estimates.json"
 

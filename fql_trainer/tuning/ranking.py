@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.device import pick_device
-from fql_trainer.evaluation.learned.backtest import backtest, check, logged_backtest
-from fql_trainer.evaluation.learned.findings import Backtest, Check
-from fql_trainer.evaluation.learned.model import Model, why_not_learnable
-from fql_trainer.evaluation.offline.estimates import Estimate, default_steps, estimate_values, why_not_trusted
-from fql_trainer.progress import progress_bar
+from fql_trainer.ope.fitted_q.estimates import Estimate, default_steps, estimate_values, why_not_trusted
+from fql_trainer.ope.learned.backtest import backtest, check, logged_backtest
+from fql_trainer.ope.learned.findings import Backtest, Check
+from fql_trainer.ope.learned.model import Model, why_not_learnable
 from fql_trainer.specs import History
+from fql_trainer.support.device import pick_device
+from fql_trainer.support.progress import progress_bar
 from fql_trainer.training.console import fit_progress
 from fql_trainer.tuning.memo import Memo
 from fql_trainer.tuning.subjects import Subjects

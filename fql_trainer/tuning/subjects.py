@@ -15,8 +15,7 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.task import Task, load_task
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.spaces import Spaces, read_spaces
-from fql_trainer.errors import NoSimulatorError, UserError
-from fql_trainer.evaluation.offline.estimates import Candidate
+from fql_trainer.ope.fitted_q.estimates import Candidate
 from fql_trainer.policy.compatibility import require_same_spec
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import POLICY_FILE, load_policy, read_policy
@@ -28,6 +27,7 @@ from fql_trainer.runs.settings import RunSettings
 from fql_trainer.runs.stored_data import as_its_policy_describes, is_read_anew
 from fql_trainer.runs.summary import Summary
 from fql_trainer.specs import ObservationSpec, TaskSpec
+from fql_trainer.support.errors import NoSimulatorError, UserError
 from fql_trainer.sweeps.listing import read_listing, read_notes
 
 log = logging.getLogger(__name__)

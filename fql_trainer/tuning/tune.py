@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 from fql_trainer.config.text import spelled
 from fql_trainer.data.task import Task
-from fql_trainer.errors import UnfinishedError, UserError
-from fql_trainer.evaluation.learned.model import STEPS
-from fql_trainer.evaluation.learned.stretches import terminations
 from fql_trainer.evaluation.limits import LimitCheck, UnknownColumnError
-from fql_trainer.evaluation.offline.exploration import TOO_LITTLE, unexplained_shares
-from fql_trainer.files import BEST, CHOICE, write_output
+from fql_trainer.ope.exploration import TOO_LITTLE, unexplained_shares
+from fql_trainer.ope.learned.model import STEPS
+from fql_trainer.ope.learned.stretches import terminations
 from fql_trainer.policy.storage import load_policy
 from fql_trainer.reports.evidence import write_evidence
 from fql_trainer.runs.choice import (
@@ -31,6 +29,8 @@ from fql_trainer.runs.choice import (
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.support.errors import UnfinishedError, UserError
+from fql_trainer.support.files import BEST, CHOICE, write_output
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import read_notes
 from fql_trainer.sweeps.sweep import run_sweep

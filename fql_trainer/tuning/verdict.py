@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fql_trainer.evaluation.learned.findings import Backtest, Check
-from fql_trainer.evaluation.offline.estimates import Estimate
+from fql_trainer.ope.fitted_q.estimates import Estimate
+from fql_trainer.ope.learned.findings import Backtest, Check
 
 #: How many standard errors of the stretches, and standard deviations of the members, a gain must exceed.
 SURE = 2

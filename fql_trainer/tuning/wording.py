@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from fql_trainer.evaluation.learned.backtest import Backtest
-from fql_trainer.evaluation.offline.estimates import COVERAGE, Estimate
+from fql_trainer.ope.fitted_q.estimates import COVERAGE, Estimate
+from fql_trainer.ope.learned.backtest import Backtest
 from fql_trainer.reports.evidence import Candidate, Evidence, Simulated
 from fql_trainer.reports.statistics import style_for
 from fql_trainer.sweeps.table import aligned

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from fql_trainer.device import pick_device
 from fql_trainer.runs.job import Job
+from fql_trainer.support.device import pick_device
 from scripts.benchmarks.turns import Command, Loop, compare
 from scripts.benchmarks.workload import hardware, job_for
 

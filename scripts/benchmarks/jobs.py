@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from fql_trainer.device import pick_device
+from fql_trainer.support.device import pick_device
 from scripts.benchmarks.turns import jax_command
 from scripts.benchmarks.workload import hardware, job_for, write_data
 

@@ -7,10 +7,10 @@ from concurrent.futures import ProcessPoolExecutor
 import psutil
 import torch
 
-from fql_trainer.device import pick_device
 from fql_trainer.learner.memory import bytes_per_run
 from fql_trainer.runs.job import Job
 from fql_trainer.specs import TaskSpec
+from fql_trainer.support.device import pick_device
 from scripts.benchmarks.workload import ACTION, OBSERVATION, hardware, learner_for, replay_for
 
 MB = 1e6

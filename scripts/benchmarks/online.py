@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fql_trainer.device import pick_device
 from fql_trainer.runs.resume import Start
 from fql_trainer.runs.saved import SavedRun
-from fql_trainer.signals import Signals
+from fql_trainer.support.device import pick_device
+from fql_trainer.support.signals import Signals
 from fql_trainer.training.online import Collector
 from fql_trainer.training.stack import Stack
 from scripts.benchmarks.turns import Loop, compare

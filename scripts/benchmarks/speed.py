@@ -14,10 +14,10 @@ from torchrl.objectives import SoftUpdate
 from torchrl.trainers.algorithms import FQLTrainer
 
 from fql_trainer.algorithms.base.outputs import is_loss
-from fql_trainer.device import pick_device
 from fql_trainer.learner.acceleration import tf32
 from fql_trainer.replay.replay import Replay
 from fql_trainer.runs.job import Job
+from fql_trainer.support.device import pick_device
 from scripts.benchmarks.turns import Command, Contender, Jax, Loop, compare
 from scripts.benchmarks.workload import hardware, job_for, replay_for
 from scripts.torchrl_peer import torchrl_fql, torchrl_iql

@@ -9,12 +9,12 @@ import torch
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
 from fql_trainer.data.task import load_task
-from fql_trainer.device import model_of, pick_device
 from fql_trainer.learner.learner import Learner
-from fql_trainer.limits import usable_cores
 from fql_trainer.preprocessing.fitting import fit_preprocessor
 from fql_trainer.replay.replay import Replay
 from fql_trainer.runs.job import Job
+from fql_trainer.support.device import model_of, pick_device
+from fql_trainer.support.limits import usable_cores
 
 OBSERVATION, ACTION, ROWS = 17, 6, 1_000_000
 

@@ -105,7 +105,7 @@ def test_wrong_input_exits_2_with_one_message_and_leaves_no_run(arguments, messa
 def test_help_and_early_errors_do_not_wait_for_torch(arguments):
     result = python("-X", "importtime", "-m", "fql_trainer", *arguments)
     imported = {line.rsplit("|", 1)[-1].strip() for line in result.stderr.splitlines()}
-    assert "fql_trainer.errors" in imported
+    assert "fql_trainer.support.errors" in imported
     assert not {"torch", "wandb", "gymnasium"} & imported
     assert (result.returncode, result.stdout.count("usage:")) == ((2, 0) if "trainer.steps=0" in arguments else (0, 1))
 
@@ -157,7 +157,7 @@ def test_inspect_and_report_do_not_wait_for_imports_that_they_do_not_need(run_fo
         return set(re.findall(r"\| +([\w.]+)$", result.stderr, re.MULTILINE))
 
     for_inspect = imported("inspect", save(rows=600))
-    assert "fql_trainer.evaluation.offline.exploration" in for_inspect
+    assert "fql_trainer.ope.exploration" in for_inspect
     assert not {"torch._dynamo", "tensordict", "scipy", "matplotlib"} & for_inspect
     assert "torch" not in imported("report", run_folder, "--out", "report")
 

@@ -7,12 +7,12 @@ import torch
 
 from fql_trainer.cli.main import main
 from fql_trainer.envs.rollout import play
-from fql_trainer.evaluation.learned.backtest import check, logged_backtest
-from fql_trainer.evaluation.learned.columns import Columns
-from fql_trainer.evaluation.learned.model import MEMBERS, Model
-from fql_trainer.evaluation.learned.simulator import LearnedEnvs, PracticeEnvs
-from fql_trainer.evaluation.learned.stretches import Stretches
-from fql_trainer.evaluation.offline import fits
+from fql_trainer.ope import fits
+from fql_trainer.ope.learned.backtest import check, logged_backtest
+from fql_trainer.ope.learned.columns import Columns
+from fql_trainer.ope.learned.model import MEMBERS, Model
+from fql_trainer.ope.learned.simulator import LearnedEnvs, PracticeEnvs
+from fql_trainer.ope.learned.stretches import Stretches
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.specs import TaskSpec
 from tests.helpers import TINY, assert_same_state, random_arrays, save, settings, summary, task

@@ -12,11 +12,11 @@ from fql_trainer.cli.main import main
 from fql_trainer.envs import pool
 from fql_trainer.envs.settings import Simulator
 from fql_trainer.envs.spaces import read_spaces
-from fql_trainer.errors import SimulatorError
 from fql_trainer.evaluation import rollouts
 from fql_trainer.evaluation.rollouts import Evaluator, evaluate
 from fql_trainer.policy.storage import with_weights
 from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.support.errors import SimulatorError
 from tests.faults.simulators import BASE, SIMULATOR
 from tests.helpers import job
 

@@ -37,8 +37,8 @@ def test_a_library_that_sets_up_logging_closes_no_console():
     """As in a notebook, whose standard error is not Python's first. Importing submitit sets up logging."""
     code = (
         "import io, sys; sys.stderr = io.StringIO()\n"
-        "import absl.logging, fql_trainer.outlets\n"
-        "with fql_trainer.outlets.outlets():\n"
+        "import absl.logging, fql_trainer.support.outlets\n"
+        "with fql_trainer.support.outlets.outlets():\n"
         "    import submitit\n"
         "print(sys.stderr.closed)"
     )

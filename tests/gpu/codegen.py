@@ -23,10 +23,10 @@ import triton
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from triton.backends.compiler import GPUTarget
 
-from fql_trainer import torch_internals
 from fql_trainer.cli.main import main
 from fql_trainer.learner.feed import Feed
 from fql_trainer.learner.tracing import PRODUCTS
+from fql_trainer.support import torch_internals
 from tests.gpu import stand_in
 
 H100 = types.SimpleNamespace(

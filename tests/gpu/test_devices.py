@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from fql_trainer.cli.main import main
-from fql_trainer.device import pick_devices
+from fql_trainer.support.device import pick_devices
 from fql_trainer.sweeps import sweep
 from tests.helpers import ROOT, TINY, save, summary
 
@@ -27,7 +27,7 @@ def machine(patch, build, driver, *gpus):
     answers |= {"get_device_capability": lambda index: CAPABILITIES[gpus[index]]}
     answers |= {"get_device_properties": lambda index: SimpleNamespace(name=gpus[index], uuid=index)}
     seen = SimpleNamespace(cuda=SimpleNamespace(**answers), version=SimpleNamespace(cuda=build))
-    patch.setattr("fql_trainer.gpus.torch", seen)
+    patch.setattr("fql_trainer.support.gpus.torch", seen)
     patch.setattr(pynvml, "nvmlInit", lambda: None)
     patch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: f"{driver}.104.05")
     patch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(gpus))

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fql_trainer import torch_internals
 from fql_trainer.algorithms.bc import BCLoss
 from fql_trainer.cli.main import main
 from fql_trainer.config.location import options
 from fql_trainer.learner import products, streams
 from fql_trainer.learner.cpu.operations import ELEMENTWISE
 from fql_trainer.policy.archive import read_archive
+from fql_trainer.support import torch_internals
 from tests.helpers import TINY, as_on_a_gpu, assert_same_state, job, learner, run_state, save, summary
 
 EVERYTHING = {"traced": True, "precision": "bfloat16", "tuned_products": True, "compile": True, "streams": True}

@@ -9,7 +9,6 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from fql_trainer import torch_internals
 from fql_trainer.algorithms.fql import FQLLoss
 from fql_trainer.cli.main import main
 from fql_trainer.config.compose import compose
@@ -17,6 +16,7 @@ from fql_trainer.config.jobs import make_job
 from fql_trainer.learner import acceleration, products
 from fql_trainer.learner.acceleration import Acceleration
 from fql_trainer.policy.archive import read_archive
+from fql_trainer.support import torch_internals
 from tests.helpers import ROOT, TINY, as_on_a_gpu, assert_same_state, job, metrics, save, summary, unaccelerated
 
 SMALL = [*TINY, "model.hidden=[12,12]", "algo.flow_steps=1", "trainer.steps=4"]

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from fql_trainer.device import free_memory
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.summary import EvaluationSummary
+from fql_trainer.support.device import free_memory
 from fql_trainer.sweeps import plan
 from fql_trainer.sweeps.table import results_table
 from tests.helpers import job, save

@@ -8,8 +8,9 @@ import torch
 
 import fql_trainer
 from fql_trainer.cli.main import main
-from fql_trainer.evaluation.offline import estimates, fits
-from fql_trainer.evaluation.offline.counterfactual import Counterfactual
+from fql_trainer.ope import fits
+from fql_trainer.ope.fitted_q import estimates
+from fql_trainer.ope.fitted_q.counterfactual import Counterfactual
 from fql_trainer.policy.policy import Policy
 from fql_trainer.preprocessing.fitting import fit_preprocessor
 from fql_trainer.replay.replay import Replay

@@ -8,7 +8,7 @@ import torch
 
 import fql_trainer
 from fql_trainer.cli.main import main
-from fql_trainer.evaluation.offline import fits
+from fql_trainer.ope import fits
 from fql_trainer.runs.choice import verdict_on
 from fql_trainer.runs.folder import runs_under
 from fql_trainer.specs import TaskSpec

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fql_trainer.evaluation.learned.findings import Backtest, Check
-from fql_trainer.evaluation.offline.estimates import Estimate
+from fql_trainer.ope.fitted_q.estimates import Estimate
+from fql_trainer.ope.learned.findings import Backtest, Check
 from fql_trainer.tuning.choice import by_estimates
 from fql_trainer.tuning.ranking import Ranking, Simulation
 from fql_trainer.tuning.verdict import judge

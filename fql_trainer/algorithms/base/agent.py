@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS, Algorithm, ValueAlgorithm
-from fql_trainer.errors import UserError
 from fql_trainer.models.encoders import AnyEncoder, EncoderSettings, Small, parse_encoder
 from fql_trainer.models.settings import NETWORKS, NetworkSettings, networks_of_kind
 from fql_trainer.preprocessing.levels import LegalActions
 from fql_trainer.replay.shifts import Shift
-from fql_trainer.schema import flatten, unknown_key
 from fql_trainer.specs import Levels, ObservationSpec, TaskSpec, Vector
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.schema import flatten, unknown_key
 
 TEAM_ALGORITHMS = "algo=dqn for discrete actions or algo=fql for continuous ones"
 

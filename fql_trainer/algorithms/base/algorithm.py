@@ -14,7 +14,7 @@ from fql_trainer.algorithms.base.guidance import best_by_critic, for_each_candid
 from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.replay.windows import BatchSpec
-from fql_trainer.schema import Count, Fraction, Positive, Registry, Settings
+from fql_trainer.support.schema import Count, Fraction, Positive, Registry, Settings
 
 Schedule = Literal["constant", "cosine"]
 

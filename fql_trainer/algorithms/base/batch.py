@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 
 from fql_trainer.data.column import Column, Part
 from fql_trainer.data.rows import Rows
-from fql_trainer.errors import UserError
-from fql_trainer.limits import LARGEST
 from fql_trainer.specs import Category
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.limits import LARGEST
 
 
 def floats(column: Column, out: np.ndarray | None = None, may_be_empty: bool = False) -> np.ndarray:

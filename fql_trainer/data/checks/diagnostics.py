@@ -11,8 +11,8 @@ from fql_trainer.data.endings import FEWEST_STEPS_OF_A_PATTERN, has_one_flag
 from fql_trainer.data.episodes import Episodes, last_steps
 from fql_trainer.data.levels import looks_one_hot
 from fql_trainer.data.rows import Rows, of_the_team
-from fql_trainer.plurals import amount
 from fql_trainer.specs import Vector
+from fql_trainer.support.plurals import amount
 
 #: A jump is large for its column, and this many times what nine steps in ten stay under: the first figure if several
 #: columns jump at once, and the second for one alone.

@@ -7,8 +7,8 @@ from fql_trainer.data.formats.faults import naming
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.store import cache_folder
-from fql_trainer.errors import UserError, did_you_mean
-from fql_trainer.limits import free_host_memory
+from fql_trainer.support.errors import UserError, did_you_mean
+from fql_trainer.support.limits import free_host_memory
 
 READERS = (minari, lerobot, imitation, zarr, arrays, folder, table)
 

@@ -18,7 +18,7 @@ from fql_trainer.data.fields import Columns
 from fql_trainer.data.formats import d3rlpy, flat, groups, pymarl, split, table, torchrl
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 #: Each has `claims(columns)` and `read(columns, settings)`. What none claims is read as flat arrays.
 LAYOUTS = (torchrl, pymarl, d3rlpy, split, groups)

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 
-from fql_trainer.errors import UserError, first_line
+from fql_trainer.support.errors import UserError, first_line
 
 
 @contextlib.contextmanager

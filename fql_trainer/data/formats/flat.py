@@ -8,7 +8,7 @@ from fql_trainer.data.formats import parallel, split
 from fql_trainer.data.intake import from_episodes, to_rows
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 def read(columns: Columns, settings: DatasetSettings, ordered: bool = False) -> Rows:

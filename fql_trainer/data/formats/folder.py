@@ -11,7 +11,7 @@ from fql_trainer.data.formats.faults import naming
 from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.plurals import amount
+from fql_trainer.support.plurals import amount
 
 
 def claims(path: Path) -> bool:

@@ -9,8 +9,8 @@ from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.names import SYNONYMS, assign
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError, did_you_mean
-from fql_trainer.keys import natural
+from fql_trainer.support.errors import UserError, did_you_mean
+from fql_trainer.support.keys import natural
 
 
 def _episodes(columns: Columns) -> set[str]:

@@ -9,8 +9,8 @@ from fql_trainer.data.column import Column, column
 from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
-from fql_trainer.keys import natural
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import natural
 
 #: An Arrow stream begins with these bytes.
 STREAM = b"\xff\xff\xff\xff"

@@ -24,8 +24,8 @@ from fql_trainer.data.formats.table import read_files
 from fql_trainer.data.names import matching
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
-from fql_trainer.keys import natural
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import natural
 
 #: A video's frame belongs to a row if their times differ by less than this share of the time between frames.
 TOLERANCE = 0.25

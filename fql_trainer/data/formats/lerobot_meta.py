@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fql_trainer.data.rows import Rows
-from fql_trainer.plurals import amount
 from fql_trainer.specs import Joints
+from fql_trainer.support.plurals import amount
 
 #: The length of each episode, by its number. It is None where the list does not say.
 Listed = dict[int, int | None]

@@ -12,8 +12,8 @@ from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.names import assign
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError, first_line
 from fql_trainer.specs.observations import is_image
+from fql_trainer.support.errors import UserError, first_line
 
 
 def read(data: Any, settings: DatasetSettings) -> Rows:

@@ -22,10 +22,10 @@ from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs import parts
 from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, Simulator
-from fql_trainer.errors import UserError
-from fql_trainer.keys import natural
 from fql_trainer.specs import ActionSpec
 from fql_trainer.specs.observations import is_image
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import natural
 
 NEEDED = ("observations", "actions", "rewards", "terminations", "truncations")
 #: Read from `infos` where they have a row for each observation.

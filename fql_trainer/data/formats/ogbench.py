@@ -22,7 +22,7 @@ from fql_trainer.envs.make import make_env
 from fql_trainer.envs.ogbench import dataset_name, import_ogbench
 from fql_trainer.envs.oracles import has_oracles
 from fql_trainer.envs.settings import Simulator
-from fql_trainer.errors import UserError, first_line
+from fql_trainer.support.errors import UserError, first_line
 
 
 def fetch(simulator: Simulator) -> Path:

@@ -9,7 +9,7 @@ from fql_trainer.data.fields import Columns, find, needed, prepared, tops
 from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 def read(columns: Columns, settings: DatasetSettings, ordered: bool) -> Rows:

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from fql_trainer.data.column import Column, Part
-from fql_trainer.errors import UserError, first_line
+from fql_trainer.support.errors import UserError, first_line
 
 BYTES = np.dtype(np.uint8)
 AGAIN = "Copy, download or record it again."

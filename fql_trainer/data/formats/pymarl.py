@@ -10,7 +10,7 @@ from fql_trainer.data.intake import OBSERVED, from_episodes
 from fql_trainer.data.names import assign
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 def claims(columns: Columns) -> bool:

@@ -9,10 +9,10 @@ from pathlib import Path
 from fql_trainer.data.formats.faults import naming
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
-from fql_trainer.keys import natural
-from fql_trainer.plurals import amount
-from fql_trainer.progress import progress_bar
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import natural
+from fql_trainer.support.plurals import amount
+from fql_trainer.support.progress import progress_bar
 
 #: In a folder, these tell the tables from whatever else lies there.
 SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".arrow", ".feather"}

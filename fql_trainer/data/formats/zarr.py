@@ -19,7 +19,7 @@ from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import assign
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError, first_line, missing_extra
+from fql_trainer.support.errors import UserError, first_line, missing_extra
 
 ENDS = "meta/episode_ends"
 #: Arrays that are observed only if `dataset.columns.observation` names them.

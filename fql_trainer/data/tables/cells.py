@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fql_trainer.data.names import WORDS
-from fql_trainer.errors import UserError
-from fql_trainer.keys import natural
-from fql_trainer.limits import LARGEST
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import natural
+from fql_trainer.support.limits import LARGEST
 
 #: From a cell's index in its batch to its row and column, for a message.
 Place = Callable[[int], str]

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fql_trainer.data.tables import times
 from fql_trainer.data.tables.cells import trimmed
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 ROWS_THAT_TELL, FEWEST_ROWS = 2_000, 5
 #: The dates of a log move in one direction in at least this share of its rows. An episode may begin earlier.

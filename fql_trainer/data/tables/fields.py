@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from fql_trainer.data.fields import REQUIRED
 from fql_trainer.data.names import ENVIRONMENT_IDS, KEYS, SYNONYMS, UNIT, matching
 from fql_trainer.data.settings import ColumnSettings, DatasetSettings
-from fql_trainer.errors import UserError
-from fql_trainer.keys import natural, plain
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import natural, plain
 
 #: Each field's columns, in order.
 Fields = dict[str, list[str]]

@@ -28,9 +28,9 @@ from fql_trainer.data.tables.dates import date_columns
 from fql_trainer.data.tables.fields import Fields, choose
 from fql_trainer.data.tables.sheets import Batch, Sheet
 from fql_trainer.data.tables.times import look_like_dates
-from fql_trainer.errors import UserError
-from fql_trainer.keys import plain
-from fql_trainer.limits import LARGEST, MOST_CATEGORIES
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import plain
+from fql_trainer.support.limits import LARGEST, MOST_CATEGORIES
 
 #: float32 could not tell large ones apart, or would round a reward's terms.
 DOUBLE = ("steps", "times", "episodes", EXTRA)

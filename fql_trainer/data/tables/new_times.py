@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from fql_trainer.data.tables.cells import NumberReader
 from fql_trainer.data.tables.times import UNITS, UNIX_SECONDS, UTC, look_like_dates, offsets_of, wall_clock, zone_name
-from fql_trainer.errors import UserError
 from fql_trainer.specs import TimeColumn
+from fql_trainer.support.errors import UserError
 
 
 def on_the_logs_clock(columns: Sequence[Any], source: TimeColumn, zones: Sequence[str]) -> np.ndarray:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fql_trainer.errors import UserError
-from fql_trainer.plurals import amount
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.plurals import amount
 
 #: A pause this many times the usual one is worth a warning.
 LONG_PAUSE = 20

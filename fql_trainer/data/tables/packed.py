@@ -9,7 +9,7 @@ import pyarrow.parquet
 from xopen import xopen
 
 from fql_trainer.data.column import require_memory
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 #: A file may unpack to this many times its size, and to `FREE_BYTES` more.
 MOST_EXPANSION, FREE_BYTES = 200, 2**27

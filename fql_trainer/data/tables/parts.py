@@ -13,8 +13,8 @@ from fql_trainer.data.rows import Rows
 from fql_trainer.data.tables import times
 from fql_trainer.data.tables.cells import FEW_NUMBERS, NO_VALUE, NUMBER
 from fql_trainer.data.tables.gather import Gathered
-from fql_trainer.errors import UserError
 from fql_trainer.specs import Category, Clock, Levels
+from fql_trainer.support.errors import UserError
 
 #: The labels of each column that held text.
 Labels = dict[str, tuple[str, ...]]

@@ -28,7 +28,7 @@ from fql_trainer.data.tables.packed import (
     stream_batches,
     unpacked_size,
 )
-from fql_trainer.errors import UserError, first_line
+from fql_trainer.support.errors import UserError, first_line
 
 LINES_TO_FIND_THE_HEADER_IN = 100
 ROWS_IN_A_BATCH = 2**15

@@ -14,10 +14,10 @@ from fql_trainer.data.step_types import fill_idle_cells, marks_episodes, rewards
 from fql_trainer.data.tables import parts, times
 from fql_trainer.data.tables.gather import Gathered
 from fql_trainer.data.tables.order import Arrangement, arrange
-from fql_trainer.errors import UserError
-from fql_trainer.keys import plain
-from fql_trainer.plurals import amount
 from fql_trainer.specs import Timing
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import plain
+from fql_trainer.support.plurals import amount
 
 FLAGS = ("terminals", "timeouts", "dones", "episode_terminals", "episode_starts")
 NUMBERS = ("rewards", "steps", "times", *FLAGS)

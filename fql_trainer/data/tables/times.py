@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from fql_trainer.data.tables.cells import is_text, trimmed
-from fql_trainer.errors import UserError
-from fql_trainer.keys import plain
 from fql_trainer.specs import TimeColumn
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import plain
 
 #: Unix times that are this large count in nanoseconds, microseconds or milliseconds, and not in seconds.
 UNITS = {1e17: 1e-9, 1e14: 1e-6, 1e11: 1e-3}

@@ -15,7 +15,7 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.tables.fields import likeness_to_a_header, require_a_header
 from fql_trainer.data.tables.packed import require_reason
 from fql_trainer.data.tables.sheets import LINES_TO_FIND_THE_HEADER_IN, ROWS_IN_A_BATCH, Batch, Sheet, distinct
-from fql_trainer.errors import UserError, did_you_mean, first_line
+from fql_trainer.support.errors import UserError, did_you_mean, first_line
 
 #: In calamine's grid and as a Python object.
 BYTES_FOR_A_CELL = 64

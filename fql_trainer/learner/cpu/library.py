@@ -12,7 +12,7 @@ import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from fql_trainer.files import sync
+from fql_trainer.support.files import sync
 
 SOURCES = Path(__file__).with_name("kernels")
 FLAGS = ["-O2", "-fPIC", "-fno-math-errno", "-ffp-contract=off", "-fno-strict-aliasing", "-fvisibility=hidden"]

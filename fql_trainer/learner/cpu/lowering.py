@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from fql_trainer import torch_internals
 from fql_trainer.learner.cpu import delegation
 from fql_trainer.learner.cpu.instructions import NoKernel, Writer
 from fql_trainer.learner.cpu.library import Library
@@ -17,7 +16,8 @@ from fql_trainer.learner.cpu.operations import ELEMENTWISE, OTHERS
 from fql_trainer.learner.cpu.views import Buffer, View
 from fql_trainer.learner.products import is_large
 from fql_trainer.learner.tracing import CONVOLUTIONS, PRODUCTS, aten, inputs_of
-from fql_trainer.torch_internals import UNSAFE_VIEW, changed_arguments, returns_what_it_changes
+from fql_trainer.support import torch_internals
+from fql_trainer.support.torch_internals import UNSAFE_VIEW, changed_arguments, returns_what_it_changes
 
 #: These read only the shape and the type of their argument.
 FACTORIES = {f"{kind}_like" for kind in ("empty", "zeros", "ones", "full")}

@@ -7,8 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fql_trainer import torch_internals
 from fql_trainer.learner import cpu, products, tracing
+from fql_trainer.support import torch_internals
 
 INF, NAN = torch.inf, torch.nan
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from fql_trainer import limits
 from fql_trainer.algorithms.bc import BCLoss
 from fql_trainer.cli.main import main
 from fql_trainer.learner.cpu import library
 from fql_trainer.policy.archive import read_archive
+from fql_trainer.support import limits
 from tests.cameras import save_watched
 from tests.helpers import PENDULUM, TINY, assert_same_state, job, learner, save, summary
 

@@ -17,12 +17,11 @@ from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.dynamics import Dynamics, DynamicsSettings, Prediction
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.errors import UserError
-from fql_trainer.evaluation.learned.columns import Columns
-from fql_trainer.evaluation.learned.stretches import Stretches
-from fql_trainer.evaluation.learned.targets import Targets
-from fql_trainer.evaluation.offline.counterfactual import joint_spec
-from fql_trainer.evaluation.offline.fits import Reporter, advance, fitting
+from fql_trainer.ope.fits import Reporter, advance, fitting
+from fql_trainer.ope.fitted_q.counterfactual import joint_spec
+from fql_trainer.ope.learned.columns import Columns
+from fql_trainer.ope.learned.stretches import Stretches
+from fql_trainer.ope.learned.targets import Targets
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.preprocessing.coverage import FEWEST_ROWS
 from fql_trainer.preprocessing.fitting import add_coverage, fit_preprocessor
@@ -31,6 +30,7 @@ from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.replay import Replay
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
 from fql_trainer.specs import NO_HISTORY, History
+from fql_trainer.support.errors import UserError
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
-from fql_trainer.errors import Interrupted
+from fql_trainer.support.errors import Interrupted
 
 #: The signals on which training writes a checkpoint and stops. Windows has only the first two.
 STOP_SIGNALS = [

@@ -8,9 +8,9 @@ import torch
 
 from fql_trainer.algorithms.dynamics import Prediction
 from fql_trainer.envs.guarded import Outcome
-from fql_trainer.evaluation.learned.columns import Steps
-from fql_trainer.evaluation.learned.model import MEMBERS, Model, Role
-from fql_trainer.evaluation.learned.stretches import Stretches, terminations
+from fql_trainer.ope.learned.columns import Steps
+from fql_trainer.ope.learned.model import MEMBERS, Model, Role
+from fql_trainer.ope.learned.stretches import Stretches, terminations
 from fql_trainer.replay.windows import SINGLE_STEPS
 
 #: Practice episodes start from any logged step, and are short, so that a model's errors have little time to add up.

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from fql_trainer.algorithms.base.agent import Agent
-from fql_trainer.device import threads_for
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.learner.learner import Learner
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.replay.sampler import Source
+from fql_trainer.support.device import threads_for
 
 BATCH_SIZE = 256
 #: Is told the number of updates and of fits. It gives a context, in which a function takes the updates made so far.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 #: The words before a dot that say what a column is, as in `observation.elbow`.
 FIELDS = {

@@ -8,7 +8,7 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.limits import external_columns, logged_column, place_within
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.evaluation.learned.stretches import terminations
+from fql_trainer.ope.learned.stretches import terminations
 
 REWARD, TERMINATED = "reward", "terminated"
 

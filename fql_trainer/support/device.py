@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from fql_trainer import gpus
-from fql_trainer.errors import UserError
-from fql_trainer.limits import free_host_memory
+from fql_trainer.support import gpus
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.limits import free_host_memory
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from torch.optim.adam import adam
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.device import threads_for
 from fql_trainer.preprocessing.fitting import fit_preprocessor, fit_thumbnails, is_held_out
 from fql_trainer.preprocessing.levels import one_hot
 from fql_trainer.preprocessing.preprocessor import Preprocessor
@@ -19,6 +18,7 @@ from fql_trainer.replay.frames import Frames
 from fql_trainer.replay.history import frames_until
 from fql_trainer.replay.rows import Stored, shared
 from fql_trainer.specs import History, Levels
+from fql_trainer.support.device import threads_for
 
 #: A controller with an integrator or a hysteresis is predictable only from its own last actions.
 HISTORY = History(steps=4, actions=True)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from fql_trainer.errors import UserError
+from fql_trainer.support.errors import UserError
 
 
 def import_plugins(modules: Iterable[str], launch_folder: Path | None = None) -> None:

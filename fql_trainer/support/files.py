@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from fql_trainer.errors import UnfinishedError, UserError
+from fql_trainer.support.errors import UnfinishedError, UserError
 
 #: In a sweep's folder, `tune`'s link to the run that it chose, and its reasons.
 BEST, CHOICE = "best", "choice.txt"

@@ -18,15 +18,15 @@ from fql_trainer.algorithms.fqe import FQE
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.device import free_memory
-from fql_trainer.evaluation.offline.counterfactual import Counterfactual, joint_spec
-from fql_trainer.evaluation.offline.fits import BATCH_SIZE, Reporter, advance, fitting
 from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
 from fql_trainer.models.critics import CriticSettings
+from fql_trainer.ope.fits import BATCH_SIZE, Reporter, advance, fitting
+from fql_trainer.ope.fitted_q.counterfactual import Counterfactual, joint_spec
 from fql_trainer.policy.policy import Policy
 from fql_trainer.preprocessing.fitting import fit_preprocessor, fit_thumbnails
 from fql_trainer.replay.replay import Replay
 from fql_trainer.specs import NO_HISTORY, History, TaskSpec
+from fql_trainer.support.device import free_memory
 
 log = logging.getLogger(__name__)
 

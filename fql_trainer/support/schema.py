@@ -5,8 +5,8 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
-from fql_trainer.errors import UnregisteredError, UserError, did_you_mean
-from fql_trainer.limits import MOST_CANDIDATES, MOST_FLOW_STEPS, MOST_RECORDED_EPISODES
+from fql_trainer.support.errors import UnregisteredError, UserError, did_you_mean
+from fql_trainer.support.limits import MOST_CANDIDATES, MOST_FLOW_STEPS, MOST_RECORDED_EPISODES
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]

@@ -9,11 +9,11 @@ import torch
 
 from fql_trainer.data.missing import longest_run
 from fql_trainer.envs.rollout import Act, play
-from fql_trainer.evaluation.learned.columns import Steps
-from fql_trainer.evaluation.learned.findings import Backtest, Check
-from fql_trainer.evaluation.learned.model import MEMBERS, Model
-from fql_trainer.evaluation.learned.simulator import LearnedEnvs
-from fql_trainer.evaluation.learned.stretches import Stretches
+from fql_trainer.ope.learned.columns import Steps
+from fql_trainer.ope.learned.findings import Backtest, Check
+from fql_trainer.ope.learned.model import MEMBERS, Model
+from fql_trainer.ope.learned.simulator import LearnedEnvs
+from fql_trainer.ope.learned.stretches import Stretches
 from fql_trainer.policy.acting import State
 from fql_trainer.policy.policy import Policy
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from fql_trainer.algorithms.dynamics import Prediction
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.evaluation.learned.columns import Columns
+from fql_trainer.ope.learned.columns import Columns
 
 #: A column with no more values than this is predicted as one of them, as every category is.
 FEW_VALUES = 8
