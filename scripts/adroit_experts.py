@@ -36,7 +36,7 @@ def regenerate(file: Path, episodes: int, folder: Path) -> None:
     """The file is named after its task, as `door.npz` is. Nothing is done if `folder` is there."""
     if folder.exists():
         return
-    simulator = settings_with([f"env={file.stem}_expert"])[0].env.simulator()
+    simulator = settings_with([f"env={file.stem}_expert"]).env.simulator()
     assert simulator is not None
     _require_fit(file, read_spaces(simulator).spec)
     print(f"Regenerating {amount(episodes, 'episode')} of {simulator.id} into {folder}", flush=True)

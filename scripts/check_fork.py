@@ -28,7 +28,7 @@ def errors(policy: Policy) -> dict[str, float]:
     best = fork_task.best_action(states)
     noise = rng.standard_normal(best.shape, np.float32)
     miss = np.square(policy.act(states, noise=noise) - best)
-    observation = policy.scaling.observation_in(torch.from_numpy(states))
+    observation = policy.scaling.observation_in(policy.scaling.as_stored(torch.from_numpy(states)))
     steps = policy.agent.algorithm.model_dump()["flow_steps"]
     cloned = policy.scaling.action_out(policy.networks["flow"](observation, torch.from_numpy(noise), steps)).numpy()
     actions = fork_task.behaviour(rng, len(states))

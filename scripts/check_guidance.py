@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fql_trainer import load_policy, train
+from fql_trainer.envs.simulator import RealSimulator
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.policy.storage import read_policy
 from scripts import fork_task
@@ -43,7 +44,7 @@ def in_its_simulator(run: str) -> None:
     assert origin.simulator is not None, f"{run} has no simulator."
     print("\n| Candidates | η | Return | ms for one observation |\n|---|---|---|---|")
     for way in WAYS:
-        (result,) = evaluate([policy], [origin.seed], origin.simulator, 20, **way)
+        (result,) = evaluate([policy], [origin.seed], RealSimulator(origin.simulator), 20, **way)
         timer = timeit.Timer(lambda way=way: policy.act(np.zeros(policy.observation_size), **way))  # type: ignore[misc]
         milliseconds = 1000 * statistics.median(timer.repeat(200, 1))
         print(f"{label(way)} {result.return_mean:,.0f} ± {result.return_std:,.0f} | {milliseconds:.2f} |", flush=True)

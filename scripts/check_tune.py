@@ -13,7 +13,8 @@ import pandas as pd
 import scipy.stats
 
 from fql_trainer.cli.main import main as command
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
+from fql_trainer.envs.simulator import RealSimulator
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.policy.storage import load_policy
 from fql_trainer.reports.evidence import read_evidence
@@ -65,7 +66,7 @@ def truth(name: str, run: Path) -> tuple[float, float]:
         return plants.score(plants.LOGS[name](100, 1), lambda rows, _: policy.decide(rows, seed=rng.integers(2**32)))
     if task in TRUTH:
         simulator, episodes = TRUTH[task]
-        return evaluate([policy], [0], Simulator(id=simulator), episodes)[0].return_mean, 0.0
+        return evaluate([policy], [0], RealSimulator(SimulatorSpec(id=simulator)), episodes)[0].return_mean, 0.0
 
     def controller(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         decisions = policy.decide(rows, seed=int(rng.integers(2**32)))
@@ -97,11 +98,11 @@ def check(name: str, keys: list[str], folder: Path) -> str:
         run = Path(choice.chosen).name
         chosen = f"`{run}`: {returns[run]:{style}}"
         limit = "" if task in TRUTH else f"{true[run][1]:.1%} ({broken:.1%})"
-    witnesses = [
+    estimates = [
         (own.simulated.mean, own.simulated.sure_gain, own.estimate) for own in evidence.candidates if own.simulated
     ]
     correlations = [
-        f"{scipy.stats.spearmanr(own, list(returns.values())).statistic:.2f}" for own in zip(*witnesses, strict=True)
+        f"{scipy.stats.spearmanr(own, list(returns.values())).statistic:.2f}" for own in zip(*estimates, strict=True)
     ]
     cells = [name, f"`{choice.verdict}`", chosen, f"{logged:{style}}", f"{returns[best]:{style}}", limit, *correlations]
     return f"| {' | '.join(cells)} |"

@@ -73,7 +73,7 @@ def table(comparison: Comparison, study: Study) -> list[str]:
     lines = [f"{about}. {trained_on(study)}", ""]
     lines += [f"| | {what} | Published | Seeds that finished | Networks | Updates |", "|---|---|---|---|---|---|"]
     for setting in study.settings:
-        name = setting.runs[0].config["algo"]["name"]
+        name = setting.runs[0].settings.algo.name
         values = [value * (1 if scored else 100) for value in setting.values(comparison.metric)]
         ours = figure(values, ".1f" if scored else ".0f")
         lines += [f"| {NAMES[name]} | {ours} | {comparison.published[name]} | {budget(setting)} |"]

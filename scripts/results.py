@@ -20,7 +20,7 @@ TABLES = {
 
 
 def row(setting: Setting) -> str:
-    config, returns = setting.runs[0].config, setting.values("return_mean")
+    config, returns = setting.runs[0].settings.model_dump(), setting.values("return_mean")
     name = f"`algo={config['algo']['name']}" + (f" mixer={config['mixer']['name']}`" if config["mixer"] else "`")
     style = ",.0f" if max(map(abs, returns), default=0) >= 100 else ".1f"
     return f"| {name} | {figure(returns, style)} | {budget(setting)} |"

@@ -64,7 +64,7 @@ def figure(values: Sequence[float], style: str) -> str:
 
 def budget(setting: Setting) -> str:
     """The cells for the seeds, the networks and the updates."""
-    config = setting.runs[0].config
+    config = setting.runs[0].settings.model_dump()
     hidden = config["model"]["hidden"]
     networks = f"{len(hidden)} × {hidden[0]}" if len(set(hidden)) == 1 else str(hidden)
     return f"{len(setting.counted)} of {len(setting.runs)} | {networks} | {config['trainer']['steps']:,}"

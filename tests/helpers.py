@@ -21,7 +21,7 @@ from fql_trainer.data.dataset import assemble
 from fql_trainer.data.episodes import find_episodes
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.task import load_task
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.learner import acceleration, streams
 from fql_trainer.learner.learner import Learner
 from fql_trainer.preprocessing.preprocessor import Preprocessor
@@ -108,8 +108,8 @@ def simulator_for(agent):
     """A real simulator of the agent's kind."""
     if agent.mixer:
         kwargs = {"continuous_actions": not agent.algorithm.discrete}
-        return Simulator(id="mpe/simple_spread-v4", kwargs=kwargs, max_episode_steps=5)
-    return Simulator(id="CartPole-v1" if agent.algorithm.discrete else "Pendulum-v1", max_episode_steps=10)
+        return SimulatorSpec(id="mpe/simple_spread-v4", kwargs=kwargs, max_episode_steps=5)
+    return SimulatorSpec(id="CartPole-v1" if agent.algorithm.discrete else "Pendulum-v1", max_episode_steps=10)
 
 
 def identity(dataset):

@@ -15,7 +15,7 @@ from fql_trainer.algorithms.bc import BC
 from fql_trainer.algorithms.fql import FQL
 from fql_trainer.cli.main import main
 from fql_trainer.models import CriticEnsemble
-from fql_trainer.models.mlp import ACTIVATIONS
+from fql_trainer.models.backbones import ACTIVATIONS
 from tests.helpers import PENDULUM, ROOT, TINY, job, learner, program, python, save, summary
 
 PLUGIN = ["--config-dir", "configs", "plugins=[awac]"]

@@ -9,6 +9,7 @@ from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import cloning_error
+from fql_trainer.preprocessing.parts import Observation
 
 
 class BCLosses(Losses):
@@ -77,5 +78,5 @@ class BC(Algorithm):
     def phases(self) -> list[Phase]:
         return [Phase(["actor"], self.loss_class.outputs.field_names())]
 
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         return networks["actor"](observation).clamp(-1, 1)

@@ -4,6 +4,7 @@ With a mixer this is QMIX, VDN or independent Q-learning as in PyMARL, and offli
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ import torch
 from tensordict import NestedKey, TensorDictBase
 from torch import Tensor, nn
 
-from fql_trainer.algorithms.base.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch, Noise
 from fql_trainer.algorithms.base.choices import best, draw, one_hot, or_all, without_illegal
 from fql_trainer.algorithms.base.loss import Loss, Reduction
@@ -19,6 +20,7 @@ from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss
 from fql_trainer.algorithms.base.terms import critic_terms
 from fql_trainer.models.mixers import Mixer
+from fql_trainer.preprocessing.parts import Observation, any_part, for_each_part
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.schema import Count, Fraction, NonNegative
 
@@ -130,10 +132,10 @@ class DQNLoss(TeamLoss):
         if batch.steps is not None:
             raise UserError("A recurrent network's memory cannot skip to an n-step target. Set algo.td_steps=1.")
         time = len(batch.rows) - 1 - (self.mixer is not None)
-        observations, ends = batch.observation.unbind(time), batch.done.unbind(time)
-        hidden = batch.observation.new_zeros(*ends[0].shape, self.hidden_size)
-        steps = []
-        for observation, done in zip(observations, ends, strict=True):
+        ends, steps = batch.done.unbind(time), []
+        hidden = batch.reward.new_zeros(*ends[0].shape, self.hidden_size)
+        for step, done in enumerate(ends):
+            observation = for_each_part(functools.partial(torch.select, dim=time, index=step), batch.observation)
             steps.append(network(observation, hidden))
             hidden = torch.where(done[..., None], 0.0, steps[-1][1])
         values, memories = (torch.stack(each, time) for each in zip(*steps, strict=True))
@@ -153,7 +155,7 @@ class DQNLoss(TeamLoss):
 
     def _fetch(self, tensordict: TensorDictBase) -> dict[str, Tensor]:
         inputs = super()._fetch(tensordict)
-        action = inputs["action"].reshape(*inputs["observation"].shape[:-1], -1)
+        action = inputs["action"].reshape(*any_part(inputs["observation"]).shape[:-1], -1)
         inputs["action"] = action if action.shape[-1] == 1 else action.float().argmax(-1, keepdim=True)
         return inputs | {name: inputs[name] != 0 for name in inputs if name.endswith("action_mask")}
 
@@ -185,6 +187,7 @@ class DQN(ValueAlgorithm):
 
     loss_class: ClassVar[type[DQNLoss]] = DQNLoss
     roles: ClassVar = {"critic": "q_network"}
+    main_key: ClassVar = MainKey("cql_weight", (0, 0.03, 0.1, 0.3, 1, 3, 10), fine_tuned=(0.03, 0.3), cloning=1_000)
     discrete: ClassVar = True
     serves_teams: ClassVar = True
 
@@ -220,13 +223,13 @@ class DQN(ValueAlgorithm):
     def sequence_shape(self, networks: nn.ModuleDict) -> tuple[int, ...]:
         return (self.sequence_length,) if self.memory_size(networks) else ()
 
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         return self.respond(networks, observation, noise, explore, None, None)[0]
 
     def respond(
         self,
         networks: nn.ModuleDict,
-        observation: Tensor,
+        observation: Observation,
         noise: Tensor,
         explore: bool,
         mask: Tensor | None,
@@ -242,14 +245,15 @@ class DQN(ValueAlgorithm):
         return choice.long().argmax(-1, keepdim=True), memory
 
     def agent_values(
-        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None = None
+        self, networks: nn.ModuleDict, observation: Observation, action: Tensor, memory: Tensor | None = None
     ) -> Tensor:
         return self._action_values(networks, observation, memory)[0].gather(-1, action).movedim(-1, 0)
 
     def _action_values(
-        self, networks: nn.ModuleDict, observation: Tensor, memory: Tensor | None
+        self, networks: nn.ModuleDict, observation: Observation, memory: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         if not (size := self.memory_size(networks)):
             return networks["critic"](observation), None
-        fresh = observation.new_zeros(*observation.shape[:-1], size)
+        part = any_part(observation)
+        fresh = torch.zeros(*part.shape[:-1], size, device=part.device)
         return networks["critic"](observation, fresh if memory is None else memory)

@@ -10,7 +10,7 @@ from fql_trainer.algorithms.base.algorithm import Algorithm, Phase
 from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
-from fql_trainer.models.mlp import MLP
+from fql_trainer.models.backbones import MLP
 from fql_trainer.models.settings import NetworkSettings
 from fql_trainer.support.schema import Count, Whole
 

@@ -9,6 +9,7 @@ from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, flow_matching
+from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.support.schema import FlowSteps
 
 
@@ -76,5 +77,5 @@ class FlowBC(Algorithm):
     def phases(self) -> list[Phase]:
         return [Phase(["flow"], self.loss_class.outputs.field_names())]
 
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         return networks["flow"](observation, noise, self.flow_steps)

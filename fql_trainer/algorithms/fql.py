@@ -5,13 +5,14 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from fql_trainer.algorithms.base.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch, Noise
 from fql_trainer.algorithms.base.loss import Loss, Reduction, one_of
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, critic_terms, flow_matching, q_scale
 from fql_trainer.models.mixers import Mixer
+from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.support.schema import FlowSteps, NonNegative, Whole
 
 
@@ -171,6 +172,14 @@ class FQL(ValueAlgorithm):
 
     loss_class: ClassVar[type[FQLLoss]] = FQLLoss
     roles: ClassVar = {"flow": "flow", "actor": "one_step", "critic": "critic"}
+    # With the Q term normalised, the authors advise 0.03 to 10. Data from a poor behaviour needs far less.
+    main_key: ClassVar = MainKey(
+        "alpha",
+        (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10),
+        (0.001, 0.01, 0.1),
+        10_000,
+        ("algo.normalize_q_loss=true",),
+    )
     serves_teams: ClassVar = True
 
     alpha: PerRun[NonNegative]
@@ -215,6 +224,6 @@ class FQL(ValueAlgorithm):
             "and algo.alpha_warmup_steps=0 turns it off."
         )
 
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         """clip μ(s, z). FQL explores through z alone, and draws it at test time too."""
         return networks["actor"](observation, noise).clamp(-1, 1)

@@ -4,13 +4,14 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from fql_trainer.algorithms.base.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.guidance import for_each_candidate
 from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, flow_matching
 from fql_trainer.algorithms.iql import Expectile, implicit_terms
+from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.support.schema import Candidates, FlowSteps
 
 
@@ -94,6 +95,7 @@ class IFQL(ValueAlgorithm):
 
     loss_class: ClassVar[type[IFQLLoss]] = IFQLLoss
     roles: ClassVar = {"flow": "flow", "critic": "critic", "value": "value"}
+    main_key: ClassVar = MainKey("candidates", (2, 8, 32), fine_tuned=(8,))
 
     expectile: PerRun[Expectile]
     flow_steps: FlowSteps
@@ -110,12 +112,12 @@ class IFQL(ValueAlgorithm):
     def noise_size(self, action_size: int) -> int:
         return self.candidates * action_size
 
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         """Of `candidates` actions from the flow policy, the one with the highest min_j Q_j."""
         return self.guided(networks, observation, noise, self.candidates)
 
     def candidates_by_default(self) -> int:
         return self.candidates
 
-    def propose(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor) -> Tensor:
+    def propose(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor) -> Tensor:
         return networks["flow"](for_each_candidate(observation, noise.shape[-2]), noise, self.flow_steps)

@@ -6,11 +6,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fql_trainer.algorithms.base.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.loss import Loss, Reduction
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import critic_terms
+from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.support.schema import NonNegative, Positive
 
 Expectile = Annotated[float, Field(gt=0, lt=1)]
@@ -140,6 +141,7 @@ class IQL(ValueAlgorithm):
 
     loss_class: ClassVar[type[IQLLoss]] = IQLLoss
     roles: ClassVar = {"actor": "gaussian", "critic": "critic", "value": "value"}
+    main_key: ClassVar = MainKey("weight_temp", (0.1, 0.3, 1, 3, 10), fine_tuned=(3, 10))
 
     expectile: PerRun[Expectile]
     weight_temp: PerRun[NonNegative]
@@ -165,6 +167,6 @@ class IQL(ValueAlgorithm):
             Phase(["actor"], ["loss_actor", "weight_mean", *added], targets_after=["critic"]),
         ]
 
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         normal = networks["actor"](observation)
         return (normal.loc + normal.scale * noise).clamp(-1, 1) if explore else normal.loc

@@ -5,11 +5,12 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from fql_trainer.algorithms.base.algorithm import PerRun, Phase, ValueAlgorithm, register_algorithm
+from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch, Noise
 from fql_trainer.algorithms.base.loss import Loss, Reduction, one_of
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import critic_terms, q_scale
+from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.support.schema import Count, NonNegative
 
 
@@ -134,6 +135,7 @@ class ReBRAC(ValueAlgorithm):
 
     loss_class: ClassVar[type[ReBRACLoss]] = ReBRACLoss
     roles: ClassVar = {"actor": "deterministic", "critic": "critic"}
+    main_key: ClassVar = MainKey("alpha", (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1), fine_tuned=(0.01, 0.1))
 
     alpha: PerRun[NonNegative]
     alpha_critic: PerRun[NonNegative]
@@ -161,6 +163,6 @@ class ReBRAC(ValueAlgorithm):
             Phase(["actor"], actors, self.actor_every, targets_after=[*self.roles]),
         ]
 
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         action = networks["actor"](observation)
         return smoothed(action, noise) if explore else action.clamp(-1, 1)

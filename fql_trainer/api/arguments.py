@@ -3,14 +3,13 @@
 import contextlib
 import inspect
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import run_settings
-from fql_trainer.config.text import unprefixed
+from fql_trainer.config.overrides import checked, matching, naming_a_simulator
 from fql_trainer.envs.given import EnvOrFactory, GivenEnv
 from fql_trainer.runs.given import NOTHING, Callback, Given, extra_arguments
 from fql_trainer.runs.run import Run
@@ -25,36 +24,16 @@ Place = str | os.PathLike[str]
 Places = Place | Iterable[Place]
 
 
-def words(overrides: Sequence[str], *allowed: str) -> list[str]:
-    """The settings, checked. `allowed` lists the forms that a function takes, if it does not take every key."""
-    if isinstance(overrides, str):
-        raise UserError(f"The settings must be a list of settings, as in {overrides.split()}.")
-    example = 'such as ["algo=fql", "seed=1"]. Data in memory goes in data='
-    if hasattr(overrides, "keys") or not isinstance(overrides, Iterable):
-        raise UserError(f"The settings are a {type(overrides).__name__}, but must be a list of texts, {example}.")
-    starts = tuple(re.split(r"[A-Z[]", form)[0] for form in allowed)
-    for word in (listed := list(overrides)):
-        if not isinstance(word, str) or word.startswith("-"):
-            raise UserError(f"{word!r:.60} is not a setting. Give a list of texts, {example}.")
-        if allowed and not unprefixed(word).startswith(starts):
-            raise UserError(f"This command takes only {', '.join(allowed)}, not {word}. See its --help.")
-    return listed
-
-
-def settings_with(overrides: Sequence[str], *more: str) -> tuple[RunSettings, dict[str, Any]]:
-    """The settings and the keys under `algo`, for functions that take only the simulator's keys and `more`.
-
-    `algo=` picks the variant of a preset.
-    """
-    overrides = words(overrides, *more, "env=NAME", "env.KEY=VALUE", "algo=NAME", "plugins=[MODULE]")
-    untuned = [] if any(unprefixed(override).startswith("algo=") for override in overrides) else ["~tuned/env"]
-    config = compose([*untuned, *overrides])[0]
-    return run_settings(config, Path.cwd()), config["algo"]
+def settings_with(overrides: Sequence[str], *more: str) -> RunSettings:
+    """For functions that take only the simulator's keys and `more`. `algo=` picks the variant of a preset."""
+    overrides = checked(overrides, *more, "env=NAME", "env.KEY=VALUE", "algo=NAME", "plugins=[MODULE]")
+    untuned = [] if matching(overrides, "algo") else ["~tuned/env"]
+    return run_settings(compose([*untuned, *overrides])[0], Path.cwd())
 
 
 def only_plugins(overrides: Sequence[str]) -> None:
     """Imports the plugins that the settings name, for functions that take no other setting."""
-    if keys := words(overrides, "plugins=[MODULE]"):
+    if keys := checked(overrides, "plugins=[MODULE]"):
         settings_with(keys)
 
 
@@ -103,17 +82,12 @@ def gather(
 
 def naming_env(overrides: Sequence[str], given: Given) -> list[str]:
     """The settings, with the id of any environment that was passed as `env=`."""
-    overrides = words(overrides)
+    overrides = checked(overrides)
     if given.env is None:
         return overrides
-    for word in overrides:
-        if names_a_simulator(word):
-            raise UserError(f"Both env= and the setting {word} name a simulator. Keep one of them.")
+    if named := naming_a_simulator(overrides):
+        raise UserError(f"Both env= and the setting {named[0]} name a simulator. Keep one of them.")
     return [*overrides, f"env.id={given.env.id}"]
-
-
-def names_a_simulator(word: str) -> bool:
-    return unprefixed(word).startswith(("env=", "env.id=")) and unprefixed(word) not in ("env=gym", "env=auto")
 
 
 @contextlib.contextmanager

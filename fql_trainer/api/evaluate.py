@@ -5,35 +5,24 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from fql_trainer.api.arguments import (
-    Place,
-    gather,
-    names_a_simulator,
-    naming_env,
-    path_of,
-    remembered,
-    settings_with,
-    words,
-    working,
-)
-from fql_trainer.config.text import unprefixed
+from fql_trainer.api.arguments import Place, gather, naming_env, path_of, remembered, settings_with, working
+from fql_trainer.config.overrides import checked, matching, naming_a_simulator
+from fql_trainer.data.dataset import Dataset
 from fql_trainer.envs.given import EnvOrFactory
-from fql_trainer.envs.settings import EnvSettings, LearnedSettings, Simulator
+from fql_trainer.envs.settings import EnvSettings, SimulatorSpec
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.envs.video import filming
 from fql_trainer.evaluation import rollouts
 from fql_trainer.evaluation.figures import Evaluation
-from fql_trainer.ope.learned.model import Model
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import Origin, read_policy
 from fql_trainer.runs.folder import RunFolder
-from fql_trainer.runs.settings import EvaluationEpisodes
-from fql_trainer.support.device import pick_device
+from fql_trainer.runs.settings import EvaluationEpisodes, RunSettings
 from fql_trainer.support.errors import NoSimulatorError, UserError
 from fql_trainer.support.limits import free_host_memory
 from fql_trainer.support.schema import Settings
-from fql_trainer.training.console import fit_progress
 from fql_trainer.training.room import require_room_to_evaluate
+from fql_trainer.training.simulators import open_simulator
 from fql_trainer.tuning.subjects import read_subjects
 
 log = logging.getLogger(__name__)
@@ -69,10 +58,10 @@ def evaluate(
     """
     episodes = _Options.parse({"episodes": episodes}).episodes
     with working(given := gather(env=env, before=remembered(run))):
-        overrides = words(overrides)
-        if env is not None or not any(map(names_a_simulator, overrides)):
+        overrides = checked(overrides)
+        if env is not None or not naming_a_simulator(overrides):
             overrides = naming_env(overrides, given)
-        settings, _ = settings_with(overrides, "eval.candidates=N", "eval.guidance=STEP", "eval.info=[NAME]")
+        settings = settings_with(overrides, "eval.candidates=N", "eval.guidance=STEP", "eval.info=[NAME]")
         if isinstance(run, Policy):
             unknown: dict[str, Any] = {"step": 0, "dataset": "", "fingerprint": "", "simulator": None, "plugins": []}
             policy, origin = run, Origin(seed=settings.seed, episodes=settings.eval.episodes, **unknown)
@@ -81,20 +70,19 @@ def evaluate(
         simulator = simulator_for(policy, origin, settings.env, may_be_learned=not video)
         if simulator.caveat:
             log.info(simulator.caveat)
-        keys = {unprefixed(word).partition("=")[0] for word in overrides}
         options = {
-            key: getattr(settings.eval if f"eval.{key}" in keys else origin, key) for key in ("candidates", "guidance")
+            key: getattr(settings.eval if matching(overrides, f"eval.{key}") else origin, key)
+            for key in ("candidates", "guidance")
         }
         episodes = episodes or origin.episodes
         require_room_to_evaluate(policy.agent, policy.spec, 1, episodes, options["candidates"], free_host_memory())
         options["info"] = settings.eval.info
-        if simulator.learned:
-            options["model"] = _learned_model(run, simulator, given.data)
-        with filming(path_of(video)) if video else contextlib.nullcontext() as camera:
-            return rollouts.evaluate([policy], [origin.seed], simulator, episodes, camera, **options)[0]
+        with filming(path_of(video)) if video else contextlib.nullcontext() as filmer:
+            opened = open_simulator(simulator, lambda: _trained_on(run, given.data), filmer=filmer)
+            return rollouts.evaluate([policy], [origin.seed], opened, episodes, **options)[0]
 
 
-def simulator_for(policy: Policy, origin: Origin, env: EnvSettings, may_be_learned: bool = False) -> Simulator:
+def simulator_for(policy: Policy, origin: Origin, env: EnvSettings, may_be_learned: bool = False) -> SimulatorSpec:
     """The simulator to play a policy in: that of its run, unless `env` says otherwise."""
     simulator = env.simulator(origin.simulator)
     if simulator is None:
@@ -114,15 +102,10 @@ def simulator_for(policy: Policy, origin: Origin, env: EnvSettings, may_be_learn
     return simulator
 
 
-def _learned_model(place: Place | Policy, simulator: Simulator, data: Any) -> Model:
-    """From the data of the run that `place` lies in."""
+def _trained_on(place: Place | Policy, data: Any) -> tuple[Dataset, RunSettings]:
+    """Those of the run that `place` lies in."""
     folders = [] if isinstance(place, Policy) else [path := path_of(place).resolve(), *path.parents[:2]]
-    if not (run := next((own for own in folders if RunFolder(own).config.is_file()), None)):
+    if not (run := next((folder for folder in folders if RunFolder(folder).config.is_file()), None)):
         raise UserError("env=learned needs the data that the policy was trained on. Name its run's folder.")
-    dataset, settings, candidates, *_ = read_subjects([run], [], data)
-    steps, device = LearnedSettings.parse(simulator.kwargs, "env.kwargs").steps, pick_device(settings.device)
-    model = Model(
-        dataset, settings.dataset, device, steps, candidates[run].history, simulator.max_episode_steps, fit_progress
-    )
-    model.ensemble("judge")
-    return model
+    subjects = read_subjects([run], {}, data)
+    return subjects.dataset, subjects.settings

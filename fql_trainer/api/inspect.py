@@ -14,6 +14,7 @@ from fql_trainer.data.describe import describe
 from fql_trainer.data.task import load_task
 from fql_trainer.envs.given import EnvOrFactory
 from fql_trainer.ope.exploration import exploration_warnings, unexplained_shares
+from fql_trainer.runs.settings import AlgoSettings
 from fql_trainer.runs.summary import DataSummary
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.files import FRAMES, write_output
@@ -62,9 +63,9 @@ def inspect(
         200
     """
     with working(given := gather(data, env)):
-        settings, algorithm = settings_with(naming_env(overrides, given), *KEYS)
+        settings = settings_with(naming_env(overrides, given), *KEYS)
         task = load_task(settings.dataset, settings.env, data, warn=False)
-        dataset, improves = task.dataset, _needs_rewards(algorithm)
+        dataset, improves = task.dataset, _needs_rewards(settings.algo)
         if improves:
             dataset.require_rewards()
         unexplained = unexplained_shares(dataset, settings.dataset)
@@ -82,12 +83,12 @@ def inspect(
     return Inspection(summary, dataset.warnings, _episodes(dataset), file, text)
 
 
-def _needs_rewards(algorithm: dict[str, Any]) -> bool:
-    if algorithm["name"] == "fql":  # the default, for which there is no need to spend seconds on importing TorchRL
+def _needs_rewards(algorithm: AlgoSettings) -> bool:
+    if algorithm.name == "fql":  # the default, for which there is no need to spend seconds on importing TorchRL
         return True
     from fql_trainer.algorithms.base.algorithm import ALGORITHMS
 
-    return ALGORITHMS.parse(algorithm, "algo").needs_rewards
+    return ALGORITHMS.parse(algorithm.model_dump(), "algo").needs_rewards
 
 
 def _episodes(dataset: Dataset) -> pd.DataFrame:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fql_trainer.api.arguments import Place, gather, naming_env, path_of, remembered, settings_with, words, working
+from fql_trainer.api.arguments import Place, gather, naming_env, path_of, remembered, settings_with, working
 from fql_trainer.api.evaluate import simulator_for
+from fql_trainer.config.overrides import checked
 from fql_trainer.config.text import spelled
 from fql_trainer.data import cache
 from fql_trainer.data.regenerate import Recipe, regenerate
@@ -19,10 +20,11 @@ from fql_trainer.envs.behaviour import behaviour_policy
 from fql_trainer.envs.given import EnvOrFactory
 from fql_trainer.envs.make import make_env
 from fql_trainer.envs.oracles import world_of
-from fql_trainer.envs.rollout import Act, Actor
-from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator
+from fql_trainer.envs.rollout import Actor
+from fql_trainer.envs.settings import Behaviour, EnvSettings, SimulatorSpec
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.session import Session
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.limits import RECORDED_EPISODES
@@ -83,8 +85,8 @@ def record(
     options = _Options.parse({"episodes": episodes, "seed": seed})
     folder = None if out is None else path_of(out).resolve()
     with working(given := gather(env=env, before=remembered(policy or ""))):
-        overrides = words(overrides) if env is None else naming_env(overrides, given)
-        settings = settings_with(overrides)[0].env
+        overrides = checked(overrides) if env is None else naming_env(overrides, given)
+        settings = settings_with(overrides).env
         if settings.name == "ogbench" and policy is None:
             return _regenerate(settings, overrides, folder, options)
         if folder is None:
@@ -101,7 +103,7 @@ def record(
     return Recording(folder, returns, text)
 
 
-def _player(env: EnvSettings, run: Place | None, seed: int) -> tuple[Simulator, Actor, str]:
+def _player(env: EnvSettings, run: Place | None, seed: int) -> tuple[SimulatorSpec, Actor, str]:
     """Where to play, who acts, and a description of who that is."""
     if run is not None and run != "random":
         policy, origin = read_policy(path_of(run))
@@ -159,10 +161,7 @@ def _writing(folder: Path) -> Iterator[None]:
 def _exploring(policy: Policy, seed: int) -> Actor:
     rng = np.random.default_rng(seed)
 
-    def start() -> Act:
-        policy.reset()
-        return lambda observations, mask: policy.act(
-            observations, seed=int(rng.integers(2**63)), explore=True, mask=mask
-        )
+    def noise(shape: tuple[int, ...]) -> np.ndarray:
+        return np.random.default_rng(int(rng.integers(2**63))).standard_normal(shape)
 
-    return start
+    return lambda: Session([policy], noise, explore=True)

@@ -1,20 +1,18 @@
 """Going on with a run, a sweep or a `tune` from its checkpoints."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.api.arguments import Place, Places, gather, listed, path_of, remembered, sweep_of, words, working
+from fql_trainer.api.arguments import Place, Places, gather, listed, path_of, remembered, sweep_of, working
 from fql_trainer.api.tune import Tuning
 from fql_trainer.config.clusters import cluster_to_resume_on
+from fql_trainer.config.overrides import checked
 from fql_trainer.config.stored import jobs_to_resume
-from fql_trainer.config.text import is_launcher_key, unprefixed
 from fql_trainer.envs.given import EnvOrFactory
 from fql_trainer.runs.given import Callback
 from fql_trainer.runs.run import Run
 from fql_trainer.runs.saved import SavedRun
-from fql_trainer.runs.settings import FREE_KEYS, is_free
 from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.listing import read_listing, read_notes
 from fql_trainer.sweeps.sweep import run_sweep, shortfall
@@ -45,12 +43,11 @@ def resume(
         >>> resume(run, ["trainer.steps=4"]).summary["step"]
         4
     """
-    places, overrides = listed(run), words(overrides)
+    places, overrides = listed(run), checked(overrides)
     folder = _folder(places, as_a_list=isinstance(run, list | tuple))
-    keys = _changes(overrides, folder)
     given = gather(data, env, callbacks, remembered(*places))
     with working(given):
-        jobs, folder = jobs_to_resume(folder, keys, given), folder.resolve()
+        jobs, folder = jobs_to_resume(folder, overrides, given), folder.resolve()
         given = jobs[0].given
         cluster = cluster_to_resume_on([folder, jobs[0].folder.parent], overrides)
         if jobs[0].sweep is None:
@@ -73,15 +70,3 @@ def _folder(places: Sequence[Place], as_a_list: bool) -> Path:
     if len(places) > 1:
         raise UserError("resume takes one run, or all the runs of one sweep. Call it once for each of these runs.")
     return path_of(places[0])
-
-
-def _changes(overrides: Sequence[str], folder: Path) -> list[str]:
-    keys = [word.replace("logger=", "logger.name=", word.startswith("logger=")) for word in map(unprefixed, overrides)]
-    keys = [word for word in keys if not is_launcher_key(word)]
-    for word in keys:
-        if not is_free(word.partition("=")[0]):
-            raise UserError(
-                f"A run that is resumed cannot take {word}: only {', '.join(FREE_KEYS)} may change. For other "
-                f"settings, start a new run from its weights with trainer.init_from={shlex.quote(str(folder))}."
-            )
-    return keys

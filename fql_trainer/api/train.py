@@ -1,13 +1,12 @@
 """Training one run, or a sweep of them."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fql_trainer.api.arguments import gather, naming_env, working
 from fql_trainer.config.app import Application
-from fql_trainer.config.clusters import HERE, chosen_cluster
+from fql_trainer.config.clusters import stacking_always
 from fql_trainer.config.compose import compose
 from fql_trainer.config.jobs import make_job
 from fql_trainer.envs.given import EnvOrFactory
@@ -76,9 +75,8 @@ def sweep(
     application = Application(given := gather(data, env, callbacks))
     overrides = naming_env(overrides, given)
     with working(given):
-        chosen_cluster(overrides)  # this refuses other launchers, which would not say where their runs are
         try:
-            application.run(["-m", *(re.sub("^hydra/launcher=basic$", HERE, word) for word in overrides)])
+            application.run(["-m", *stacking_always(overrides)])
         except UnfinishedError:
             if not application.folders:
                 raise

@@ -15,7 +15,7 @@ from fql_trainer.runs.choice import Verdict
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.run import Run
 from fql_trainer.tuning.grid import make_grid
-from fql_trainer.tuning.tune import Outcome, train_and_choose
+from fql_trainer.tuning.tune import Tuned, train_and_choose
 from fql_trainer.tuning.wording import as_frame
 
 
@@ -49,7 +49,7 @@ class Tuning:
     text: str
 
     @classmethod
-    def of(cls, outcome: Outcome, given: Given) -> Self:
+    def of(cls, outcome: Tuned, given: Given) -> Self:
         runs, choice = {str(run.path): run.for_the_user(given) for run in outcome.runs}, outcome.choice
         return cls(
             path=outcome.folder,

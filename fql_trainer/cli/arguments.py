@@ -1,14 +1,14 @@
 """What the commands' argument parsers share."""
 
-import re
 from pathlib import Path
 
+from fql_trainer.config.overrides import is_override
 from fql_trainer.support.errors import UserError
 
 
 def folders_and_keys(words: list[str]) -> tuple[list[str], list[str]]:
     """A folder's name may have an equals sign too, as Hydra's `override_dirname` has."""
-    keys = [word for word in words if re.match(r"\+*[\w./]+=", word) and not Path(word).exists()]
+    keys = [word for word in words if is_override(word) and not Path(word).exists()]
     if len(keys) == len(words):
         raise UserError("No folder is named. Name that of a run or a sweep, such as one under outputs/.")
     return [word for word in words if word not in keys], keys

@@ -74,8 +74,8 @@ class Application:
                 resolved = resolve(config)
             job = make_job(resolved, runtime["output_dir"], runtime["cwd"], self.given)
             if launch.mode == RunMode.MULTIRUN:
-                setting = setting_of(launch.overrides.task)
-                job = dataclasses.replace(job, sweep=Path(launch.sweep.dir).name, setting=setting)
+                sweep = Path(runtime["cwd"], launch.sweep.dir).resolve()
+                job = dataclasses.replace(job, sweep=sweep, setting=setting_of(launch.overrides.task))
             elif launch.launcher.get("cluster") or launch.launcher["_target_"].endswith("SlurmLauncher"):
                 raise UserError("Hydra uses a launcher only for a sweep, and would train on this machine. Add -m.")
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import yaml
 
-from fql_trainer.config.compose import compose_launcher, override
-from fql_trainer.config.text import is_launcher_key, unprefixed
+from fql_trainer.config.compose import compose_launcher, values_of
+from fql_trainer.config.overrides import LAUNCHER_KEYS, matching
 from fql_trainer.support.errors import UserError
+from fql_trainer.support.schema import with_values
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import read_notes
 
@@ -27,19 +28,25 @@ HERE = "hydra/launcher=stack"
 
 
 def chosen_cluster(words: Sequence[str]) -> Cluster | None:
-    return _cluster(compose_launcher(list(filter(is_launcher_key, words))))
+    return _cluster(compose_launcher(matching(words, *LAUNCHER_KEYS)))
+
+
+def stacking_always(words: Sequence[str]) -> list[str]:
+    """For `sweep`, which must learn where its runs are. It refuses the launchers that would not say."""
+    chosen_cluster(words)
+    return [HERE if word == "hydra/launcher=basic" else word for word in words]
 
 
 def cluster_to_resume_on(folders: Sequence[Path], words: Sequence[str]) -> Cluster | None:
     """The cluster on which the sweep last ran, unless `words` name another launcher. It looks in `folders`."""
-    words = list(filter(is_launcher_key, words))
+    words = matching(words, *LAUNCHER_KEYS)
     stored = next((launcher for launcher in map(_stored, folders) if launcher is not None), {})
-    if any(unprefixed(word).startswith("hydra/") for word in words) or not stored:
+    if matching(words, "hydra/launcher") or not stored:
         return chosen_cluster(words)
     if stored.get("cluster") != "local" and not words and not (shutil.which("sbatch") or shutil.which("srun")):
         log.warning("This sweep was launched on a cluster, but there is no Slurm here. It goes on on this machine.")
         return None
-    given = override({}, words).get("hydra", {}).get("launcher", {})
+    given = with_values({}, values_of(words)).get("hydra", {}).get("launcher", {})
     cluster = _cluster(stored | given)
     if cluster:
         for key, value in cluster.settings.items():

@@ -1,7 +1,6 @@
 """Composing a config from overrides, and explaining Hydra's errors."""
 
 import contextlib
-import copy
 import math
 import re
 import secrets
@@ -20,7 +19,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
 from fql_trainer.config.location import CONFIGS, options
-from fql_trainer.config.text import PATH_KEYS, as_typed, unescaped, unprefixed
+from fql_trainer.config.overrides import key_of, matching, text_of
+from fql_trainer.config.text import PATH_KEYS, as_typed, unescaped
 from fql_trainer.support.errors import UserError, did_you_mean, first_line
 from fql_trainer.support.limits import MOST_JOBS
 from fql_trainer.support.plugins import import_plugins
@@ -141,31 +141,22 @@ def resolve(config: DictConfig) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(settings, resolve=True, throw_on_missing=True))
 
 
-def override(config: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """A resolved config with some values changed. What it holds is never interpolated."""
-    changed = copy.deepcopy(dict(config))
+def values_of(overrides: Sequence[str]) -> dict[str, Any]:
+    """By dotted keys, for `Settings.replace`. They are never interpolated."""
     with explained(overrides):
-        for word in OverridesParser.create().parse_overrides([as_typed(word) for word in overrides]):
+        words = OverridesParser.create().parse_overrides([as_typed(word) for word in overrides])
+        for word in words:
             if word.is_sweep_override() or word.is_delete():
                 raise UserError(f"{word.input_line} is not one value. Write KEY=VALUE, and a list as KEY=[1,2].")
-            *sections, last = word.key_or_group.split(".")
-            inner = changed
-            for section in sections:
-                if not isinstance(inner.get(section), dict):
-                    inner[section] = {}
-                inner = inner[section]
-            inner[last] = unescaped(word.value())
-    return changed
+        return {word.key_or_group: unescaped(word.value()) for word in words}
 
 
 def with_variants(arguments: Sequence[str]) -> contextlib.AbstractContextManager[None]:
     """Lets `algo=` name a registered algorithm that has no YAML file."""
-    chosen = dict(unprefixed(argument).partition("=")[::2] for argument in arguments)
-    if not (names := set(re.findall(r"[\w.-]+", chosen.get("algo", ""))) - set(options("algo"))):
+    if not (names := set(re.findall(r"[\w.-]+", text_of(arguments, "algo") or "")) - set(options("algo"))):
         return contextlib.nullcontext()
-    if "plugins" in chosen:
-        plugins = override({}, [f"plugins={chosen['plugins']}"])["plugins"]
-        import_plugins(map(str, plugins) if isinstance(plugins, list) else [], Path.cwd())
+    if isinstance(plugins := values_of(matching(arguments, "plugins")).get("plugins"), list):
+        import_plugins(map(str, plugins), Path.cwd())
 
     from fql_trainer.config.variants import PRESETS, inheriting  # late: it needs torch
 
@@ -182,8 +173,9 @@ def _search_path(arguments: Sequence[str]) -> list[str]:
     """The override that adds the folders of the user's own YAML files, if there are any."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("-") else [word])]
     folders = [folder for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
-    own = [word for word in arguments if unprefixed(word).startswith("hydra.searchpath=")]
-    return own or [f"hydra.searchpath=['file://{Path(folder).resolve()}']" for folder in folders]
+    return matching(arguments, "hydra.searchpath") or [
+        f"hydra.searchpath=['file://{Path(folder).resolve()}']" for folder in folders
+    ]
 
 
 @contextlib.contextmanager
@@ -251,14 +243,14 @@ def _quoted(word: str) -> str:
     "dataset.limits=['Room>=17','max(A,B)<3']"
     """
     key, _, text = re.sub("['\"]", r'\\"', word).partition("=")
-    if unprefixed(key) == "dataset.reward":
+    if key_of(key) == "dataset.reward":
         return f"{key}='{text}'"
     limits = re.split(r",(?![^(]*\))", re.sub(r"^\[(.*)\]$", r"\1", text))
     return f"{key}=['" + "','".join(limits) + "']"
 
 
 def _is_an_unquoted_expression(word: str) -> bool:
-    if not unprefixed(word).startswith(("dataset.reward=", "dataset.limits=")):
+    if not matching([word], "dataset.reward", "dataset.limits"):
         return False
     try:
         OverridesParser.create().parse_overrides([word])
@@ -269,7 +261,7 @@ def _is_an_unquoted_expression(word: str) -> bool:
 
 def _no_such_key(key: str, arguments: Sequence[str]) -> str:
     """Compares `key` with the keys of the chosen options. In a sweep, finds the algorithm without it."""
-    chosen = dict(unprefixed(argument).partition("=")[::2] for argument in arguments)
+    chosen = {key_of(word): word.partition("=")[2] for word in arguments}
     base = _search_path(arguments)
     base += [f"{group}={chosen[group].split(',')[0]}" for group in ("env", "experiment", "mixer") if group in chosen]
     for algorithm in [[f"algo={name}"] for name in chosen["algo"].split(",")] if "algo" in chosen else [[]]:

@@ -58,9 +58,9 @@ def launch(
                 own.hydra.job.id = own.hydra.job.num = number
             HydraConfig.instance().set_config(own)
             places = folder / str(own.hydra.sweep.subdir), as_stored(own.hydra.runtime)["cwd"]
-            job = make_job(resolve(own), *places, task_function.given)
             setting = setting_of([override for override in overrides if override not in shared])
-            jobs.append(dataclasses.replace(job, sweep=folder.name, setting=setting))
+            job = make_job(resolve(own), *places, task_function.given)
+            jobs.append(dataclasses.replace(job, sweep=folder, setting=setting))
             with read_write(own.hydra.runtime):
                 own.hydra.runtime.output_dir = escaped(str(job.folder))
             configs.append(own)

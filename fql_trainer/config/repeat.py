@@ -2,26 +2,27 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fql_trainer.config.compose import compose
-from fql_trainer.config.jobs import SHARED_MODEL_KEYS
 from fql_trainer.config.location import options
-from fql_trainer.config.text import spelled, unprefixed
+from fql_trainer.config.overrides import key_of, without
+from fql_trainer.config.text import spelled
+from fql_trainer.runs.settings import SHARED_MODEL_KEYS, RunSettings
 from fql_trainer.support.schema import flatten
 
 #: These say where and how fast a run goes, and not what it learns.
 INCIDENTAL = (
-    *("seed", "device", "plugins", "logger", "checkpoint.", "sweep.", "dataset.cache", "dataset.unconfounded"),
+    *("seed", "device", "plugins", "logger*", "checkpoint.*", "sweep.*", "dataset.cache", "dataset.unconfounded"),
     *("trainer.compile", "trainer.cuda_graph", "trainer.streams", "trainer.debug"),
     *("trainer.log_every", "eval.every"),
 )
 
 
-def overrides_for(config: Mapping[str, Any]) -> list[str]:
+def overrides_for(settings: RunSettings) -> list[str]:
     """They count from today's defaults, so they also repeat a run of an earlier release."""
-    wanted = _flat(config)
+    wanted = _flat(settings)
     chosen = _choices(wanted)
     # First the keys that others refer to.
     sources = ["env.id", "dataset.path", "dataset.id", "dataset.recorded", "dataset.sparse", "trainer.init_from"]
@@ -37,17 +38,18 @@ def overrides_for(config: Mapping[str, Any]) -> list[str]:
                 chosen.append(f"++{key}={spelled(wanted[key])}")
     if wanted["algo.name"] not in options("algo"):  # a plugin's, whose keys have been laid over the default one's
         extra = [key for key in _composed(*chosen) if key.startswith(("algo.", "model.")) and key not in wanted]
-        roles = {".".join(key.split(".")[:2]) for key in extra if key.split(".")[1] not in config[key.split(".")[0]]}
+        entries = {".".join(key.split(".")[:2]) for key in extra}
+        roles = entries - {".".join(key.split(".")[:2]) for key in wanted}
         chosen += [f"~{key}" for key in sorted(roles)]
         chosen += [f"~{key}" for key in extra if ".".join(key.split(".")[:2]) not in roles]
     return chosen
 
 
-def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """For each config, the settings other than the seed that set it apart from the rest."""
-    flat = [_flat(config) for config in configs]
-    words = [word for config in configs for word in overrides_for(config) if not word.startswith("~")]
-    named = (unprefixed(word).partition("=")[0].replace("algo.name", "algo") for word in words)
+def what_differs(runs: Sequence[RunSettings]) -> list[str]:
+    """For each run, the settings other than the seed that set it apart from the rest."""
+    flat = [_flat(settings) for settings in runs]
+    words = [word for settings in runs for word in overrides_for(settings) if not word.startswith("~")]
+    named = (key_of(word).replace("algo.name", "algo") for word in words)
     keys = [key for key in dict.fromkeys(named) if "/" not in key]
 
     def value(config: dict[str, Any], key: str) -> Any:
@@ -62,15 +64,15 @@ def what_differs(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     differing += [key for key in flat[0] if re.fullmatch(r"model\.\w+\.name", key) and _varies_within_algo(flat, key)]
     if len({own.get("model.encoder.kind", "small") for own in flat}) > 1:
         differing.append("model.encoder.kind")
-    shown = [key for key in differing if not key.startswith(INCIDENTAL)]
+    shown = without(differing, *INCIDENTAL)
     return [
         " ".join(f"{key}={spelled(value(own, key))}" for key in shown if value(own, key) is not None) for own in flat
     ]
 
 
-def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The config by dotted keys. A key of the algorithm that an earlier release lacked gets the value it acted by."""
-    flat, algorithm = dict(flatten(config)), config["algo"]["name"]
+def _flat(settings: RunSettings) -> dict[str, Any]:
+    """By dotted keys. A key of the algorithm that an earlier release lacked gets the value it acted by."""
+    flat, algorithm = dict(flatten(settings.model_dump())), settings.algo.name
     if algorithm in options("algo") and all(
         key in flat for key in _composed(f"algo={algorithm}") if key.startswith("algo.")
     ):
@@ -78,7 +80,7 @@ def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
     kind = _registered(algorithm)
     if kind:
         for name, field in kind.model_fields.items():
-            if name not in config["algo"] and isinstance(field.default, int | float | str):
+            if not hasattr(settings.algo, name) and isinstance(field.default, int | float | str):
                 flat[f"algo.{name}"] = field.default
     return flat
 

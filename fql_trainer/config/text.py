@@ -16,23 +16,14 @@ TEXT_KEYS = (
     *("dataset.decimal", "dataset.time_format", "dataset.success", "dataset.sheet", "logger.project", "logger.group"),
 )
 
-_SECTIONS = "|".join([*RunSettings.model_fields, "algo", "model", "mixer", "hydra"])
+_SECTIONS = "|".join([*RunSettings.model_fields, "hydra"])
 #: A `${` that neither calls a resolver nor names a setting, and so can only be text.
 _NO_INTERPOLATION = re.compile(rf"(?<!\\)(?=\$\{{(?!\s*(({_SECTIONS})[.\[\s}}]|[\w.]+:|\.|\$\{{)))")
 
 
-def unprefixed(override: str) -> str:
-    """Without Hydra's `+` or `++`, which do not change the value that a setting gets.
-
-    >>> unprefixed("++algo.alpha=3")
-    'algo.alpha=3'
-    """
-    return override.lstrip("+")
-
-
 def as_typed(override: str) -> str:
     """Quotes and escapes what can only be meant as text, such as `logs (1).npz`, or any path that exists."""
-    if (bare := unprefixed(override)) != override:
+    if (bare := override.lstrip("+")) != override:
         return override.removesuffix(bare) + as_typed(bare)
     key, _, value = override.partition("=")
     columns = key.startswith("dataset.columns.")
@@ -50,10 +41,6 @@ def as_typed(override: str) -> str:
         return f"{key}={_quoted(value)}"
     number = key in PATH_KEYS and not parsed.is_sweep_override() and isinstance(parsed.value(), int | float)
     return f"{key}={_quoted(value) if number else value}"
-
-
-def is_launcher_key(word: str) -> bool:
-    return unprefixed(word).startswith(("hydra/launcher=", "hydra.launcher."))
 
 
 def spelled(value: Any) -> str:

@@ -16,7 +16,7 @@ from minari.storage.remotes import get_cloud_storage
 from fql_trainer.data.regenerate import Recipe, regenerate
 from fql_trainer.envs.behaviour import behaviour_policy
 from fql_trainer.envs.recording import record
-from fql_trainer.envs.settings import Behaviour, Simulator
+from fql_trainer.envs.settings import Behaviour, SimulatorSpec
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.support.errors import UserError, did_you_mean, first_line
 
@@ -81,7 +81,7 @@ def _ask_server(dataset_id: str) -> None:
         raise LookupError("the server has no such dataset")
 
 
-def recorded(simulator: Simulator, behaviour: Behaviour) -> tuple[str, Path]:
+def recorded(simulator: SimulatorSpec, behaviour: Behaviour) -> tuple[str, Path]:
     """The id and folder of a preset's own data, recorded on first use. Other settings give another id."""
     recipe = simulator.model_dump_json(include={"id", "kwargs", "max_episode_steps"}) + behaviour.model_dump_json()
     dataset_id = f"fql_trainer/{behaviour.policy}-recorded-{hashlib.sha256(recipe.encode()).hexdigest()[:6]}-v0"

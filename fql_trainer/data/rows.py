@@ -8,7 +8,7 @@ import numpy as np
 
 from fql_trainer.data.cameras import FRAME, Camera
 from fql_trainer.data.expressions import Values
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.specs import NO_JOINTS, ActionSpec, Joints, Levels, ObservationPart, Timing, column_names
 
 COARSE_SIDE = 32
@@ -92,7 +92,7 @@ class Rows:
     action_levels: dict[int, Levels] = field(default_factory=dict)
     discrete: bool | None = None
     declared_actions: ActionSpec | None = None
-    simulator: Simulator | None = None
+    simulator: SimulatorSpec | None = None
     #: Whether `record` wrote it.
     recorded_by_us: bool = False
     #: Those that the simulator was recorded through.

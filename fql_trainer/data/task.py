@@ -36,7 +36,7 @@ from fql_trainer.envs.guarded import Outcome
 from fql_trainer.envs.oracles import world_of
 from fql_trainer.envs.probe import probe
 from fql_trainer.envs.recording import record
-from fql_trainer.envs.settings import Behaviour, EnvSettings, Simulator, sparse
+from fql_trainer.envs.settings import Behaviour, EnvSettings, SimulatorSpec, sparse
 from fql_trainer.envs.spaces import Spaces, read_spaces
 from fql_trainer.envs.vector import Envs
 from fql_trainer.support.errors import UserError
@@ -62,7 +62,7 @@ class _Located(NamedTuple):
 class Task:
     dataset: Dataset
     origin: DataOrigin
-    simulator: Simulator | None
+    simulator: SimulatorSpec | None
     #: The parts of `dataset` to train on, and to measure the losses on.
     training: Dataset
     validation: Dataset | None
@@ -75,6 +75,10 @@ class Task:
     def probe(self) -> list[float] | None:
         """Tells a simulator that a Python caller has passed from another with the same id."""
         return probe(self.simulator) if self.simulator and self.simulator.id.startswith(NAMESPACE) else None
+
+    def simulator_gives_masks(self) -> bool:
+        real = self.simulator is not None and not self.simulator.learned
+        return real and self.dataset.spec.action.discrete and bool(self.first_observation().masked.any())
 
     def first_observation(self) -> Outcome:
         """What the simulator shows at an episode's start, if its steps can stand beside the data's."""
@@ -116,7 +120,7 @@ def load_task(
     env: EnvSettings,
     data: Any = None,
     warn: bool = True,
-    spaces_of: Callable[[Simulator], Spaces] = read_spaces,
+    spaces_of: Callable[[SimulatorSpec], Spaces] = read_spaces,
 ) -> Task:
     """`data` is data in memory, which takes the place of a file."""
     (name, _, origin, notices), rows = _read(settings, env, data)
@@ -229,7 +233,7 @@ def _read_file(settings: DatasetSettings, env: EnvSettings) -> tuple[_Located, R
     return found, formats.read(found.path, settings)
 
 
-def _locate_ogbench(settings: DatasetSettings, env: EnvSettings, simulator: Simulator) -> _Located:
+def _locate_ogbench(settings: DatasetSettings, env: EnvSettings, simulator: SimulatorSpec) -> _Located:
     if settings.path:
         return _Located(settings.path, ogbench.file_at(Path(settings.path)), "file")
     if settings.recorded and env.behaviour:

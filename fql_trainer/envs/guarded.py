@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from fql_trainer.envs.make import is_self_contained, make_env
-from fql_trainer.envs.settings import Simulator, sparse
+from fql_trainer.envs.settings import SimulatorSpec, sparse
 from fql_trainer.support.errors import SimulatorError, first_line
 from fql_trainer.support.limits import LARGEST
 from fql_trainer.support.schema import flatten
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     action_mask: np.ndarray
     masked: np.ndarray
     state: np.ndarray
-    #: The numbers that `Simulator.info` names, with NaN for those that are missing.
+    #: The numbers that `SimulatorSpec.info` names, with NaN for those that are missing.
     info: np.ndarray
     #: Why the simulator's failure cut the episode off, or an empty string.
     fault: np.ndarray
@@ -55,7 +55,7 @@ class _UnusableError(Exception):
 class Guarded:
     """Whatever goes wrong in `reset` or `step` becomes a `SimulatorError`."""
 
-    def __init__(self, simulator: Simulator, states: bool) -> None:
+    def __init__(self, simulator: SimulatorSpec, states: bool) -> None:
         self.env, self._name, self._states = make_env(simulator), simulator.id, states
         self._sparse, self._floor, self._info = simulator.sparse, simulator.terminate_below, simulator.info
         self._shape = self.env.observation_space.shape or ()

@@ -10,13 +10,13 @@ import mujoco
 
 from fql_trainer.envs import given, ogbench
 from fql_trainer.envs.flatten import flattened
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.support.errors import NoSimulatorError, UserError, did_you_mean, first_line, install_hint
 
 log = logging.getLogger(__name__)
 
 
-def make_env(simulator: Simulator) -> gym.Env:
+def make_env(simulator: SimulatorSpec) -> gym.Env:
     if simulator.learned:
         raise UserError(
             "The learned simulator can be neither recorded nor filmed. Name a real one with env=gym env.id=ID."
@@ -31,14 +31,14 @@ def make_env(simulator: Simulator) -> gym.Env:
         ) from error
 
 
-def is_self_contained(simulator: Simulator) -> bool:
+def is_self_contained(simulator: SimulatorSpec) -> bool:
     """Whether it is one of Gymnasium's own that work in a forked process, and draw no global random numbers."""
     spec = gym.registry.get(simulator.id)
     families = "gymnasium.envs.mujoco.", "gymnasium.envs.classic_control."
     return bool(spec and str(spec.entry_point).startswith(families) and not spec.additional_wrappers)
 
 
-def _make(simulator: Simulator) -> gym.Env:
+def _make(simulator: SimulatorSpec) -> gym.Env:
     if given.is_missing(simulator.id):
         raise UserError(
             f"The simulator {simulator.id} was passed as env= in Python, and is not stored. Pass it as env= again, or "

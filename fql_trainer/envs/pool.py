@@ -19,9 +19,9 @@ import numpy as np
 import torch
 
 from fql_trainer.envs.guarded import Outcome
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.envs.vector import Envs
-from fql_trainer.envs.video import Camera
+from fql_trainer.envs.video import Filmer
 from fql_trainer.support.errors import SimulatorError, UserError
 from fql_trainer.support.limits import usable_cores
 from fql_trainer.support.signals import STOP_SIGNALS, die_with
@@ -50,10 +50,10 @@ class EnvPool:
 
     def __init__(
         self,
-        simulator: Simulator,
+        simulator: SimulatorSpec,
         count: int,
         processes: int | None = None,
-        camera: Camera | None = None,
+        filmer: Filmer | None = None,
         isolated: bool = False,
         strict: bool = False,
     ) -> None:
@@ -61,7 +61,7 @@ class EnvPool:
         self._name = simulator.id
         _release_freed_memory()
         memory = math.inf if strict else MEMORY / processes
-        own = Envs(simulator, camera=camera, memory=memory, tolerant=not strict)
+        own = Envs(simulator, filmer=filmer, memory=memory, tolerant=not strict)
         self._own = [] if isolated and forkable() else [own]
         self._pipes: list[Connection] = []
         self._workers: list[BaseProcess] = []

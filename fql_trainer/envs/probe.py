@@ -5,13 +5,13 @@ import contextlib
 import numpy as np
 
 from fql_trainer.envs.guarded import Guarded
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.support.errors import SimulatorError
 
 STEPS = 50
 
 
-def probe(simulator: Simulator) -> list[float] | None:
+def probe(simulator: SimulatorSpec) -> list[float] | None:
     """A few figures of one short episode with fixed random actions. It is None if they do not repeat."""
     with contextlib.suppress(SimulatorError), contextlib.closing(Guarded(simulator, states=False)) as env:
         first, second = _episode(env), _episode(env)

@@ -18,7 +18,7 @@ from fql_trainer.envs.guarded import Outcome
 from fql_trainer.envs.make import is_self_contained, make_env
 from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, Actor, play
-from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, Simulator
+from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, SimulatorSpec
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.envs.vector import Envs
 from fql_trainer.specs import ObservationSpec
@@ -31,7 +31,7 @@ OVERHEAD = 2**16
 
 
 def record(
-    simulator: Simulator, actor: Actor, episodes: int, seed: int, folder: Path, dataset_id: str, who: str
+    simulator: SimulatorSpec, actor: Actor, episodes: int, seed: int, folder: Path, dataset_id: str, who: str
 ) -> np.ndarray:
     """Write `episodes` episodes into `folder`, which appears only once it is whole. Returns their returns."""
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +71,7 @@ def record(
     return np.array(returns)
 
 
-def _copies(simulator: Simulator, count: int) -> Envs | EnvPool:
+def _copies(simulator: SimulatorSpec, count: int) -> Envs | EnvPool:
     """On all cores where that is known to be safe. Both give the same episodes."""
     return EnvPool(simulator, count, strict=True) if is_self_contained(simulator) else Envs(simulator, states=True)
 

@@ -20,8 +20,10 @@ class VectorEnv(Protocol):
 
     def step(self, actions: np.ndarray, running: np.ndarray) -> Outcome: ...
 
+    def close(self) -> None: ...
 
-class Step(NamedTuple):
+
+class Transition(NamedTuple):
     """Only the `running` rows mean anything: the other episodes had already ended."""
 
     running: np.ndarray
@@ -30,12 +32,12 @@ class Step(NamedTuple):
     outcome: Outcome
 
 
-def play(envs: VectorEnv, act: Act, seeds: Sequence[int]) -> Iterator[Step]:
+def play(envs: VectorEnv, act: Act, seeds: Sequence[int]) -> Iterator[Transition]:
     """The episodes that `envs.reset` begins, step by step until the last has ended."""
     before = envs.reset(seeds)
     running = np.ones(len(before.observation), bool)
     while running.any():
         action = act(before.observation, before.action_mask if before.masked.any() else None)
         outcome = envs.step(action, running)
-        yield Step(running, before, action, outcome)
+        yield Transition(running, before, action, outcome)
         before, running = outcome, running & ~outcome.ended

@@ -29,7 +29,7 @@ class Floor(Settings):
     value: float
 
 
-class Simulator(Settings):
+class SimulatorSpec(Settings):
     """A Gymnasium or PettingZoo environment, named by its registered id, and the returns that score 0 and 100 in it."""
 
     id: str
@@ -125,19 +125,19 @@ class EnvSettings(Settings):
         """Whether its name says which task this is."""
         return self.name != "ogbench" and bool(self.behaviour or self.dataset)
 
-    def simulator(self, recorded_in: Simulator | None = None) -> Simulator | None:
+    def simulator(self, recorded_in: SimulatorSpec | None = None) -> SimulatorSpec | None:
         """The simulator to use, given the one that the data names. What is set here wins.
 
         `env=gym` asks for the plain environment, and takes only the reference returns from the data, with their
         caveat. They do not hold for it if they were for episodes that end by another rule.
         """
-        own = {name: value for name, value in self if name in Simulator.model_fields and value is not None}
+        own = {name: value for name, value in self if name in SimulatorSpec.model_fields and value is not None}
         if self.name == LEARNED:
-            return Simulator(id=LEARNED_ID, **own)
+            return SimulatorSpec(id=LEARNED_ID, **own)
         if self.name == "none" or recorded_in is None or self.id not in (None, recorded_in.id):
-            return Simulator(**own) if self.id else None
+            return SimulatorSpec(**own) if self.id else None
         if self.name not in BY_ID:
             return recorded_in.model_copy(update=own | {"kwargs": recorded_in.kwargs | self.kwargs})
         if recorded_in.terminate_below != self.terminate_below:
-            return Simulator(**own)
-        return Simulator(**recorded_in.model_dump(include={"min_return", "max_return", "caveat"}) | own)
+            return SimulatorSpec(**own)
+        return SimulatorSpec(**recorded_in.model_dump(include={"min_return", "max_return", "caveat"}) | own)

@@ -7,7 +7,7 @@ import gymnasium as gym
 
 from fql_trainer.envs.make import make_env
 from fql_trainer.envs.parts import action_spec
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.specs import Category, ObservationSpec, TaskSpec
 from fql_trainer.support.errors import UserError
 
@@ -51,7 +51,7 @@ class Spaces:
             )
 
 
-def read_spaces(simulator: Simulator) -> Spaces:
+def read_spaces(simulator: SimulatorSpec) -> Spaces:
     env = make_env(simulator)
     env.close()
     agents, observations, actions = env.metadata.get("team") or (1, env.observation_space, env.action_space)
@@ -75,7 +75,7 @@ def read_spaces(simulator: Simulator) -> Spaces:
     return Spaces(simulator.id, TaskSpec(replace(observation, images=images), action, agents), limit, wrappers)
 
 
-def _vector(space: gym.Space, what: str, simulator: Simulator) -> gym.spaces.Box:
+def _vector(space: gym.Space, what: str, simulator: SimulatorSpec) -> gym.spaces.Box:
     if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
         kind = f"Box of shape {space.shape}" if isinstance(space, gym.spaces.Box) else str(space)
         raise UserError(

@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space
 from pettingzoo.env_registry.exceptions import FailedToImport
 
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.envs.two_step import TwoStepGame
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import natural
@@ -39,7 +39,7 @@ class TeamEnv(gym.Env):
     `info` holds a function `read_state`, and the legal actions as `action_mask` if the environment has them.
     """
 
-    def __init__(self, name: str, simulator: Simulator) -> None:
+    def __init__(self, name: str, simulator: SimulatorSpec) -> None:
         try:
             self._env = env = pettingzoo.make("parallel", name, **simulator.kwargs)
         except FailedToImport as error:

@@ -8,11 +8,11 @@ import numpy as np
 import psutil
 
 from fql_trainer.envs.guarded import Guarded, Outcome
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.support.errors import SimulatorError
 
 if TYPE_CHECKING:
-    from fql_trainer.envs.video import Camera
+    from fql_trainer.envs.video import Filmer
 
 
 class Envs:
@@ -21,20 +21,20 @@ class Envs:
     Args:
         simulator: What to make.
         states: Whether to read a team's global state.
-        camera: Films the very first episode.
+        filmer: Films the very first episode.
         memory: In bytes. Once the copies have taken this much, no more are made.
         tolerant: Whether a failing step only ends its own episode, with a `fault`. Otherwise it is raised.
     """
 
     def __init__(
         self,
-        simulator: Simulator,
+        simulator: SimulatorSpec,
         states: bool = False,
-        camera: "Camera | None" = None,
+        filmer: "Filmer | None" = None,
         memory: float = math.inf,
         tolerant: bool = False,
     ) -> None:
-        self._simulator, self._states, self._camera, self._tolerant = simulator, states, camera, tolerant
+        self._simulator, self._states, self._filmer, self._tolerant = simulator, states, filmer, tolerant
         self._memory_left = memory
         self._envs: list[Guarded] = []
         self._rows: list[Outcome] = []
@@ -42,17 +42,17 @@ class Envs:
     def reset(self, seeds: Sequence[int]) -> Outcome:
         """Begins an episode for each seed, or for as many of the first ones as `memory` allows."""
         if self._rows:
-            self._camera = None
+            self._filmer = None
         self._rows = [env.reset(seed) for env, seed in zip(self._envs, seeds, strict=False)]
         while len(self._rows) < len(seeds) and (self._memory_left > 0 or not self._envs):
-            drawing = {"render_mode": "rgb_array"} if self._camera and not self._envs else {}
+            drawing = {"render_mode": "rgb_array"} if self._filmer and not self._envs else {}
             before = psutil.Process().memory_info().rss
             simulator = self._simulator.model_copy(update={"kwargs": self._simulator.kwargs | drawing})
             self._envs.append(Guarded(simulator, self._states))
             self._rows.append(self._envs[-1].reset(seeds[len(self._rows)]))  # some build their model only now
             self._memory_left -= psutil.Process().memory_info().rss - before
-        if self._camera:
-            self._camera(self._envs[0].env)
+        if self._filmer:
+            self._filmer(self._envs[0].env)
         return self._outcome()
 
     def restart(self, number: int, seed: int) -> Outcome:
@@ -68,8 +68,8 @@ class Envs:
                 if not self._tolerant:
                     raise
                 self._rows[i] = self._rows[i]._replace(truncated=np.array(True), fault=np.array(str(error)))
-        if self._camera and running[0]:
-            self._camera(self._envs[0].env)
+        if self._filmer and running[0]:
+            self._filmer(self._envs[0].env)
         return self._outcome()
 
     def close(self) -> None:

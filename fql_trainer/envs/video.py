@@ -14,13 +14,13 @@ from fql_trainer.envs.drawing import REMEDY, choose_back_end
 from fql_trainer.support.errors import UserError, first_line, missing_extra
 
 #: Is shown the environment after its reset, and after each step.
-Camera = Callable[[gym.Env], None]
+Filmer = Callable[[gym.Env], None]
 
 FRAMES_A_SECOND = 10
 
 
 @contextlib.contextmanager
-def filming(path: Path) -> Iterator[Camera]:
+def filming(path: Path) -> Iterator[Filmer]:
     """The file appears only once it is whole."""
     gif = path.suffix.lower() == ".gif"
     if not gif and path.suffix.lower() != ".mp4":
@@ -37,7 +37,7 @@ def filming(path: Path) -> Iterator[Camera]:
     except OSError as error:
         raise UserError(f"{path} cannot be written ({error.strerror}). Choose another place.") from None
 
-    def camera(env: gym.Env) -> None:
+    def filmer(env: gym.Env) -> None:
         if not writers:
             rate = env.metadata.get("render_fps") or FRAMES_A_SECOND
             options: dict[str, Any] = (
@@ -50,7 +50,7 @@ def filming(path: Path) -> Iterator[Camera]:
     logging.getLogger("imageio_ffmpeg").setLevel(logging.ERROR)
     try:
         with contextlib.ExitStack() as stack:
-            yield camera
+            yield filmer
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

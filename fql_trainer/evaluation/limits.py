@@ -9,11 +9,11 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.limits import logged_column, place_within
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.envs.rollout import Step, play
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.rollout import Transition, play
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.envs.vector import Envs
-from fql_trainer.ope.learned.backtest import actor
 from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.session import Session, seeded_noise
 
 #: Episodes that are played side by side.
 AT_ONCE = 16
@@ -30,7 +30,7 @@ class LimitCheck:
         logged: By limit, the share of the log's steps that break it.
     """
 
-    def __init__(self, dataset: Dataset, settings: DatasetSettings, simulator: Simulator) -> None:
+    def __init__(self, dataset: Dataset, settings: DatasetSettings, simulator: SimulatorSpec) -> None:
         self._limits, self._rows = [Expression("dataset.limits", text) for text in settings.limits], dataset.rows
         names = list(dict.fromkeys(name for limit in self._limits for name in limit.names))
         actions = dataset.actions.values.reshape(len(self._rows), -1)[dataset.index]
@@ -50,12 +50,13 @@ class LimitCheck:
         counts, steps = Counter[str](), 0
         with contextlib.closing(Envs(self._simulator)) as envs:
             for first in range(0, episodes, AT_ONCE):
-                for step in play(envs, actor(policy, first, **options), range(first, min(first + AT_ONCE, episodes))):
+                session = Session([policy], seeded_noise(first), None, **options)
+                for step in play(envs, session, range(first, min(first + AT_ONCE, episodes))):
                     steps += int(step.running.sum())
                     counts.update({limit.text: self._count(limit, step) for limit in self._limits})
         return {limit.text: counts[limit.text] / steps for limit in self._limits}
 
-    def _count(self, limit: Expression, step: Step) -> int:
+    def _count(self, limit: Expression, step: Transition) -> int:
         def column(name: str, later: bool) -> Values:
             if name in self._rows.observed_extras:
                 values, place = (step.outcome if later else step.before).observation, self._rows.observed_extras[name]

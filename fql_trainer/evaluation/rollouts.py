@@ -3,24 +3,17 @@
 import contextlib
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import Act, play
-from fql_trainer.envs.settings import Simulator
-from fql_trainer.envs.video import Camera
+from fql_trainer.envs.simulator import EvaluationEnvs, Simulator
 from fql_trainer.evaluation.figures import Evaluation
 from fql_trainer.evaluation.info import KINDS, InfoTally, info_figures
-from fql_trainer.ope.learned.model import Model
-from fql_trainer.ope.learned.simulator import LearnedEnvs
-from fql_trainer.policy.acting import State, Step
-from fql_trainer.policy.batched import batched_step, step_of_one
 from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.session import NoiseSource, Session
 from fql_trainer.support.errors import SimulatorError
 
 log = logging.getLogger(__name__)
@@ -35,28 +28,16 @@ class Evaluator:
     Episode i starts from the simulator's seed i for every policy, and a policy's noise comes from its own seed.
     The policies are called on groups of up to `MOST_AT_ONCE` episodes. If the pool holds fewer simulators than that,
     a group is played in waves. Each call then still has the whole group's shape, so that it rounds in the same way.
-    A `model` takes the place of the pool, for the learned simulator.
     """
 
-    def __init__(
-        self,
-        simulator: Simulator,
-        episodes: int,
-        camera: Camera | None = None,
-        *,
-        candidates: int | None = None,
-        guidance: float = 0.0,
-        info: Sequence[str] = (),
-        model: Model | None = None,
-    ) -> None:
-        self._simulator = simulator.model_copy(update={"info": () if model else tuple(info)})
-        self._episodes, self._camera, self._model = episodes, camera, model
-        info_shape = len(self._simulator.info), len(KINDS)
+    def __init__(self, simulator: Simulator, episodes: int, info: Sequence[str] = (), **options: Any) -> None:
+        """`info` is as for `eval.info`, and `options` are as for `Policy.step`."""
+        self._simulator, self._episodes, self._info, self._options = simulator, episodes, info, options
+        info_shape = len(info), len(KINDS)
         self._played = np.dtype([("return", float), ("success", float), ("info", float, info_shape), ("fault", object)])
         #: The names in `info` of which the user has not been told that the simulator lacks them.
         self._expected = list(info)
-        self._guided: dict[str, Any] = {"candidates": candidates, "guidance": guidance}
-        self._pool: EnvPool | LearnedEnvs | None = None
+        self._pool: EvaluationEnvs | None = None
         #: As for `EnvPool`.
         self.isolated = False
 
@@ -82,13 +63,12 @@ class Evaluator:
 
     def _play_group(self, policies: Sequence[Policy], seeds: Sequence[int], span: slice) -> np.ndarray:
         starts = np.tile(np.arange(span.start, span.stop), len(policies))
-        policy_step = _step_of(policies, self._guided)
-        self._pool = LearnedEnvs(self._model) if self._model else self._pool
-        processes = 1 if policies[0].spec.observation.images else None  # OpenGL may not work in a fork
-        pool = self._pool = self._pool or EnvPool(self._simulator, len(starts), processes, self._camera, self.isolated)
+        if self._pool is None:
+            self._pool = self._simulator.for_evaluation(policies[0].spec, len(starts), self._info, self.isolated)
+        pool = self._pool
         played, waiting = np.zeros(len(starts), self._played), np.arange(len(starts))
         while len(waiting):
-            act = _padded(self._actor(policies[0], policy_step, seeds, span), pool, waiting, len(starts))
+            act = _padded(Session(policies, self._noise(seeds, span), **self._options), pool, waiting, len(starts))
             returns: Any = 0
             info = InfoTally()
             for step in play(pool, act, starts[waiting].tolist()):
@@ -100,67 +80,38 @@ class Evaluator:
             waiting = np.delete(waiting, pool.begun)
         return played.reshape(len(policies), -1)
 
-    def _actor(self, first: Policy, step: Step, seeds: Sequence[int], span: slice) -> Act:
+    def _noise(self, seeds: Sequence[int], span: slice) -> NoiseSource:
+        """It is drawn for all episodes, so that an episode's noise does not depend on its group."""
         generators = [np.random.default_rng(seed) for seed in seeds]
-        team, device = first.spec.team, first.scaling.action_low.device
-        shape = (self._episodes, *team, first.noise_size_for(self._guided["candidates"]))
-        state: State = {}
-
-        def by_policy(values: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
-            rows = (len(seeds), span.stop - span.start, *team)
-            return torch.as_tensor(values, dtype=dtype, device=device).reshape(*rows, -1)
-
-        @torch.no_grad()
-        def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-            nonlocal state
-            # Drawn for all episodes, so that an episode's noise does not depend on its group.
-            noise = np.stack([generator.standard_normal(shape)[span] for generator in generators])
-            legal = None if mask is None else by_policy(mask, torch.bool)
-            action, state = step(by_policy(observation), by_policy(noise), state, legal)
-            return action.flatten(0, 1).cpu().numpy()
-
-        return act
+        return lambda shape: np.vstack([rng.standard_normal((self._episodes, *shape[1:]))[span] for rng in generators])
 
     def _figures(self, played: np.ndarray) -> Evaluation | SimulatorError:
-        for fault in played["fault"]:
-            if fault:
-                return SimulatorError(fault)
-        returns, success = played["return"], played["success"]
-        info = info_figures(self._simulator.info, played["info"])
+        if faults := list(filter(None, played["fault"])):
+            return SimulatorError(faults[0])
+        returns, success, spec = played["return"], played["success"], self._simulator.spec
+        info = info_figures(self._info, played["info"])
         for name in [name for name in self._expected if f"{name}_mean" not in info]:
-            log.warning(f"eval.info names {name}, but {self._simulator.id} gave no such number in its info. Check it.")
+            log.warning(f"eval.info names {name}, but {spec.id} gave no such number in its info. Check it.")
             self._expected.remove(name)
         return Evaluation(
             return_mean=float(returns.mean()),
             return_std=float(returns.std()),
             episodes=len(played),
-            normalized_score=self._simulator.normalized_score(float(returns.mean())),
+            normalized_score=spec.normalized_score(float(returns.mean())),
             success_rate=None if np.isnan(success).all() else float(np.nan_to_num(success).mean()),
             info=info,
         )
 
 
 def evaluate(
-    policies: Sequence[Policy],
-    seeds: Sequence[int],
-    simulator: Simulator,
-    episodes: int,
-    camera: Camera | None = None,
-    **guided: Any,
+    policies: Sequence[Policy], seeds: Sequence[int], simulator: Simulator, episodes: int, **options: Any
 ) -> list[Evaluation]:
     """One use of an `Evaluator`, in which any failure is raised."""
-    with contextlib.closing(Evaluator(simulator, episodes, camera, **guided)) as evaluator:
+    with contextlib.closing(Evaluator(simulator, episodes, **options)) as evaluator:
         results = evaluator(policies, seeds)
-    for error in (result for result in results if isinstance(result, SimulatorError)):
-        raise error
+    if errors := [result for result in results if isinstance(result, SimulatorError)]:
+        raise errors[0]
     return [result for result in results if isinstance(result, Evaluation)]
-
-
-def _step_of(policies: Sequence[Policy], options: Mapping[str, Any]) -> Step:
-    if len(policies) == 1:
-        return step_of_one(policies[0], **options)
-    states = [policy.state_dict() for policy in policies]
-    return batched_step(policies, {name: torch.stack([own[name] for own in states]) for name in states[0]}, **options)
 
 
 def _evenly(count: int, most: int) -> list[slice]:
@@ -169,7 +120,7 @@ def _evenly(count: int, most: int) -> list[slice]:
     return [slice(start, min(start + length, count)) for start in range(0, count, length)]
 
 
-def _padded(act: Act, pool: EnvPool | LearnedEnvs, waiting: np.ndarray, count: int) -> Act:
+def _padded(act: Act, pool: EvaluationEnvs, waiting: np.ndarray, count: int) -> Act:
     """Pads the pool's episodes to the `count` rows that `act` takes. `waiting` lists the rows not yet played."""
 
     def placed(values: np.ndarray) -> np.ndarray:

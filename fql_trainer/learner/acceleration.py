@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 import torch
 from torch.fx import GraphModule
 
-from fql_trainer.learner.products import Recipe, is_large, reducible
+from fql_trainer.learner.products import ProductOptions, is_large, reducible
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.support import torch_internals
 from fql_trainer.support.errors import UserError
@@ -44,10 +44,10 @@ class Acceleration:
             parts.append("on several streams")
         return ", ".join(parts)
 
-    def recipe(self, device: torch.device) -> Recipe:
+    def recipe(self, device: torch.device) -> ProductOptions:
         bfloat16 = self.precision == "bfloat16"
         emulated = bfloat16 and not is_gpu(device) and not has_bfloat16(device)
-        return Recipe(bfloat16=bfloat16, emulated=emulated, padded=self.tuned_products)
+        return ProductOptions(bfloat16=bfloat16, emulated=emulated, padded=self.tuned_products)
 
     def uses_tf32(self, device: torch.device) -> bool:
         """As the FQL authors' code does. In bfloat16 only first layers are float32, and they must not round."""

@@ -30,7 +30,7 @@ LARGE_PRODUCT = 2 * 256**3
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ProductOptions:
     """How the products are to be computed."""
 
     #: Convolutions, and all products but a network's first, take bfloat16 operands.
@@ -68,14 +68,14 @@ def rounded(graph: GraphModule, observations: Collection[int]) -> list[Node]:
 
 
 def rewrite(
-    graphs: Sequence[GraphModule], recipe: Recipe, observations: Collection[int], weights: Collection[int]
+    graphs: Sequence[GraphModule], recipe: ProductOptions, observations: Collection[int], weights: Collection[int]
 ) -> tuple[list[GraphModule], list[int]]:
     """Copies of `graphs` that follow the recipe, and the positions of the `weights` that need a bfloat16 copy.
 
     Those copies are further inputs of each new graph, which writes one whenever it writes its weight. So a weight is
     cast once for each step of the optimiser, while it is in the cache, and not read again for that.
     """
-    if recipe == Recipe():
+    if recipe == ProductOptions():
         return [*graphs], []
     copies = [GraphModule(graph, copy_of(graph)) for graph in graphs]
     reduced = [reducible(graph, observations) if recipe.bfloat16 else [] for graph in copies]
@@ -101,7 +101,7 @@ def _is_transposed(node: Node) -> bool:
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, recipe: Recipe, weights: Sequence[Node]) -> None:
+    def __init__(self, graph: Graph, recipe: ProductOptions, weights: Sequence[Node]) -> None:
         self._graph, self._recipe = graph, recipe
         self._copies = {weight: self._new_input(weight) for weight in weights}
         #: Each cast and padding is made once, until a write to the state outdates it.

@@ -72,9 +72,9 @@ class Builder:
         self.kinds = list(dict.fromkeys(map(self.due, range(period))))
         self._graphs: dict[bool, Graphs] = {}
         first = len(inputs.state) + len(inputs.totals)
-        names = [key if isinstance(key, str) else key[-1] for key in inputs.batch]
+        paths = [{key} if isinstance(key, str) else set(key) for key in inputs.batch]
         #: Where observations and a team's states stand among a graph's inputs.
-        self.observations = [first + index for index, name in enumerate(names) if name in ("observation", "state")]
+        self.observations = [first + index for index, path in enumerate(paths) if path & {"observation", "state"}]
 
     def due(self, step: int) -> Due:
         return tuple(number for number, phase in enumerate(self._phases) if (step + 1) % phase.every == 0)

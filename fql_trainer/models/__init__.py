@@ -1,10 +1,13 @@
-"""The networks. They work in training units: observations as scaled, actions in [-1, 1]."""
+"""The networks. They work in training units: observations as scaled, actions in [-1, 1].
+
+Each is built from the sizes of an observation and of an action. Its `backbone` keywords are as for `MLP`.
+"""
 
 from fql_trainer.models.actors import DeterministicActor, GaussianActor, OneStepActor
+from fql_trainer.models.backbones import MLP
 from fql_trainer.models.critics import CriticEnsemble, SharedTrunkCritic, ValueNetwork
 from fql_trainer.models.flow import FlowPolicy
 from fql_trainer.models.mixers import IndependentMixer, Mixer, QMixer, VDNMixer
-from fql_trainer.models.mlp import MLP
 from fql_trainer.models.q_networks import QNetwork, RecurrentQNetwork
 from fql_trainer.models.settings import NetworkSettings, register_network
 

@@ -1,12 +1,13 @@
 """Policies that act in one pass."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
-from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation, Init
+from fql_trainer.models.backbones import PAPER_SIZE, TORCH_STYLE, make_backbone
 from fql_trainer.models.settings import MLPSettings, register_network
 from fql_trainer.support.schema import Positive
 
@@ -17,11 +18,6 @@ class OneStepActor(nn.Module):
 
     The output is not clipped, because distillation needs a gradient outside [-1, 1]. Clip it to act.
 
-    Args:
-        observation_size: Width of an observation.
-        action_size: Width of an action, and of the noise.
-        hidden, activation, layer_norm, init: As for `MLP`.
-
     Example:
         >>> actor = OneStepActor(3, 2, hidden=[16, 16])
         >>> actor(torch.zeros(5, 3), torch.randn(5, 2)).clamp(-1, 1).shape
@@ -29,16 +25,10 @@ class OneStepActor(nn.Module):
     """
 
     def __init__(
-        self,
-        observation_size: int,
-        action_size: int,
-        hidden: Sequence[int] = PAPER_SIZE,
-        activation: Activation = "gelu",
-        layer_norm: bool = False,
-        init: Init = "xavier",
+        self, observation_size: int, action_size: int, hidden: Sequence[int] = PAPER_SIZE, **backbone: Any
     ) -> None:
         super().__init__()
-        self.mlp = MLP(observation_size + action_size, action_size, hidden, activation, layer_norm, init)
+        self.mlp = make_backbone(observation_size + action_size, action_size, hidden, **backbone)
 
     def forward(self, observation: Tensor, noise: Tensor) -> Tensor:
         return self.mlp(observation, noise)
@@ -54,9 +44,6 @@ class DeterministicActor(nn.Module):
     """π(s): one action for each observation.
 
     Args:
-        observation_size: Width of an observation.
-        action_size: Width of an action.
-        hidden, activation, layer_norm, init: As for `MLP`.
         tanh: Whether the output is squashed into [-1, 1]. If not, clip it to act.
         head_gain: A factor on the last layer's first weights.
 
@@ -70,15 +57,13 @@ class DeterministicActor(nn.Module):
         observation_size: int,
         action_size: int,
         hidden: Sequence[int] = PAPER_SIZE,
-        activation: Activation = "gelu",
-        layer_norm: bool = False,
-        init: Init = "xavier",
         tanh: bool = True,
         head_gain: float = 1.0,
+        **backbone: Any,
     ) -> None:
         super().__init__()
         self.tanh = tanh
-        self.mlp = MLP(observation_size, action_size, hidden, activation, layer_norm, init)
+        self.mlp = make_backbone(observation_size, action_size, hidden, **backbone)
         self.mlp.head.weight.data *= head_gain
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -93,11 +78,6 @@ class GaussianActor(nn.Module):
     The mean is squashed and the sample is not, so the density has no Jacobian term. σ is the same
     for all observations, and log σ lies between −5 and 2.
 
-    Args:
-        observation_size: Width of an observation.
-        action_size: Width of an action.
-        hidden, activation, layer_norm, init: As for `MLP`.
-
     Example:
         >>> normal = GaussianActor(3, 2, hidden=[16, 16])(torch.zeros(5, 3))
         >>> normal.log_prob(torch.zeros(5, 2)).sum(-1).shape
@@ -105,16 +85,10 @@ class GaussianActor(nn.Module):
     """
 
     def __init__(
-        self,
-        observation_size: int,
-        action_size: int,
-        hidden: Sequence[int] = (256, 256),
-        activation: Activation = "relu",
-        layer_norm: bool = False,
-        init: Init = "torch",
+        self, observation_size: int, action_size: int, hidden: Sequence[int] = (256, 256), **backbone: Any
     ) -> None:
         super().__init__()
-        self.mlp = MLP(observation_size, action_size, hidden, activation, layer_norm, init)
+        self.mlp = make_backbone(observation_size, action_size, hidden, **TORCH_STYLE | backbone)
         self.spread = nn.Parameter(torch.zeros(action_size))
 
     def forward(self, observation: Tensor) -> Normal:

@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from fql_trainer.models.mlp import ACTIVATIONS, Dense, LayerNorm
-from fql_trainer.preprocessing.backbone import BackboneSettings
+from fql_trainer.models.backbones import ACTIVATIONS, Dense, LayerNorm
+from fql_trainer.preprocessing.parts import VECTOR, Parts
+from fql_trainer.preprocessing.pretrained import PretrainedSettings
 from fql_trainer.replay.shifts import Shift
 from fql_trainer.specs import Image, ObservationSpec, Vector
 from fql_trainer.support.errors import UserError
@@ -94,42 +95,44 @@ class ImpalaEncoder(CameraEncoder):
 
 
 class Encoder(nn.Module):
-    """Replaces the pixels at the end of an observation by each camera's features."""
+    """From an observation's `Parts` to one vector, in which each camera's features follow the other numbers."""
 
     def __init__(self, spec: ObservationSpec, settings: "EncoderSettings") -> None:
         super().__init__()
-        self._sizes, self._images = [spec.size, *(image.size for image in spec.images)], spec.images
-        self.input_size = sum(self._sizes)
+        self._images = spec.cameras
         self.cameras = nn.ModuleList(settings.encoder(image, settings) for image in spec.images)
 
-    def forward(self, observation: Tensor) -> Tensor:
-        if observation.ndim > 1 and observation.stride(-2) == 0:  # one observation, repeated for several candidates
-            return self(observation[..., 0, :])[..., None, :].expand(*observation.shape[:-1], -1)
-        vector, *pixels = observation.reshape(-1, observation.shape[-1]).split(self._sizes, -1)
-        frames = [own.unflatten(-1, image.shape) / 255 for own, image in zip(pixels, self._images, strict=True)]
-        features = [camera(own.movedim(-1, 1)) for camera, own in zip(self.cameras, frames, strict=True)]
-        return torch.cat([vector, *features], -1).reshape(*observation.shape[:-1], -1)
+    def takes(self, value: Mapping[str, Any]) -> bool:
+        return all(key in value for key in self._images)
+
+    def forward(self, observation: Parts) -> Tensor:
+        joined = [observation[VECTOR]] if VECTOR in observation else []
+        for camera, (key, image) in zip(self.cameras, self._images.items(), strict=True):
+            pixels, rows = observation[key], observation[key].shape[:-1]
+            if rows and pixels.stride(-2) == 0:  # one observation, repeated for several candidates
+                pixels = pixels[..., :1, :]
+            features = camera((pixels.reshape(-1, *image.shape) / 255).movedim(-1, 1))
+            joined.append(features.reshape(*pixels.shape[:-1], -1).expand(*rows, -1))
+        return torch.cat(joined, -1)
 
 
 class WithEncoder(nn.Module):
-    """A network that takes an observation with pixels. One that does not `own` the encoder gives it no gradient."""
+    """A network behind an image encoder. Any of the network's methods may be given an observation's `Parts`."""
 
     encoder: Encoder
 
-    def __init__(self, network: nn.Module, encoder: Encoder, own: bool) -> None:
+    def __init__(self, network: nn.Module, encoder: Encoder, trains_it: bool) -> None:
         super().__init__()
-        self.network: Any = network
-        self.own = own
-        if own:
+        self.network, self._trains_it = network, trains_it
+        if trains_it:
             self.encoder = encoder
         else:
             self.__dict__["encoder"] = encoder  # not a child, so that its weights have one owner
 
-    def forward(self, observation: Tensor, *inputs: Any, **options: Any) -> Any:
-        return self.network(self._features(observation), *inputs, **options)
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        return self._call(self.network, *inputs, **named)
 
     def __getattr__(self, name: str) -> Any:
-        """The network's own attributes. Any of its methods may be given observations with pixels."""
         with contextlib.suppress(AttributeError):
             return super().__getattr__(name)
         if name.startswith("_"):  # copying asks for such names before there is a network
@@ -138,15 +141,12 @@ class WithEncoder(nn.Module):
         return functools.partial(self._call, value) if inspect.ismethod(value) else value
 
     def _call(self, method: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
-        def encoded(value: Any) -> Any:
-            has_pixels = isinstance(value, Tensor) and value.shape[-1:] == (self.encoder.input_size,)
-            return self._features(value) if has_pixels else value
+        return method(*map(self._encoded, inputs), **{name: self._encoded(value) for name, value in named.items()})
 
-        return method(*map(encoded, inputs), **{name: encoded(value) for name, value in named.items()})
-
-    def _features(self, observation: Tensor) -> Tensor:
-        features = self.encoder(observation)
-        return features if self.own else features.detach()
+    def _encoded(self, value: Any) -> Any:
+        if not (isinstance(value, Mapping) and self.encoder.takes(value)):
+            return value
+        return self.encoder(value) if self._trains_it else self.encoder(value).detach()
 
 
 class EncoderSettings(Settings):
@@ -181,7 +181,7 @@ class EncoderSettings(Settings):
         owner, common = self.owner([*networks]), Encoder(spec, self) if self.shared else None
         return nn.ModuleDict(
             {
-                role: WithEncoder(network, common or Encoder(spec, self), own=not self.shared or role == owner)
+                role: WithEncoder(network, common or Encoder(spec, self), trains_it=not self.shared or role == owner)
                 for role, network in networks.items()
             }
         )
@@ -207,8 +207,8 @@ class Impala(EncoderSettings):
     shift_probability: Fraction = 0.5
 
 
-AnyEncoder = EncoderSettings | BackboneSettings
-KINDS: dict[str, type[AnyEncoder]] = {"small": Small, "impala": Impala, "pretrained": BackboneSettings}
+AnyEncoder = EncoderSettings | PretrainedSettings
+KINDS: dict[str, type[AnyEncoder]] = {"small": Small, "impala": Impala, "pretrained": PretrainedSettings}
 
 
 def parse_encoder(values: Any) -> AnyEncoder:

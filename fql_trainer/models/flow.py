@@ -1,22 +1,18 @@
 """The flow policy: a velocity field that carries noise to actions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fql_trainer.models.mlp import MLP, PAPER_SIZE, Activation, Init
+from fql_trainer.models.backbones import PAPER_SIZE, make_backbone
 from fql_trainer.models.settings import register_network
 
 
 @register_network("flow")
 class FlowPolicy(nn.Module):
     """The velocity field v(s, x, t), and the policy that integrates it from t = 0 to 1.
-
-    Args:
-        observation_size: Width of an observation.
-        action_size: Width of an action.
-        hidden, activation, layer_norm, init: As for `MLP`.
 
     Example:
         >>> flow = FlowPolicy(3, 2, hidden=[16, 16])
@@ -26,16 +22,10 @@ class FlowPolicy(nn.Module):
     """
 
     def __init__(
-        self,
-        observation_size: int,
-        action_size: int,
-        hidden: Sequence[int] = PAPER_SIZE,
-        activation: Activation = "gelu",
-        layer_norm: bool = False,
-        init: Init = "xavier",
+        self, observation_size: int, action_size: int, hidden: Sequence[int] = PAPER_SIZE, **backbone: Any
     ) -> None:
         super().__init__()
-        self.mlp = MLP(observation_size + action_size + 1, action_size, hidden, activation, layer_norm, init)
+        self.mlp = make_backbone(observation_size + action_size + 1, action_size, hidden, **backbone)
 
     def velocity(self, observation: Tensor, x: Tensor, time: Tensor) -> Tensor:
         """v(s, x, t), with `time` of shape [..., 1]."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fql_trainer.models.mlp import MLP
+from fql_trainer.models.backbones import MLP
 from fql_trainer.models.settings import NetworkSettings, register_network
 from fql_trainer.support.schema import Count
 
@@ -41,9 +41,6 @@ class Mixer(nn.Module):
 class IndependentMixer(Mixer):
     """Independent learners (Tan 1993): nothing is mixed, and the result keeps its agent axis.
 
-    Args:
-        state_size, agents: Unused.
-
     Example:
         >>> import torch
         >>> IndependentMixer()(torch.tensor([1.0, 3.0]))
@@ -59,9 +56,6 @@ class IndependentMixer(Mixer):
 @register_network("vdn", NetworkSettings, kind="mixer")
 class VDNMixer(Mixer):
     """Value decomposition (Sunehag et al. 2017): Q_tot = Σ_i q_i.
-
-    Args:
-        state_size, agents: Unused.
 
     Example:
         >>> import torch

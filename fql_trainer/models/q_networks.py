@@ -1,11 +1,12 @@
 """Networks with one value for each discrete action."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fql_trainer.models.mlp import ACTIVATIONS, MLP, Activation, Dense, Init
+from fql_trainer.models.backbones import ACTIVATIONS, TORCH_STYLE, Dense, make_backbone
 from fql_trainer.models.settings import register_network
 from fql_trainer.support.errors import UserError
 
@@ -14,27 +15,16 @@ from fql_trainer.support.errors import UserError
 class QNetwork(nn.Module):
     """Q(s, ·), of shape [*batch, choices].
 
-    Args:
-        observation_size: Width of an observation.
-        action_size: Number of choices.
-        hidden, activation, layer_norm, init: As for `MLP`.
-
     Example:
         >>> QNetwork(3, 4)(torch.zeros(5, 3)).shape
         torch.Size([5, 4])
     """
 
     def __init__(
-        self,
-        observation_size: int,
-        action_size: int,
-        hidden: Sequence[int] = (64, 64),
-        activation: Activation = "relu",
-        layer_norm: bool = False,
-        init: Init = "torch",
+        self, observation_size: int, action_size: int, hidden: Sequence[int] = (64, 64), **backbone: Any
     ) -> None:
         super().__init__()
-        self.mlp = MLP(observation_size, action_size, hidden, activation, layer_norm, init)
+        self.mlp = make_backbone(observation_size, action_size, hidden, **TORCH_STYLE | backbone)
         self.mlp.head.exact = True
 
     def forward(self, observation: Tensor) -> Tensor:
@@ -46,10 +36,7 @@ class RecurrentQNetwork(nn.Module):
     """A `QNetwork` whose last hidden layer is a GRU cell. It takes one step at a time, and starts from zeros.
 
     Args:
-        observation_size: Width of an observation.
-        action_size: Number of choices.
         hidden: Widths of the hidden layers; the last is `hidden_size`, that of the memory.
-        activation, layer_norm, init: As for `MLP`.
 
     Example:
         >>> network = RecurrentQNetwork(3, 4, hidden=[16, 8])
@@ -59,21 +46,16 @@ class RecurrentQNetwork(nn.Module):
     """
 
     def __init__(
-        self,
-        observation_size: int,
-        action_size: int,
-        hidden: Sequence[int] = (64, 64),
-        activation: Activation = "relu",
-        layer_norm: bool = False,
-        init: Init = "torch",
+        self, observation_size: int, action_size: int, hidden: Sequence[int] = (64, 64), **backbone: Any
     ) -> None:
         super().__init__()
         if not hidden:
             raise UserError("A recurrent network needs a hidden layer for its memory. Set model.hidden=[64,64].")
         *before, self.hidden_size = hidden
-        self.activation = ACTIVATIONS[activation]
+        backbone = TORCH_STYLE | backbone
+        self.activation, init = ACTIVATIONS[backbone["activation"]], backbone["init"]
         # The cell of `nn.GRUCell`, written out because that one cannot be vmapped.
-        self.from_input = MLP(observation_size, 3 * self.hidden_size, before, activation, layer_norm, init)
+        self.from_input = make_backbone(observation_size, 3 * self.hidden_size, before, **backbone)
         self.from_hidden = Dense(self.hidden_size, 3 * self.hidden_size, None, init)
         self.head = Dense(self.hidden_size, action_size, None, init)
         self.head.exact = True

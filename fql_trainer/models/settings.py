@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from torch import nn
 
-from fql_trainer.models.mlp import Activation, Init
+from fql_trainer.models.backbones import Activation, Init
 from fql_trainer.specs import ActionSpec, ObservationSpec
 from fql_trainer.support.schema import Count, Registry, Settings
 

@@ -12,10 +12,10 @@ from torch.optim.adam import adam
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.preprocessing.fitting import fit_preprocessor, fit_thumbnails, is_held_out
-from fql_trainer.preprocessing.levels import one_hot
+from fql_trainer.preprocessing.parts import ACTION, HAS_ACTION, Parts
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.frames import Frames
-from fql_trainer.replay.history import frames_until
+from fql_trainer.replay.history import history_at
 from fql_trainer.replay.rows import Stored, shared
 from fql_trainer.specs import History, Levels
 from fql_trainer.support.device import threads_for
@@ -55,9 +55,9 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
         return {}
     generator = torch.Generator().manual_seed(0)
     numbers = torch.randperm(len(dataset), generator=generator)[:count]
-    inputs, actions = _examples(dataset, preprocessor, numbers)
-    actions = one_hot(actions, spec.action.size) if spec.action.discrete else actions
-    if ids := spec.agents * bool(spec.team):
+    history, logged = _examples(dataset, preprocessor, numbers)
+    inputs, actions = preprocessor.observation_in(history), preprocessor.action_vector(logged)
+    if spec.team:
         inputs = torch.cat([inputs, torch.eye(spec.agents).expand(count, -1, -1)], -1)
     held_out = is_held_out(numbers, len(dataset))
     inputs, actions = (values.reshape(count, spec.agents, -1) for values in (inputs, actions))
@@ -65,8 +65,8 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
         errors = _held_out_errors(inputs, actions, held_out, generator)
     variances = actions.flatten(0, 1).var(0)
     # Step tests hold each random action for long. If its changes cannot be foreseen, only they are counted.
-    after = ids + HISTORY.steps * sum(image.features for image in preprocessor.spec.observation.images)
-    before, known = inputs[held_out, :, -spec.action.size - 1 - after :].split([spec.action.size, 1, after], -1)[:2]
+    before = preprocessor.action_vector(history[ACTION][..., -1, :]).clamp(-1, 1).reshape(actions.shape)[held_out]
+    known = history[HAS_ACTION][..., -1, :].reshape(count, spec.agents, 1)[held_out]
     changes = ((actions[held_out] - before) * known).flatten(0, 1).square()
     held = ((changes > 1e-8).float().mean(0) < RARELY) & (errors > UNFORESEEN * changes.mean(0)) & changes.any(0)
     # A rounded signal also changes rarely, but by little. A test's steps are large.
@@ -97,14 +97,13 @@ def _resolutions(actions: Tensor) -> Tensor:
     return torch.tensor([float(own.min()) if len(own) + 1 >= FEWEST_ROUNDED_VALUES else 0.0 for own in steps])
 
 
-def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> tuple[Parts, Tensor]:
     """The histories and actions of those transitions, as a `Replay` gives them. Importing that takes seconds."""
     rows = {("current", key): shared(values) for key, values in dataset.rows.current.items()}
     stored: Stored = {**rows, "action": shared(dataset.actions.values), "has_next_row": shared(dataset.has_next_row)}
-    encoder, chosen = preprocessor.encoder, shared(dataset.index)[numbers]
-    features = [encoder.of_all(camera, at) for at, camera in enumerate(dataset.rows.cameras)] if encoder else []
-    frames = frames_until(stored, chosen, preprocessor.spec, Frames([shared(each).flatten(1) for each in features]))
-    return preprocessor.observation_in(frames.flatten(-2)), preprocessor.action_in(stored["action"][chosen])
+    frames = Frames.of(preprocessor.stored_frames(dataset.rows.cameras), preprocessor.spec.observation)
+    chosen = shared(dataset.index)[numbers]
+    return history_at(stored, chosen, preprocessor.spec, frames), stored["action"][chosen]
 
 
 def exploration_warnings(unexplained: dict[str, float]) -> list[str]:

@@ -16,13 +16,15 @@ from torch import Tensor, nn
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import Algorithm, ValueAlgorithm
 from fql_trainer.algorithms.base.team import with_agent_ids
+from fql_trainer.preprocessing.parts import VECTOR, Observation, Parts, first_history, next_history
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.preprocessing.ranges import Ranges
+from fql_trainer.specs import TaskSpec
 
 #: What a policy remembers within an episode. A missing entry is the same as zeros, and starts an episode.
 State = dict[str, Tensor]
 #: From an observation, noise, the state and the legal actions (or None), to the action and the next state.
-Step = Callable[[Tensor, Tensor, State, Tensor | None], tuple[Tensor, State]]
+Step = Callable[[Observation, Tensor, State, Tensor | None], tuple[Tensor, State]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def planning_step(agent: Agent, networks: nn.ModuleDict, preprocessor: Preproces
 def by_the_algorithm(algorithm: Algorithm, networks: nn.ModuleDict, explore: bool) -> Step:
     """The algorithm's test action or its exploring one. A recurrent network's state is kept under `hidden`."""
 
-    def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
+    def step(observation: Observation, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
         action, hidden = algorithm.respond(networks, observation, noise, explore, mask, state.get("hidden"))
         return action, state if hidden is None else {**state, "hidden": hidden}
 
@@ -59,7 +61,7 @@ def by_the_critic(algorithm: ValueAlgorithm, networks: nn.ModuleDict, options: O
     """The best of several candidates, each moved up the critic's gradient first."""
     candidates = options.candidates or algorithm.candidates_by_default()
 
-    def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
+    def step(observation: Observation, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
         return algorithm.guided(networks, observation, noise, candidates, options.guidance), state
 
     return step
@@ -71,7 +73,7 @@ def for_a_team(inner: Step) -> Step:
 
 
 def in_user_units(inner: Step, preprocessor: Preprocessor, chunk: int) -> Step:
-    def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
+    def step(observation: Observation, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
         action, state = inner(preprocessor.observation_in(observation), noise, state, mask)
         return preprocessor.action_out(action.unflatten(-1, (chunk, -1)) if chunk > 1 else action), state
 
@@ -89,7 +91,7 @@ def one_action_at_a_time(inner: Step) -> Step:
     (tensor([1.]), tensor([2.]))
     """
 
-    def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
+    def step(observation: Observation, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
         planned, state = inner(observation, noise, state, mask)
         steps, size = planned.shape[-2:]
         queue = torch.cat([planned.flatten(-2), torch.full_like(planned[..., 0, :1], steps)], -1)
@@ -101,42 +103,44 @@ def one_action_at_a_time(inner: Step) -> Step:
     return step
 
 
-def with_history(inner: Step, preprocessor: Preprocessor) -> Step:
-    """Hands `inner` the last frames in place of the observation. `History` says what a frame is.
+def with_history(inner: Step, task: TaskSpec) -> Step:
+    """Hands `inner` the history in place of the observation.
 
-    `frames` holds those of the step before, followed by a 1. `last_action` holds the action that was taken there.
+    `history.<part>` holds that part's steps, joined, and `begun` is 1. `last_action` holds the newest step's action.
     """
-    spec = preprocessor.spec
 
-    def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
-        frames, one = frames_with(observation, state, preprocessor), torch.ones_like(observation[..., :1])
-        action, state = inner(frames, noise, state, mask)
-        state = {**state, "frames": torch.cat([frames, one], -1)}
-        if spec.history.actions:
-            state["last_action"] = (action[..., None] if spec.action.discrete else action).to(frames.dtype)
+    def step(observation: Parts, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
+        history = history_until(observation, state, task)
+        action, state = inner(history, noise, state, mask)
+        state = {**state, **{f"history.{name}": part.flatten(-2) for name, part in history.items()}}
+        state["begun"] = observation[VECTOR].new_ones(*observation[VECTOR].shape[:-1], 1)
+        if task.history.actions:
+            state["last_action"] = (action[..., None] if task.action.discrete else action).float()
         return action, state
 
     return step
 
 
-def frames_with(observation: Tensor, state: State, preprocessor: Preprocessor) -> Tensor:
-    """The history that ends with this observation."""
-    frames = preprocessor.first_frames(observation)
-    if "frames" not in state:
-        return frames
-    newest = observation
-    if preprocessor.spec.history.actions:
-        newest = torch.cat([observation, state["last_action"], torch.ones_like(observation[..., :1])], -1)
-    shifted = torch.cat([state["frames"][..., newest.shape[-1] : -1], newest], -1)
-    return torch.where(state["frames"][..., -1:] > 0, shifted, frames)
+def history_until(observation: Parts, state: State, task: TaskSpec) -> Parts:
+    first = first_history(observation, task)
+    if "begun" not in state:
+        return first
+    before = {name: state[f"history.{name}"].unflatten(-1, part.shape[-2:]) for name, part in first.items()}
+    continued = next_history(before, state.get("last_action"), observation, task)
+    return {name: torch.where(state["begun"][..., None] > 0, continued[name], first[name]) for name in first}
+
+
+def with_last_action(state: State, applied: Tensor) -> State:
+    """The state, with the actions that were really taken in place of the policy's own. NaN keeps its own."""
+    return {**state, "last_action": torch.where(applied.isfinite(), applied, state["last_action"])}
 
 
 def holding_values(inner: Step, ranges: Ranges | None) -> Step:
     """Replaces each NaN in an observation by the value before it. `held` is as `hold` gives it."""
 
-    def step(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
-        observation, held = hold(observation, state.get("held"), ranges)
-        action, state = inner(observation, noise, state, mask)
+    def step(observation: Parts, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
+        vector, held = hold(observation[VECTOR], state.get("held"), ranges)
+        action, state = inner({**observation, VECTOR: vector}, noise, state, mask)
         return action, {**state, "held": held}
 
     return step

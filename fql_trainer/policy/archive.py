@@ -3,8 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fql_trainer.support.errors import RemediedError, UserError, first_line
-from fql_trainer.support.files import replacing
+from fql_trainer.support.files import replacing, require_space
 
 #: Format 2 adds `parts` to the description, and format 3 images. A file has the lowest format that can hold it.
 FORMATS = FORMAT, FORMAT_WITH_PARTS, FORMAT_WITH_IMAGES = 1, 2, 3
@@ -35,10 +33,9 @@ def write_archive(path: Path, tensors: Mapping[str, Tensor], description: Mappin
         mode = partial.stat().st_mode
         try:  # `save` would hold the whole content in memory, twice
             safetensors.torch.save_file(tensors, partial, {HEADER: json.dumps(header)})
-        except safetensors.SafetensorError as error:
-            if not (code := re.search(r"(?:os error|code:) (\d+)", str(error))):
-                raise
-            raise OSError(int(code[1]), os.strerror(int(code[1]))) from None
+        except safetensors.SafetensorError:  # it has no errno, but a write of our own gets the disk's error too
+            require_space(partial, sum(value.nbytes for value in tensors.values()) + len(json.dumps(header)))
+            raise
         # The library has put a file of its own in this one's place, which only its owner may read.
         with contextlib.suppress(OSError):
             partial.chmod(mode)

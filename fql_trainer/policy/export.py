@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, fx, nn
 
-from fql_trainer.policy.acting import by_the_algorithm, for_a_team
-from fql_trainer.policy.metadata import VERDICTS, image_inputs, metadata
+from fql_trainer.policy.acting import by_the_algorithm, for_a_team, with_last_action
+from fql_trainer.policy.metadata import VERDICTS, metadata
 from fql_trainer.policy.policy import Policy
+from fql_trainer.preprocessing.parts import VECTOR, any_part, first_history
 from fql_trainer.specs import Category
 from fql_trainer.support.errors import UserError, missing_extra
 from fql_trainer.support.files import write_output
@@ -31,7 +32,7 @@ class _Step(nn.Module):
 
     def __init__(self, policy: Policy, flags: bool) -> None:
         super().__init__()
-        self.policy, self.flags = policy, flags
+        self.policy, self.flags, self.sizes = policy, flags, _state_sizes(policy)
         scaling, spec = policy.scaling, policy.spec.observation
         usual = scaling.observation_mean.clone()
         for at, part in spec.encoded.items():
@@ -48,33 +49,39 @@ class _Step(nn.Module):
         observation: Tensor | None = None,
         **images: Tensor,
     ) -> Tensor | tuple[Tensor, ...]:
-        policy, parts = self.policy, [own.flatten(-3).float() for own in images.values()]
-        if observation is not None:
-            usable = observation.abs() <= LARGEST
-            parts.insert(0, torch.where(usable, observation, self.stand_in))
-        observed = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+        policy, parts = self.policy, {key: frames.flatten(-3).float() for key, frames in images.items()}
+        observation = any_part(parts)[..., :0] if observation is None else observation
+        usable = observation.abs() <= LARGEST
+        parts[VECTOR] = observed = torch.where(usable, observation, self.stand_in)
         if noise is None:
             noise = observed.new_zeros(*observed.shape[:-1], policy.noise_size)
-        if hidden is not None and applied is not None:
-            hidden = policy.with_applied(hidden, applied)
+        state = {} if hidden is None else dict(zip(self.sizes, hidden.split([*self.sizes.values()], -1), strict=True))
+        if applied is not None:
+            state = with_last_action(state, applied)
         if _remembers_observations(policy):
-            action, hidden = policy.respond(observed, noise, mask, hidden)
+            action, state = policy.step(parts, noise, state, mask)
         else:
-            action, hidden = policy.plan(policy.scaling.as_stored(observed), noise, mask, hidden)
+            action, state = policy.plan(policy.scaling.as_stored(parts), noise, state, mask)
         outputs = [torch.where(action.isnan(), self.middle, action) if action.is_floating_point() else action]
-        if hidden is not None:
+        if self.sizes:
+            hidden = torch.cat([state[name].float() for name in self.sizes], -1)
             outputs.append(torch.where(hidden.isfinite(), hidden, 0.0))
         if self.flags:
-            assert observation is not None
             invalid = ~usable & ~observation.isnan() if policy.spec.observation.holds else ~usable
             first = action[..., 0, :] if action.ndim > observed.ndim else action  # of a chunk
-            outputs.append(policy.unfamiliar(observed, first, hidden) | invalid.any(-1) | ~noise.isfinite().all(-1))
+            outputs.append(policy.unfamiliar(observed, first, state) | invalid.any(-1) | ~noise.isfinite().all(-1))
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def _remembers_observations(policy: Policy) -> bool:
     """Such a policy must see every step, so its graph gives one action at a time even if it plans chunks."""
     return bool(policy.spec.history or policy.spec.observation.holds)
+
+
+def _state_sizes(policy: Policy) -> dict[str, int]:
+    """The entries of the policy's state that the graph's `hidden` consists of."""
+    sizes = policy.state_sizes
+    return sizes if _remembers_observations(policy) else {name: sizes[name] for name in sizes if name != "queue"}
 
 
 def export(
@@ -138,7 +145,7 @@ def _example_inputs(policy: Policy, masked: bool, deterministic: bool) -> dict[s
 
     spec, observation, noise = policy.spec.observation, zeros(policy.observation_size), zeros(policy.noise_size)
     inputs = {"observation": zeros(spec.size)} if spec.size else {}
-    for name, image in image_inputs(policy.spec).items():
+    for name, image in spec.cameras.items():
         inputs[name] = torch.zeros(ROWS, *image.shape, dtype=torch.uint8)
     # NaN spreads to whatever reads it, so this tells for a plugin's policy too whether its test action is random.
     reads_noise = not torch.equal(*(_unrounded(policy, observation, own) for own in (noise, noise + torch.nan)))
@@ -146,7 +153,7 @@ def _example_inputs(policy: Policy, masked: bool, deterministic: bool) -> dict[s
         inputs["noise"] = noise
     if masked:
         inputs["mask"] = zeros(policy.action_size) == 0
-    if width := policy.memory_size if _remembers_observations(policy) else policy.hidden_size:
+    if width := sum(_state_sizes(policy).values()):
         inputs["hidden"] = zeros(width)
     return inputs
 
@@ -156,7 +163,7 @@ def _unrounded(policy: Policy, observation: Tensor, noise: Tensor) -> Tensor:
     if not policy.spec.action.levels:
         return policy(observation, noise)
     step = by_the_algorithm(policy.agent.algorithm, policy.networks, explore=False)
-    features = policy.scaling.observation_in(policy.scaling.first_frames(policy.scaling.as_stored(observation)))
+    features = policy.scaling.observation_in(first_history(policy.scaling.as_stored(observation), policy.spec))
     return (for_a_team(step) if policy.spec.team else step)(features, noise, {}, None)[0]
 
 

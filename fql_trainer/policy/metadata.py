@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from fql_trainer.specs import NO_JOINTS, Category, Clock, Image, TaskSpec
+from fql_trainer.specs import NO_JOINTS, Category, Clock, TaskSpec
 
 CLOCKS = {
     "day": "the seconds since midnight, divided by 86400",
@@ -25,12 +25,6 @@ VERDICTS = {
     "promising": "it seems to beat the logged behaviour, but only a trial on the real system can tell.",
     "unproven": "it is not shown to beat the logged behaviour, and may be much worse.",
 }
-
-
-def image_inputs(spec: TaskSpec) -> dict[str, Image]:
-    """The graph's input for each camera. A camera's own name may be any text, which an input's may not."""
-    images = spec.observation.images
-    return {f"image_{number}" if len(images) > 1 else "image": image for number, image in enumerate(images)}
 
 
 def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) -> dict[str, str]:
@@ -56,7 +50,7 @@ def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) ->
         entries["usage"].append(f"The verdict on this policy is {verdict}: {VERDICTS[verdict]}")
     if spec.joints != NO_JOINTS:
         entries["joints"] = asdict(spec.joints)
-    if cameras := {name: image.name for name, image in image_inputs(spec).items()}:
+    if cameras := {name: image.name for name, image in spec.observation.cameras.items()}:
         entries["cameras"] = cameras
     return {key: json.dumps(values, ensure_ascii=False) for key, values in entries.items()}
 
@@ -65,7 +59,7 @@ def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Cl
     lines = []
     if spec.observation.size:
         lines.append("`observation` has the columns of observation_columns, in that order and in the log's own units.")
-    for name, image in image_inputs(spec).items():
+    for name, image in spec.observation.cameras.items():
         lines.append(f"`{name}` takes the camera's {image} (height, width, channels) as they are, in uint8.")
     for name, part in categories.items():
         numbers = f"a whole number from {part.start} to {part.start + part.count - 1}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # torch.compile cannot trace the evaluation of an inner function's types
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,29 +13,16 @@ from torch import Tensor, nn
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.base.algorithm import ValueAlgorithm
 from fql_trainer.algorithms.base.team import with_agent_ids
-from fql_trainer.policy.acting import (
-    Options,
-    State,
-    Step,
-    frames_with,
-    hold,
-    holding_values,
-    one_action_at_a_time,
-    planning_step,
-    with_history,
-)
-from fql_trainer.policy.memory import Memory, systems_of, time_of
-from fql_trainer.policy.systems import places_among
-from fql_trainer.preprocessing import cells, inputs
+from fql_trainer.policy import acting
+from fql_trainer.policy.acting import Options, State, Step
+from fql_trainer.policy.user_session import UserSession
+from fql_trainer.preprocessing import inputs
+from fql_trainer.preprocessing.parts import VECTOR, Parts, first_history
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.support.errors import UserError
-from fql_trainer.support.plurals import amount
 
 if TYPE_CHECKING:
     import pandas as pd
-
-#: The entries of a policy's state, in the order in which `respond` joins them.
-STATE = ("hidden", "queue", "frames", "last_action", "held")
 
 
 class Policy(nn.Module):
@@ -63,23 +51,32 @@ class Policy(nn.Module):
         self.agent, self.scaling, self.spec = agent, scaling, scaling.spec
         #: The width of an observation as `step` takes it. The pixels of any images come last, channels last.
         self.observation_size = self.spec.observation.raw_size
-        self.action_size, stored = self.spec.action.size, self.spec.observation.stored_size
+        self.action_size = self.spec.action.size
         #: How many actions it plans at a time.
         self.chunk = agent.algorithm.chunk
         self.noise_size = self.noise_size_for()
         self.networks = agent.networks(scaling.network_spec, seed=0).requires_grad_(False).eval()
         #: The width of a recurrent network's state.
         self.hidden_size = agent.algorithm.memory_size(self.networks)
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaling.action_low.device
+
+    @functools.cached_property
+    def state_sizes(self) -> dict[str, int]:
+        """The width of each entry of the state that `step` passes on."""
+        spec = self.spec
         widths = {"hidden": self.hidden_size, "queue": self.chunk * self.action_size + 1 if self.chunk > 1 else 0}
-        if history := self.spec.history:
-            widths["frames"] = len(scaling.first_frames(torch.zeros(stored))) + 1
-            widths["last_action"] = history.actions * self.spec.action.stored_size
-        widths["held"] = 2 * stored * self.spec.observation.holds
-        #: The width of each entry of the state that `step` passes on.
-        self.state_sizes = {name: width for name, width in widths.items() if width}
-        #: The width of those entries joined, which is the memory that `respond` passes on.
-        self.memory_size = sum(widths.values())
-        self._memory = Memory()
+        widths["held"] = 2 * spec.observation.size if spec.observation.holds else 0
+        widths = {name: width for name, width in widths.items() if width}
+        if spec.history:
+            parts = {key: torch.zeros(image.stored_size) for key, image in spec.observation.cameras.items()}
+            history = first_history({VECTOR: torch.zeros(spec.observation.size), **parts}, spec)
+            widths |= {f"history.{name}": part.numel() for name, part in history.items()} | {"begun": 1}
+        if spec.history.actions:
+            widths["last_action"] = spec.action.stored_size
+        return widths
 
     def noise_size_for(self, candidates: int | None = None) -> int:
         """The width of `noise` when acting with that many candidates."""
@@ -88,7 +85,7 @@ class Policy(nn.Module):
 
     def step(
         self,
-        observation: Tensor,
+        observation: Tensor | Parts,
         noise: Tensor,
         state: State | None = None,
         mask: Tensor | None = None,
@@ -99,51 +96,22 @@ class Policy(nn.Module):
         The state is a dict. Leave it out at an episode's start, or set a row to zero in each of its tensors.
         `options` are `explore`, `candidates` and `guidance`, as for `act`.
         """
-
-        def planned(observation: Tensor, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
-            action, hidden = self.plan(observation, noise, mask, state.get("hidden"), **options)
-            return action, state if hidden is None else {**state, "hidden": hidden}
-
-        step: Step = one_action_at_a_time(planned) if self.chunk > 1 else planned
-        step = with_history(step, self.scaling) if self.spec.history else step
-        step = holding_values(step, self.scaling.ranges) if self.spec.observation.holds else step
+        step: Step = functools.partial(self.plan, **options)
+        step = acting.one_action_at_a_time(step) if self.chunk > 1 else step
+        step = acting.with_history(step, self.spec) if self.spec.history else step
+        step = acting.holding_values(step, self.scaling.ranges) if self.spec.observation.holds else step
         return step(self.scaling.as_stored(observation), noise, state or {}, mask)
 
     def forward(self, observation: Tensor, noise: Tensor, explore: bool = False) -> Tensor:
         """The action that `step` gives at an episode's start."""
-        return self.respond(observation, noise, explore=explore)[0]
-
-    def respond(
-        self,
-        observation: Tensor,
-        noise: Tensor,
-        mask: Tensor | None = None,
-        memory: Tensor | None = None,
-        **options: Any,
-    ) -> tuple[Tensor, Tensor | None]:
-        """`step` with its state joined into one tensor, or with None for a policy that remembers nothing."""
-        action, state = self.step(observation, noise, self._split(memory), mask, **options)
-        parts = [state[name] for name in STATE if name in state]
-        return action, torch.cat(parts, -1) if parts else None
+        return self.step(observation, noise, explore=explore)[0]
 
     def plan(
-        self,
-        observation: Tensor,
-        noise: Tensor,
-        mask: Tensor | None = None,
-        hidden: Tensor | None = None,
-        *,
-        explore: bool = False,
-        candidates: int | None = None,
-        guidance: float = 0.0,
-    ) -> tuple[Tensor, Tensor | None]:
-        """`step` without a queue: the action or a whole chunk [..., steps, size], and a recurrent network's state.
-
-        A policy with a history takes its frames, joined, in place of the observation. Images are `scaling.as_stored`.
-        """
-        step = planning_step(self.agent, self.networks, self.scaling, Options(explore, candidates, guidance))
-        action, state = step(observation, noise, {} if hidden is None else {"hidden": hidden}, mask)
-        return action, state.get("hidden")
+        self, history: Parts, noise: Tensor, state: State, mask: Tensor | None, **options: Any
+    ) -> tuple[Tensor, State]:
+        """The inner part of `step`: from a history as a replay buffer holds it, to an action or a whole chunk."""
+        step = acting.planning_step(self.agent, self.networks, self.scaling, Options(**options))
+        return step(history, noise, state, mask)
 
     def act(
         self,
@@ -172,7 +140,8 @@ class Policy(nn.Module):
             candidates: Draw this many actions, and keep the critic's best. `noise` is then `noise_size_for` it.
             guidance: First move each this far up the critic's slope, where an action's range counts as 2.
         """
-        action = self._act(observations, seed, noise, explore, mask, candidates, guidance)[1].cpu().numpy()
+        options = {"explore": explore, "candidates": candidates, "guidance": guidance}
+        action = self._session.act(observations, seed, noise, mask, **options).cpu().numpy()
         return np.asarray(self.spec.action.labels)[action] if self.spec.action.labels else action
 
     def decide(self, rows: Any, *, applied: Any = None, **options: Any) -> pd.DataFrame:
@@ -195,91 +164,24 @@ class Policy(nn.Module):
             >>> fql_trainer.load_policy(run_folder).decide(pd.DataFrame([[0.5, 0.0], [0.1, 0.2]])).shape
             (2, 2)
         """
-        import pandas as pd
-
-        if self.spec.team:
-            raise UserError("decide takes a row for each system, but this policy steers a team. Use act.")
-
-        def as_frame(given: Any) -> Any:
-            is_records = isinstance(given, list) and all(isinstance(row, dict) for row in given)
-            return pd.DataFrame(given) if is_records else given
-
-        rows = as_frame(rows)
-        if applied is not None:
-            self._remember_actions(as_frame(applied))
-        observation, action = self._act(rows, deciding=True, **options)
-        actions = action.cpu().numpy().reshape(-1, *[] if self.spec.action.discrete else [self.action_size])
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
-        decisions = pd.DataFrame(cells.action_cells(actions, self.spec.action), index)
-        flags: Any = pd.array([None] * len(actions), "boolean")
-        if self.scaling.coverage:
-            entries = self._memory.entries
-            flags = self.unfamiliar(observation, action, entries.get("state"))
-            # Without a memory or a time, nothing says that two calls are consecutive steps.
-            if not self.spec.observation.holds and (self.memory_size or "time" in entries):
-                entries["held"] = hold(observation, entries.get("held"), self.scaling.ranges)[1]
-                flags = flags | self._has_a_dead_sensor(entries["held"])
-            flags = flags.cpu().numpy().reshape(-1)
-        decisions.insert(decisions.shape[1], "unfamiliar", flags, allow_duplicates=True)
-        return decisions
-
-    def unfamiliar(self, observation: Tensor, action: Tensor, memory: Tensor | None = None) -> Tensor:
-        """`decide`'s flag on tensors, from the input and the outputs of `respond`. The memory has any held values."""
-        action = (action[..., None] if self.spec.action.discrete else action).float()
-        if not self.spec.observation.holds or memory is None:
-            return self.scaling.unfamiliar(observation, action)
-        held = self._split(memory)["held"]
-        last, age = held.chunk(2, -1)
-        return self.scaling.unfamiliar(torch.where(age > 0, last, observation), action) | self._has_a_dead_sensor(held)
-
-    def with_applied(self, memory: Tensor, applied: Tensor) -> Tensor:
-        """The memory of `respond`, with those actions in place of the policy's own last ones. NaN keeps its own."""
-        state = self._split(memory)
-        state["last_action"] = torch.where(applied.isfinite(), applied, state["last_action"])
-        return torch.cat([*state.values()], -1)
-
-    def _has_a_dead_sensor(self, held: Tensor) -> Tensor:
-        ranges, silent_steps = self.scaling.ranges, held.chunk(2, -1)[1] - 1
-        return (silent_steps > (torch.inf if ranges is None else ranges.patience)).any(-1)
-
-    def _act(
-        self,
-        observations: ArrayLike,
-        seed: int | None = None,
-        noise: ArrayLike | None = None,
-        explore: bool = False,
-        mask: ArrayLike | None = None,
-        candidates: int | None = None,
-        guidance: float = 0.0,
-        deciding: bool = False,
-    ) -> tuple[Tensor, Tensor]:
-        """The observations as they were read, and the actions."""
-        inputs.require_guidance(candidates, guidance)
-        width = self.noise_size_for(candidates)
-        observation = self.scaling.read_observations(observations)
-        if noise is None:
-            noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], width))
-        elif seed is not None:
-            raise UserError("Both seed and noise are given, and each would fix the noise. Pass one of them.")
-        given = [observation, inputs.checked(noise, "noise", (width,))]
-        if mask is not None:
-            if not self.spec.action.discrete:
-                raise UserError("A mask says which choices are legal, but these actions are continuous. Leave it out.")
-            given.append(inputs.checked(mask, "masks", (self.action_size,)) != 0)
-        given = self._on_device(*given)
-        earlier = self._recall(observations, given[0], flags=deciding and self.scaling.coverage is not None)
-        options = {"explore": explore, "candidates": candidates, "guidance": guidance}
-        with torch.inference_mode(False):  # which forbids gradients, even of a function
-            legal = None if mask is None else given[2]
-            action, state = self.respond(given[0].clone(), given[1].clone(), legal, earlier, **options)
-        if state is not None:
-            earlier = torch.zeros_like(state) if earlier is None else earlier
-            self._memory.entries |= {"state": state, "earlier": earlier, "observation": given[0]}
-        return given[0], action
+        return self._session.decide(rows, applied, **options)
 
     def reset(self) -> None:
         """Forget the episodes so far. A policy without memory has nothing to forget."""
-        self._memory = Memory()
+        vars(self).pop("_session", None)
+
+    @functools.cached_property
+    def _session(self) -> UserSession:
+        return UserSession(self)
+
+    def unfamiliar(self, observation: Tensor, action: Tensor, state: State) -> Tensor:
+        """`decide`'s flag on tensors, from the input and the outputs of `step`. The state has any held values."""
+        action = (action[..., None] if self.spec.action.discrete else action).float()
+        if "held" not in state:
+            return self.scaling.unfamiliar(observation, action)
+        last, age = state["held"].chunk(2, -1)
+        dead = (age - 1 > (self.scaling.ranges.patience if self.scaling.ranges else torch.inf)).any(-1)
+        return self.scaling.unfamiliar(torch.where(age > 0, last, observation), action) | dead
 
     def q(
         self,
@@ -304,7 +206,7 @@ class Policy(nn.Module):
         if reduce not in ("mean", None):
             raise UserError(f"reduce cannot be {reduce!r}: it should be 'mean' or None.")
         given = self._critics_inputs(observations, actions, state)
-        values = self.values(*given, memory=self._memory.state_before(observations, given[0], self.spec.timing))
+        values = self.values(*given, memory=self._session.state_before(observations, given[0]))
         return (values.mean(0) if reduce else values).cpu().numpy()
 
     def action_gradient(
@@ -315,30 +217,27 @@ class Policy(nn.Module):
             raise UserError("Discrete actions have no gradient. Compare the values that q gives for each choice.")
         with torch.inference_mode(False):  # which forbids gradients, even of a function
             given = self._critics_inputs(observations, actions, state)
-            return (
-                self.value_gradient(*given, memory=self._memory.state_before(observations, given[0], self.spec.timing))
-                .cpu()
-                .numpy()
-            )
+            memory = self._session.state_before(observations, given[0])
+            return self.value_gradient(*given, memory=memory).cpu().numpy()
 
     def values(
-        self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: Tensor | None = None
+        self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: State | None = None
     ) -> Tensor:
         """`q(..., reduce=None)` on tensors, without checks. A discrete action has a last axis of size 1.
 
-        `memory` is as `respond` takes it. Without one, the value is that at an episode's start.
+        `memory` is the state that `step` takes. Without one, the value is that at an episode's start.
         """
-        algorithm, scaling, remembered = self._with_a_critic(), self.scaling, self._split(memory)
-        observation = scaling.as_stored(observation)
-        if "held" in remembered:
-            observation = hold(observation, remembered["held"], None)[0]
-        observation = scaling.observation_in(frames_with(observation, remembered, scaling))
+        algorithm, scaling, memory = self._with_a_critic(), self.scaling, memory or {}
+        parts = scaling.as_stored(observation)
+        if "held" in memory:
+            parts = {**parts, VECTOR: acting.hold(parts[VECTOR], memory["held"], None)[0]}
+        observation = scaling.observation_in(acting.history_until(parts, memory, self.spec))
         action = scaling.action_in(action)
         values = algorithm.agent_values(
             self.networks,
             with_agent_ids(observation) if self.spec.team else observation,
             action.flatten(-2) if self.chunk > 1 else action,
-            remembered.get("hidden"),
+            memory.get("hidden"),
         )
         if self.spec.team:
             state = observation.flatten(-2) if state is None else scaling.state_in(state)
@@ -346,63 +245,12 @@ class Policy(nn.Module):
         return scaling.value_out(values, algorithm.discount)
 
     def value_gradient(
-        self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: Tensor | None = None
+        self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: State | None = None
     ) -> Tensor:
         """`action_gradient` on tensors, without checks. Rows are independent, so one pass serves them all."""
-        return torch.func.grad(lambda own: self.values(observation, own, state, memory=memory).mean(0).sum())(action)
-
-    def _split(self, memory: Tensor | None) -> State:
-        """The first entry is the algorithm's own, whether or not it has declared that width."""
-        if memory is None:
-            return {}
-        widths = [self.state_sizes.get(name, 0) for name in STATE[1:]]
-        parts = memory.split([memory.shape[-1] - sum(widths), *widths], -1)
-        return {name: part for name, part in zip(STATE, parts, strict=True) if part.shape[-1]}
-
-    def _remember_actions(self, applied: Any) -> None:
-        """In place of the policy's own last ones. At an episode's start there are none."""
-        actions, entries = self.scaling.read_actions(applied, 1), self._memory.entries
-        if (last := self._split(entries.get("state")).get("last_action")) is None:
-            return
-        if actions.numel() != last.numel():
-            rows = amount(last[..., 0].numel(), "system")
-            raise UserError(f"applied must have a row for each system of the step before, which had {rows}.")
-        if hasattr(applied, "columns") and (places := places_among(applied.index, self._memory.systems)) is not None:
-            if (places < 0).any():
-                raise UserError("The index of applied names other systems than the step before had. Pass those.")
-            actions = actions[places]
-        entries["state"] = self.with_applied(entries["state"], actions.reshape(last.shape).to(last))
-
-    def _recall(self, rows: Any, observation: Tensor, flags: bool) -> Tensor | None:
-        """The state of the systems that those `rows` come from. They have been read as `observation`.
-
-        If the caller `flags` unfamiliar steps, a value that a gap has left empty is flagged, and not refused.
-        """
-        memory, shape = self._memory, tuple(observation.shape[:-1])
-        memory.follow(systems := systems_of(rows))
-        if (before := memory.rows_other_than(shape)) is not None:
-            if "state" in memory.entries and self.state_sizes.keys() != {"held"}:
-                raise UserError(
-                    f"This policy remembers observations of shape {(*before, self.observation_size)}, and "
-                    f"these have {tuple(observation.shape)}. Call reset() whenever new episodes begin."
-                )
-            memory.entries = {}  # they are other systems, for which no value is held yet
-        timing = self.spec.timing if self.memory_size or flags else None
-        if timing and (time := time_of(rows, timing, shape)) is not None:
-            memory.restart_after_gaps(time, timing.longest_step)
-            memory.entries["time"] = time
-        else:
-            memory.entries.pop("time", None)
-        memory.systems, state = systems, memory.entries.get("state")
-        if self.spec.observation.holds and not (flags and state is not None):
-            held, size = self._split(state).get("held"), self.spec.observation.size
-            unknown = True if held is None else held.chunk(2, -1)[1][..., :size] == 0
-            if (empty := observation[..., :size].isnan() & unknown).any():
-                raise UserError(
-                    f"The observation {self.spec.observation.columns[empty.nonzero()[0, -1]]} is empty, and has had no "
-                    "value since the last reset or gap that could be held. Pass a value in the first step."
-                )
-        return state
+        return torch.func.grad(lambda moved: self.values(observation, moved, state, memory=memory).mean(0).sum())(
+            action
+        )
 
     def _with_a_critic(self) -> ValueAlgorithm:
         algorithm = self.agent.algorithm
@@ -420,9 +268,6 @@ class Policy(nn.Module):
             if state is None:
                 raise UserError(f"This team's mixer reads the global state. Pass state=, of size {spec.state_size}.")
             given.append(inputs.checked(state, "states", (spec.state_size,))[..., None, :])
-        observation, action, *states = self._on_device(*given)
+        observation, action, *states = inputs.same_rows(*(values.to(self.device) for values in given))
         action = action.unflatten(-1, (self.chunk, -1)) if self.chunk > 1 else action
         return [observation, action, *(each[..., 0, :] for each in states)]
-
-    def _on_device(self, *vectors: Tensor) -> list[Tensor]:
-        return inputs.same_rows(*(vector.to(self.scaling.action_low.device) for vector in vectors))

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from fql_trainer.algorithms.base.agent import Agent
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.policy.description import describe_spec, spec_of
 from fql_trainer.policy.policy import Policy
-from fql_trainer.preprocessing.backbone import Backbone
 from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.preprocessing.pretrained import Pretrained
 from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.specs import TaskSpec
 from fql_trainer.support.device import pick_device
@@ -34,7 +34,7 @@ class Origin(Settings):
     seed: int
     dataset: str
     fingerprint: str
-    simulator: Simulator | None
+    simulator: SimulatorSpec | None
     episodes: int
     #: For the message if one is missing. They are never imported from here.
     plugins: list[str]
@@ -77,7 +77,7 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         projections = [
             tensors[f"scaling.encoder.projections.{camera}"] for camera in range(len(spec.observation.images))
         ]
-        encoder = Features(Backbone(backbone["config"], backbone["grid"]), backbone["grid"], projections)
+        encoder = Features(Pretrained(backbone["config"], backbone["grid"]), backbone["grid"], projections)
     scaling = Preprocessor(spec, encoder)
     if coverage := {name.removeprefix(COVERAGE): own for name, own in tensors.items() if name.startswith(COVERAGE)}:
         scaling.coverage = Coverage(**coverage)

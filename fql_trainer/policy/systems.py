@@ -1,8 +1,35 @@
-"""Telling from the indexes of two data frames whether their rows are the same systems in another order."""
+"""Which system each of a user's rows belongs to, and when it was observed."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from fql_trainer.preprocessing.inputs import has_names
+from fql_trainer.specs import Timing
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import Named
+
+
+def systems_of(rows: Any) -> Any:
+    """A data frame's index."""
+    return getattr(rows, "index", None) if hasattr(rows, "columns") else None
+
+
+def seconds_of(rows: Any, timing: Timing, shape: tuple[int, ...]) -> Tensor | None:
+    """As [*shape, 1]. It is None if the rows have no time that can be read, since none is required."""
+    if not has_names(rows):
+        return None
+    with contextlib.suppress(KeyError, UserError, ValueError):
+        columns = [Named(rows).look_up(name) for name in timing.source.names]
+        from fql_trainer.data.tables.new_times import instants  # late: pandas takes a second to import
+
+        return torch.tensor(
+            np.broadcast_to(instants(columns, timing.source, timing.zones), shape), dtype=torch.float64
+        )[..., None]
+    return None
 
 
 def places_among(before: Any, now: Any) -> np.ndarray | None:

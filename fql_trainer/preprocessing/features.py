@@ -12,7 +12,7 @@ from fql_trainer.data.cameras import Camera
 from fql_trainer.data.column import spans
 from fql_trainer.data.pixels import averaged
 from fql_trainer.data.store import key_of, stored
-from fql_trainer.preprocessing.backbone import Backbone
+from fql_trainer.preprocessing.pretrained import Pretrained
 
 #: The principal components are fitted to at most this many frames.
 FITTED_FRAMES = 4096
@@ -33,14 +33,14 @@ class Features(nn.Module):
         projections: For each camera, [inputs + 1, features]. The last row is added to the product.
     """
 
-    def __init__(self, backbone: Backbone | None, grid: int, projections: Sequence[Tensor] = ()) -> None:
+    def __init__(self, backbone: Pretrained | None, grid: int, projections: Sequence[Tensor] = ()) -> None:
         super().__init__()
         self.backbone, self.grid = backbone, grid
         self.projections = nn.ParameterList(nn.Parameter(own, requires_grad=False) for own in projections)
 
     @classmethod
     def fitted(
-        cls, cameras: Sequence[Camera], backbone: Backbone | None, grid: int, count: int, device: torch.device
+        cls, cameras: Sequence[Camera], backbone: Pretrained | None, grid: int, count: int, device: torch.device
     ) -> Self:
         encoder = cls(backbone, grid).to(device)
         projections = []

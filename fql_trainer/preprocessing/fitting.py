@@ -7,10 +7,10 @@ from torch import Tensor
 from fql_trainer.data.column import spans
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.preprocessing.backbone import Backbone, BackboneSettings
 from fql_trainer.preprocessing.coverage import FEWEST_ROWS, Coverage
 from fql_trainer.preprocessing.features import THUMBNAIL, Features
 from fql_trainer.preprocessing.preprocessor import Preprocessor
+from fql_trainer.preprocessing.pretrained import Pretrained, PretrainedSettings
 from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.specs import NO_HISTORY, History
 from fql_trainer.support.errors import UserError
@@ -38,11 +38,11 @@ def fit_preprocessor(
     return fitted
 
 
-def fit_backbone(dataset: Dataset, settings: object, device: torch.device) -> Features | None:
+def fit_pretrained(dataset: Dataset, settings: object, device: torch.device) -> Features | None:
     """None unless the data has cameras, and the encoder's `settings` are those of a pretrained one."""
-    if not (dataset.rows.cameras and isinstance(settings, BackboneSettings)):
+    if not (dataset.rows.cameras and isinstance(settings, PretrainedSettings)):
         return None
-    backbone = Backbone.from_pretrained(settings)
+    backbone = Pretrained.from_pretrained(settings)
     return Features.fitted(dataset.rows.cameras, backbone, settings.grid, settings.features, device)
 
 

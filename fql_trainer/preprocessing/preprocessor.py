@@ -1,27 +1,30 @@
 """The one chain from a raw row to a network's input, and the way back from a network's output."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from fql_trainer.data.cameras import Camera
 from fql_trainer.data.pixels import resized
 from fql_trainer.preprocessing import inputs
 from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.levels import nearest, one_hot
+from fql_trainer.preprocessing.parts import ACTION, HAS_ACTION, VECTOR, Observation, Parts
 from fql_trainer.preprocessing.ranges import Ranges
-from fql_trainer.specs import Category, Clock, Levels, OneHot, TaskSpec
+from fql_trainer.specs import Category, Clock, Image, Levels, OneHot, TaskSpec
 
 
 class Preprocessor(nn.Module):
     """A policy owns, stores and exports this, and its training batches pass through it too.
 
-    `read_observations` joins a row's named parts into one vector in the user's units. `as_stored` resizes its images
-    or encodes them, which gives what a replay buffer holds. A policy with a history joins several such vectors.
+    `read_observations` joins a row's columns into one vector in the user's units, as a simulator gives it. `as_stored`
+    turns that into named tensors and resizes or encodes the images, which gives what a replay buffer holds.
     `observation_in` then standardises the numbers, and makes each category one-hot and each clock a sine and a cosine.
     Actions are mapped to [-1, 1], and rewards are multiplied by a scale and then shifted.
 
@@ -55,11 +58,8 @@ class Preprocessor(nn.Module):
         self.coverage: Coverage | None = None
         self.ranges: Ranges | None = None
         self._discrete, (low, high) = spec.action.discrete, spec.action.bounds
-        self._encoded, self._levels, self._first_choice = (
-            spec.observation.encoded,
-            spec.action.levels,
-            spec.action.start,
-        )
+        self._encoded, self._cameras = spec.observation.encoded, spec.observation.cameras
+        self._levels, self._first_choice = spec.action.levels, spec.action.start
         self._unordered = {at: part for at, part in self._levels.items() if not part.ordered}
         self._whole = spec.action.whole_numbers_only
         self.register_buffer("observation_mean", torch.zeros(spec.observation.size))
@@ -82,50 +82,52 @@ class Preprocessor(nn.Module):
         """Likewise. A chunk's actions are joined, and a choice or its label becomes a vector of one number."""
         return inputs.actions(rows, self.spec.action, self.spec.team, chunk)
 
-    def as_stored(self, observation: Tensor) -> Tensor:
-        images = self.spec.observation.images
-        if not any(image.resized or image.features for image in images):
-            return observation
-        vector, *pixels = observation.split([len(self.observation_mean), *(image.size for image in images)], -1)
-        parts = [vector]
-        for number, (image, own) in enumerate(zip(images, pixels, strict=True)):
-            frames = resized(own.unflatten(-1, image.shape), image.resized)
-            parts.append(frames.flatten(-3) if self.encoder is None else self.encoder(frames, number))
-        return torch.cat(parts, -1)
+    def as_stored(self, observation: Tensor | Parts) -> Parts:
+        """From whole frames, which are given by name or else follow the other numbers of one vector."""
+        if isinstance(observation, Tensor):
+            sizes = [len(self.observation_mean), *(image.size for image in self._cameras.values())]
+            pieces = observation.split(sizes, -1) if self._cameras else [observation]
+            observation = dict(zip([VECTOR, *self._cameras], pieces, strict=True))
+        parts = dict(observation)
+        for number, (key, image) in enumerate(self._cameras.items()):
+            frames = resized(parts[key].unflatten(-1, image.shape), image.resized)
+            parts[key] = frames.flatten(-3) if self.encoder is None else self.encoder(frames, number)
+        return parts
 
-    def first_frames(self, observation: Tensor) -> Tensor:
-        """The history at an episode's start. For a policy without a history, that is the observation itself."""
-        history = self.spec.history
-        if history.actions:
-            observation = nn.functional.pad(observation, (0, len(self.action_low) + 1))
-        return torch.cat([observation] * history.steps, -1) if history.steps > 1 else observation
+    def stored_frames(self, cameras: Sequence[Camera]) -> list[np.ndarray]:
+        """For each of a dataset's cameras, its frames or their features."""
+        if self.encoder is None:
+            return [camera.frames for camera in cameras]
+        return [self.encoder.of_all(camera, number) for number, camera in enumerate(cameras)]
 
-    def observation_in(self, observation: Tensor) -> Tensor:
-        """A policy with a history passes its frames, joined.
+    def observation_in(self, observation: Parts) -> Observation:
+        """A policy with a history passes that. The parts are joined, unless the networks encode images themselves."""
+        if self.spec.history:
+            vector = self._history_in(observation)
+            images = {key: _along_the_channels(observation[key], image) for key, image in self._cameras.items()}
+        else:
+            vector, images = self._vector_in(observation[VECTOR]), {key: observation[key] for key in self._cameras}
+        if self.network_spec.observation.images:
+            return {VECTOR: vector, **images} if vector.shape[-1] else images
+        return torch.cat([vector, *images.values()], -1) if images else vector
 
-        The networks see the newest frame, and in place of each older one the change from it to the next. Neighbouring
-        frames are nearly equal, so a network would be slow to find the speed in their small differences. A camera's
-        frames are stacked along their channels instead, oldest first.
+    def _vector_in(self, vector: Tensor) -> Tensor:
+        return self._features(vector, (vector - self.observation_mean) / self.observation_std)
+
+    def _history_in(self, history: Parts) -> Tensor:
+        """The networks see the newest step, and in place of each older one the change from it to the next.
+
+        Neighbouring steps are nearly equal, so a network would be slow to find the speed in their small differences.
         """
-        history, spec = self.spec.history, self.spec.observation
-        if not history and not spec.images:
-            return self._features(observation, (observation - self.observation_mean) / self.observation_std)
-        frames, size = observation.unflatten(-1, (history.steps, -1)), len(self.observation_mean)
-        observed = frames[..., :size]
-        scaled = (observed[..., -1:, :] - self.observation_mean) / self.observation_std
-        if history.steps > 1:
-            scaled = torch.cat([(observed[..., 1:, :] - observed[..., :-1, :]) / self.change_std, scaled], -2)
-        features = self._features(observed, scaled)
-        if history.actions:
-            action, known = self.action_vector(frames[..., spec.stored_size : -1]), frames[..., -1:]
-            action = action.clamp(-1, 1)
-            features = torch.cat([features, action * known, known], -1)
-        parts = [features.flatten(-2)]
-        for image in spec.images:
-            own, size = frames[..., size : size + image.stored_size], size + image.stored_size
-            stack = own if image.features else own.unflatten(-1, (-1, image.shape[2])).transpose(-3, -2).flatten(-2)
-            parts.append(stack.flatten(-2))
-        return torch.cat(parts, -1) if spec.images else parts[0]
+        vectors = history[VECTOR]
+        scaled = (vectors[..., -1:, :] - self.observation_mean) / self.observation_std
+        if self.spec.history.steps > 1:
+            scaled = torch.cat([(vectors[..., 1:, :] - vectors[..., :-1, :]) / self.change_std, scaled], -2)
+        features = self._features(vectors, scaled)
+        if self.spec.history.actions:
+            action = self.action_vector(history[ACTION]).clamp(-1, 1)
+            features = torch.cat([features, action * history[HAS_ACTION], history[HAS_ACTION]], -1)
+        return features.flatten(-2)
 
     def state_in(self, state: Tensor) -> Tensor:
         return (state - self.state_mean) / self.state_std
@@ -147,8 +149,7 @@ class Preprocessor(nn.Module):
 
     def step_in(self, observation: Tensor, action: Tensor) -> Tensor:
         """A single observation and its action, as `coverage` takes them."""
-        features = self._features(observation, (observation - self.observation_mean) / self.observation_std)
-        return torch.cat([features, self.action_vector(action)], -1)
+        return torch.cat([self._vector_in(observation), self.action_vector(action)], -1)
 
     def distance(self, observation: Tensor, action: Tensor) -> Tensor:
         """How far that step lies from the data. Beyond 1 it is unfamiliar. Both are in the user's units."""
@@ -203,6 +204,13 @@ class Preprocessor(nn.Module):
 
     def _action_range(self) -> tuple[Tensor, Tensor]:
         return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2
+
+
+def _along_the_channels(frames: Tensor, image: Image) -> Tensor:
+    """A camera's history [..., steps, size] as one image, with the oldest channels first. Features are just joined."""
+    if image.features:
+        return frames.flatten(-2)
+    return frames.unflatten(-1, (-1, image.shape[2])).transpose(-3, -2).flatten(-3)
 
 
 def _with_columns(values: Tensor, parts: Mapping[int, Any], make: Callable[[int, Any], Tensor]) -> Tensor:

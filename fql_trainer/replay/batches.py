@@ -17,9 +17,10 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from fql_trainer.data.cameras import FRAME
+from fql_trainer.preprocessing.parts import VECTOR, next_history
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.frames import Frames
-from fql_trainer.replay.history import find_history, frame_of, frames_until
+from fql_trainer.replay.history import find_history, history_at
 from fql_trainer.replay.rows import picked
 from fql_trainer.replay.windows import BatchSpec, Windows, find_windows
 from fql_trainer.specs import TaskSpec
@@ -29,33 +30,29 @@ ACTION_LIMIT = 1 - 1e-5
 
 
 def gather(
-    rows: TensorDict, index: Tensor, numbers: Tensor, spec: BatchSpec, task: TaskSpec, images: Frames
+    rows: TensorDict, index: Tensor, numbers: Tensor, spec: BatchSpec, task: TaskSpec, frames: Frames
 ) -> TensorDict:
     """The transitions of those `numbers`, still in the user's units. `index` gives the row of each transition.
 
     An action is [..., chunk, size]. Under `next` stand the window's rewards [..., window], which are not discounted
-    here because stacked runs may differ in γ. The next action means nothing where `done` is set. With a history, an
-    observation is its frames, joined.
+    here because stacked runs may differ in γ. The next action means nothing where `done` is set. An observation
+    consists of `Parts`.
     """
     windows = find_windows(rows, index, numbers.to(index.device), spec)
-    current = {key: picked(values, windows.first) for key, values in rows["current"].items()}
-    after = {
-        key: picked(rows["next", key], windows.last) if key in rows["next"] else picked(values, windows.successor)
-        for key, values in rows["current"].items()
-    }
-    if FRAME in after:
-        after["observation"] = images.joined(after["observation"], after.pop(FRAME))
-    frame = current.pop(FRAME, None)
+
+    def following(key: str) -> Tensor:
+        if key in rows["next"]:
+            return picked(rows["next", key], windows.last)
+        return picked(rows["current", key], windows.successor)
+
+    others = [key for key in ("state", "action_mask") if key in rows["current"]]
+    current: dict[str, Any] = {key: picked(rows["current", key], windows.first) for key in others}
+    after: dict[str, Any] = {key: following(key) for key in others}
+    current["observation"] = history = history_at(rows, windows.first, task, frames)
+    after["observation"] = {VECTOR: following("observation"), **(frames.at(following(FRAME)) if frames.cameras else {})}
     if task.history:
-        frames = frames_until(rows, windows.first, task, images)
-        older = frames if spec.window == 1 else frames_until(rows, windows.last, task, images)
-        newest = frame_of(
-            after["observation"], picked(rows["action"], windows.last), torch.ones_like(windows.last) > 0, task
-        )
-        current["observation"] = frames.flatten(-2)
-        after["observation"] = torch.cat([older[..., 1:, :].flatten(-2), newest], -1)
-    elif frame is not None:
-        current["observation"] = images.joined(current["observation"], frame)
+        history = history if spec.window == 1 else history_at(rows, windows.last, task, frames)
+        after["observation"] = next_history(history, picked(rows["action"], windows.last), after["observation"], task)
     for step, actions in ((current, windows.actions), (after, windows.next_actions)):
         if actions is not None:
             step["action"] = picked(rows["action"], actions).movedim(numbers.ndim, -2)
@@ -98,7 +95,7 @@ def preprocess(raw: TensorDict, preprocessor: Preprocessor) -> TensorDict:
     return batch.update(raw.select("steps_to_next_obs", strict=False))
 
 
-def _step(values: dict[str, Tensor], preprocessor: Preprocessor) -> dict[str, Any]:
+def _step(values: dict[str, Any], preprocessor: Preprocessor) -> dict[str, Any]:
     """A team's entries go under `agents`, as TorchRL has them."""
     task, state = preprocessor.spec, values.pop("state", None)
     values["observation"] = preprocessor.observation_in(values["observation"])

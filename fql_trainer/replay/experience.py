@@ -79,7 +79,7 @@ class Experience:
         raw = self._dataset.read_raw(numbers.clamp(max=shared - 1), spec)
         if self._masked:
             for step in (raw, raw["next"]):
-                shape = (*step["observation"].shape[:-1], self.spec.action.size)
+                shape = (*numbers.shape, *self.spec.team, self.spec.action.size)
                 step.setdefault("action_mask", torch.ones(shape, dtype=torch.bool, device=self.device))
         if own:
             index = torch.arange(own, device=self.device)
@@ -99,25 +99,25 @@ class Experience:
             return {}
         columns = {name: torch.cat([part[name].cpu() for part in parts]) for name in self._example}
         columns["episode_end"][-1] = True
-        for camera, pieces in enumerate(zip(*frames, strict=True)):
+        for camera, pieces in enumerate(zip(*(part.values() for part in frames), strict=True)):
             columns[f"camera.{camera}"] = torch.cat([piece.cpu() for piece in pieces])
         return {_stored_name(name): value for name, value in columns.items()}
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         if _stored_name("episode_end") in tensors:
             self._buffer.extend(self._as_rows({name: tensors[_stored_name(name)] for name in self._example}))
-            cameras = range(len(self._frames.cameras))
-            self._frames.extend([tensors[_stored_name(f"camera.{camera}")] for camera in cameras])
+            cameras = enumerate(self._frames.cameras)
+            self._frames.extend({key: tensors[_stored_name(f"camera.{number}")] for number, key in cameras})
 
-    def _waiting_columns(self) -> tuple[dict[str, Tensor], list[Tensor]]:
+    def _waiting_columns(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The entries of the waiting rows, and for each camera the frames that they add."""
         given = [name for name in self._example if not name.endswith(FRAME)]
         columns = {name: torch.from_numpy(np.stack([row[name] for row in self._waiting])) for name in given}
-        frames = self._take_frames(columns) if self._frames.cameras else []
+        frames = self._take_frames(columns) if self._frames.cameras else {}
         count, examples = len(self._waiting), self._example.items()
         return {name: columns[name].reshape(count, *like.shape).to(like.dtype) for name, like in examples}, frames
 
-    def _take_frames(self, columns: dict[str, Tensor]) -> list[Tensor]:
+    def _take_frames(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
         """Puts numbers in the place of the images. Within an episode, a step starts from the last step's next frame."""
         preprocessor, spec = self._dataset.preprocessor, self._dataset.preprocessor.spec.observation
         current, after = columns["current.observation"], columns["next.observation"]
@@ -126,9 +126,8 @@ class Experience:
         columns[f"next.{FRAME}"] = numbers
         columns[f"current.{FRAME}"] = torch.where(starts, numbers[-1] + starts.cumsum(0), numbers - 1)
         columns["current.observation"], columns["next.observation"] = current[:, : spec.size], after[:, : spec.size]
-        pixels = preprocessor.as_stored(torch.cat([after, current[starts]]).to(self.device))[:, spec.size :]
-        cameras = pixels.split([image.stored_size for image in spec.images], -1)
-        return [own.to(like.dtype) for own, like in zip(cameras, self._frames.cameras, strict=True)]
+        parts = preprocessor.as_stored(torch.cat([after, current[starts]]).to(self.device))
+        return {key: parts[key].to(like.dtype) for key, like in self._frames.cameras.items()}
 
     def _as_rows(self, columns: Mapping[str, Tensor]) -> TensorDict:
         ends = columns["episode_end"]

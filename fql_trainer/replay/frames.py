@@ -3,45 +3,52 @@
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fql_trainer.replay.rows import picked, sent
+from fql_trainer.replay.rows import picked, shared
 from fql_trainer.specs import ObservationSpec
 
 
 class Frames:
-    """Each tensor is [frames, stored size]. It holds bytes, or a frozen encoder's features.
+    """Each tensor is [frames, stored size], under its camera's key. It holds bytes, or a frozen encoder's features."""
 
-    If they lie on the host, `device` is the GPU that reads them.
-    """
+    def __init__(self, cameras: dict[str, Tensor], count: int) -> None:
+        self._cameras, self.count = cameras, count
 
-    def __init__(
-        self, cameras: Sequence[Tensor] = (), count: int | None = None, device: torch.device | None = None
-    ) -> None:
-        self._cameras, self._device = list(cameras), device
-        self.count = max(map(len, cameras), default=0) if count is None else count
+    @classmethod
+    def of(cls, arrays: Sequence[np.ndarray], spec: ObservationSpec) -> Self:
+        cameras = {key: shared(array).flatten(1) for key, array in zip(spec.cameras, arrays, strict=True)}
+        return cls(cameras, max(map(len, arrays), default=0))
 
     @classmethod
     def with_room(cls, spec: ObservationSpec, capacity: int, device: torch.device) -> Self:
-        kinds = [(own.stored_size, torch.float32 if own.features else torch.uint8) for own in spec.images]
-        return cls([torch.empty(capacity, size, dtype=dtype, device=device) for size, dtype in kinds], count=0)
+        cameras = {}
+        for key, image in spec.cameras.items():
+            dtype = torch.float32 if image.features else torch.uint8
+            cameras[key] = torch.empty(capacity, image.stored_size, dtype=dtype, device=device)
+        return cls(cameras, count=0)
 
     @property
-    def cameras(self) -> list[Tensor]:
-        return [own[: self.count] for own in self._cameras]
+    def cameras(self) -> dict[str, Tensor]:
+        return {key: frames[: self.count] for key, frames in self._cameras.items()}
 
-    def joined(self, vectors: Tensor, numbers: Tensor) -> Tensor:
-        """The observations that consist of those `vectors`, and then the frames of those `numbers`."""
-        device = self._device or vectors.device
-        # Bytes become floats only on the device, so a quarter as much is sent there.
-        return torch.cat(
-            [sent(part, device) for part in (vectors, *(picked(own, numbers) for own in self._cameras))], -1
-        )
+    @property
+    def nbytes(self) -> int:
+        return sum(frames.nbytes for frames in self.cameras.values())
 
-    def extend(self, cameras: Sequence[Tensor]) -> None:
-        before, self.count = self.count, self.count + max(map(len, cameras), default=0)
-        for number, (own, new) in enumerate(zip(self._cameras, cameras, strict=True)):
-            if self.count > len(own):
-                self._cameras[number] = own = torch.cat([own, own.new_empty(len(new) + len(own) // 8, own.shape[1])])
-            own[before : self.count] = new
+    def to(self, device: torch.device) -> Self:
+        return type(self)({key: frames.to(device) for key, frames in self._cameras.items()}, self.count)
+
+    def at(self, numbers: Tensor) -> dict[str, Tensor]:
+        return {key: picked(frames, numbers) for key, frames in self._cameras.items()}
+
+    def extend(self, cameras: dict[str, Tensor]) -> None:
+        before, self.count = self.count, self.count + max(map(len, cameras.values()), default=0)
+        for key, new in cameras.items():
+            frames = self._cameras[key]
+            if self.count > len(frames):
+                frames = torch.cat([frames, frames.new_empty(len(new) + len(frames) // 8, frames.shape[1])])
+            frames[before : self.count] = new
+            self._cameras[key] = frames

@@ -1,11 +1,12 @@
-"""The steps that lead up to a stored row, for a policy with a history."""
+"""What a policy saw at a stored row: the observation there, or the history that leads up to it."""
 
 import torch
 from torch import Tensor
 
 from fql_trainer.data.cameras import FRAME
+from fql_trainer.preprocessing.parts import ACTION, HAS_ACTION, VECTOR, Parts
 from fql_trainer.replay.frames import Frames
-from fql_trainer.replay.rows import Stored, picked, sent
+from fql_trainer.replay.rows import Stored, picked
 from fql_trainer.specs import TaskSpec
 
 
@@ -21,19 +22,19 @@ def find_history(rows: Stored, newest: Tensor, length: int) -> tuple[Tensor, Ten
     return newest[..., None] - torch.minimum(back.flip(0), earlier), back.flip(0) < earlier
 
 
-def frames_until(rows: Stored, newest: Tensor, task: TaskSpec, images: Frames) -> Tensor:
-    """The history that ends at each of those rows, as [..., steps, frame]. A team's agent axis comes before both."""
+def observed_at(rows: Stored, numbers: Tensor, frames: Frames) -> dict[str, Tensor]:
+    images = frames.at(picked(rows["current", FRAME], numbers)) if frames.cameras else {}
+    return {VECTOR: picked(rows["current", "observation"], numbers), **images}
+
+
+def history_at(rows: Stored, newest: Tensor, task: TaskSpec, frames: Frames) -> Parts:
+    """The history that ends at each of those rows. A team's agent axis comes before that of the steps."""
+    if not task.history:
+        return observed_at(rows, newest, frames)
     steps, continues = find_history(rows, newest, task.history.steps)
-    observations = picked(rows["current", "observation"], steps)
-    if task.observation.images:
-        observations = images.joined(observations, rows["current", FRAME][steps])
-    frames = frame_of(observations, picked(rows["action"], (steps - 1).clamp(min=0)), continues, task)
-    return frames.movedim(newest.ndim, -2)
-
-
-def frame_of(observation: Tensor, action_before: Tensor, continues: Tensor, task: TaskSpec) -> Tensor:
-    if not task.history.actions:
-        return observation
-    action_before, continues = (sent(each, observation.device) for each in (action_before, continues))
-    known = continues.reshape(*continues.shape, *[1] * len(task.team), 1).expand(*observation.shape[:-1], 1)
-    return torch.cat([observation, action_before * known, known.to(observation.dtype)], -1)
+    history = observed_at(rows, steps, frames)
+    if task.history.actions:
+        action = picked(rows["action"], (steps - 1).clamp(min=0))
+        has_action = continues.reshape(*continues.shape, *[1] * len(task.team), 1).expand(*action.shape[:-1], 1).float()
+        history |= {ACTION: action * has_action, HAS_ACTION: has_action}
+    return {name: part.movedim(newest.ndim, -2) for name, part in history.items()}

@@ -41,11 +41,8 @@ class Replay:
     grows = False
 
     def __init__(self, dataset: Dataset, preprocessor: Preprocessor, device: torch.device) -> None:
-        self.preprocessor, self.spec, self.device = (
-            copy.deepcopy(preprocessor).to(device),
-            preprocessor.network_spec,
-            device,
-        )
+        self.preprocessor = copy.deepcopy(preprocessor).to(device)
+        self.spec, self.device = preprocessor.network_spec, device
         rows, terminated = dataset.rows, dataset.episodes.terminated
         arrays = {
             "current": {key: shared(values) for key, values in rows.current.items()},
@@ -57,10 +54,8 @@ class Replay:
             "episode_end": dataset.last,
             "window_end": dataset.last | of_the_team(terminated),
         }
-        encoder, frames = self.preprocessor.encoder, [camera.frames for camera in rows.cameras]
-        size = dataset.nbytes - sum(own.nbytes for own in frames)
-        frames = [encoder.of_all(camera, at) for at, camera in enumerate(rows.cameras)] if encoder else frames
-        size += sum(own.nbytes for own in frames)
+        frames = self.preprocessor.stored_frames(rows.cameras)
+        size = dataset.nbytes - sum(camera.frames.nbytes for camera in rows.cameras) + sum(x.nbytes for x in frames)
         home = device if fits_on(device, size) else torch.device("cpu")
         if home != device:
             log.warning(
@@ -68,7 +63,7 @@ class Replay:
                 "Batches are copied over as they are needed, which is slower but gives the same result."
             )
         self._buffer = ReplayBuffer(storage=TensorStorage(TensorDict(arrays, [len(rows)]).to(home), device=home))
-        self._frames = Frames([shared(own).flatten(1).to(home) for own in frames], device=device)
+        self._frames = Frames.of(frames, preprocessor.spec.observation).to(home)
         #: Whether its rows must be copied to the device.
         self.on_host = home != device
         self._index = torch.from_numpy(dataset.index).to(home)
@@ -79,8 +74,7 @@ class Replay:
 
     @property
     def nbytes(self) -> int:
-        frames = sum(own.nbytes for own in self._frames.cameras)
-        return int(stored_rows(self._buffer).bytes()) + frames + self._index.nbytes
+        return int(stored_rows(self._buffer).bytes()) + self._frames.nbytes + self._index.nbytes
 
     def __len__(self) -> int:
         return len(self._index)

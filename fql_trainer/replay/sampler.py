@@ -8,7 +8,7 @@ import torch
 from tensordict import NestedKey, TensorDict
 from torch import Tensor
 
-from fql_trainer.replay.shifts import Shift, shift_in_place
+from fql_trainer.replay.shifts import Shift, shifted
 from fql_trainer.replay.windows import BatchSpec
 from fql_trainer.specs import TaskSpec
 from fql_trainer.support.device import free_memory
@@ -118,8 +118,9 @@ class Sampler:
     def gather(self, source: Source, draw: Draw) -> Tensors:
         batch = dict(source.read(draw.numbers, self.spec).select(*self._keys, strict=False).items(True, True))
         if draw.shifts is not None:  # an observation and the next one move alike
-            for key in batch.keys() & {"observation", ("next", "observation")}:
-                shift_in_place(batch[key], draw.shifts, source.spec.observation)
+            for name, image in source.spec.observation.cameras.items():
+                for key in batch.keys() & {("observation", name), ("next", "observation", name)}:
+                    batch[key] = shifted(batch[key], draw.shifts, image)
         return batch | draw.noise
 
     def sample(self, source: Source, batch_size: int, seed: int) -> Tensors:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fql_trainer.specs import ObservationSpec
+from fql_trainer.specs import Image
 
 
 class Shift(NamedTuple):
@@ -21,22 +21,17 @@ class Shift(NamedTuple):
         return offsets * coins.reshape(*coins.shape, *[1] * (offsets.ndim - batch_axes))
 
 
-def shift_in_place(observation: Tensor, offsets: Tensor, spec: ObservationSpec) -> None:
-    """Equal to padding each image with copies of its edge, and cropping it at the row's offset from the centre.
+def shifted(pixels: Tensor, offsets: Tensor, image: Image) -> Tensor:
+    """Equal to padding each frame with copies of its edge, and cropping it at the row's offset from the centre.
 
-    >>> from fql_trainer.specs import Image
-    >>> observation = torch.tensor([[1.0, 2, 3], [1, 2, 3]])
-    >>> shift_in_place(observation, torch.tensor([[0, 1], [0, -2]]), ObservationSpec((), images=(Image((1, 3, 1)),)))
-    >>> observation.tolist()
-    [[2.0, 3.0, 3.0], [1.0, 1.0, 1.0]]
+    >>> shifted(torch.tensor([[1, 2, 3], [1, 2, 3]]), torch.tensor([[0, 1], [0, -2]]), Image((1, 3, 1))).tolist()
+    [[2, 3, 3], [1, 1, 1]]
     """
-    sizes = [image.size for image in spec.images]
-    for pixels, image in zip(observation[..., spec.size :].split(sizes, -1), spec.images, strict=True):
-        height, width, channels = image.shape
-        y, x = (
-            (torch.arange(side, device=offsets.device) + offsets[..., axis, None]).clamp(0, side - 1)
-            for axis, side in enumerate((height, width))
-        )
-        source = (y[..., :, None] * width + x[..., None, :]).flatten(-2)
-        grid = pixels.unflatten(-1, (height * width, channels))
-        grid.copy_(grid.gather(-2, source[..., None].expand(*source.shape, channels)))
+    height, width, channels = image.shape
+    y, x = (
+        (torch.arange(side, device=offsets.device) + offsets[..., axis, None]).clamp(0, side - 1)
+        for axis, side in enumerate((height, width))
+    )
+    source = (y[..., :, None] * width + x[..., None, :]).flatten(-2)
+    grid = pixels.unflatten(-1, (height * width, channels))
+    return grid.gather(-2, source[..., None].expand(*source.shape, channels)).flatten(-2)

@@ -68,8 +68,8 @@ def _chart(settings: Sequence[Setting], metric: str, data_return: float | None, 
         lines[MOST_IN_A_LEGEND - 1 :] = [Line2D([], [], linestyle="none", label=rest)]
     if metric == RETURN and data_return is not None:
         lines.append(axes.axhline(data_return, color="grey", linestyle="--", label="the data's mean return"))
-    trainers = [setting.runs[0].config["trainer"] for setting in settings]
-    for step in {trainer["steps"] for trainer in trainers if trainer.get("online_steps")}:
+    trainers = [setting.runs[0].settings.trainer for setting in settings]
+    for step in {trainer.steps for trainer in trainers if trainer.online_steps}:
         mark_online(axes, step)
     tidy(axes, metric)
     _legend_below(figure, lines)

@@ -33,7 +33,7 @@ class Simulated(Settings):
     actions: dict[str, list[float]] = {}
 
 
-class Candidate(Settings):
+class CandidateEvidence(Settings):
     model_config = ConfigDict(allow_inf_nan=True)
 
     run: str
@@ -45,18 +45,18 @@ class Candidate(Settings):
 
 class Evidence(Settings):
     format: int = FORMAT
-    logged: Candidate
+    logged: CandidateEvidence
     #: The most trusted first.
-    candidates: list[Candidate]
+    candidates: list[CandidateEvidence]
     check: Check | None
-    #: What each witness is worth.
+    #: What each estimator is worth.
     notes: list[str]
     #: By action column, the labels of its values, if it has any.
     labels: dict[str, list[str]]
 
 
 def write_evidence(folder: Path, evidence: Evidence) -> None:
-    write_output(folder / EVIDENCE_FILE, json.dumps(evidence.model_dump()).encode())
+    write_output(folder / EVIDENCE_FILE, json.dumps(evidence.model_dump(by_alias=True)).encode())
 
 
 def read_evidence(folder: Path) -> Evidence | None:

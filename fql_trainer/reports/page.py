@@ -105,7 +105,7 @@ def _page(studies: Sequence[Study], folders: Sequence[Path], figures: Figures) -
 def _section(study: Study, datasets: int, figures: Figures) -> dict[str, Any]:
     prefix = f"{Path(study.dataset.name).name}_{study.dataset.fingerprint[:6]}_" if datasets > 1 else ""
     rows = [_row(setting) for setting in study.settings]
-    configs = [dict(flatten(run.config)) for setting in study.settings for run in setting.runs]
+    configs = [dict(flatten(run.settings.model_dump())) for setting in study.settings for run in setting.runs]
     shared = {key: value for key, value in configs[0].items() if all(own.get(key) == value for own in configs)}
     return {
         "data": study.dataset,

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fql_trainer.config.overrides import without
 from fql_trainer.config.repeat import INCIDENTAL, overrides_for, what_differs
-from fql_trainer.config.text import unprefixed
 from fql_trainer.envs.given import NAMESPACE
 from fql_trainer.envs.probe import differ
 from fql_trainer.reports.statistics import Interval, iqm
@@ -28,13 +28,13 @@ class Result(SavedRun):
 
     def __init__(self, path: Path, summary: Summary) -> None:
         super().__init__(path)
-        self.summary, config = summary, self.config
+        self.summary, settings = summary, self.settings
         self.metrics = self.folder.metrics.read()
         # A preset that could not download its data must use the recorded data again, even if it now could.
-        if config["env"]["dataset"] and summary.dataset.comes_from("recorded"):
-            config = config | {"dataset": config["dataset"] | {"recorded": True}}
+        if settings.env.dataset and summary.dataset.comes_from("recorded"):
+            settings = settings.replace({"dataset.recorded": True})
         #: What repeats the run.
-        self.overrides = overrides_for(config)
+        self.overrides = overrides_for(settings)
 
     @property
     def command(self) -> str:
@@ -90,11 +90,11 @@ def read_studies(folders: Sequence[Path]) -> list[Study]:
 
 
 def _settings(results: Sequence[Result]) -> list[Setting]:
-    wherever = {"path": None, "id": None, "recorded": False}  # it is the same data
-    configs = [result.config | {"dataset": result.config["dataset"] | wherever} for result in results]
+    wherever = {"dataset.path": None, "dataset.id": None, "dataset.recorded": False}  # it is the same data
+    labels = what_differs([result.settings.replace(wherever) for result in results])
     by_label = defaultdict(list)
-    for result, label in zip(results, what_differs(configs), strict=True):
-        algorithm = f"algo={result.config['algo']['name']}"
+    for result, label in zip(results, labels, strict=True):
+        algorithm = f"algo={result.settings.algo.name}"
         by_label[label if label.startswith(algorithm) else f"{algorithm} {label}".strip()].append(result)
     return [setting for label, runs in by_label.items() for setting in _by_environment(label, runs)]
 
@@ -119,7 +119,7 @@ def across_datasets(studies: Sequence[Study]) -> dict[str, Interval]:
         methods = defaultdict(list)
         for setting in study.settings:
             if setting.values("normalized_score"):
-                words = [word for word in setting.runs[0].overrides if not unprefixed(word).startswith(_NOT_THE_METHOD)]
+                words = without(setting.runs[0].overrides, *_NOT_THE_METHOD)
                 methods[" ".join(words)].append(setting.values("normalized_score"))
         for method, (first, *others) in methods.items():
             if not others:
@@ -127,4 +127,4 @@ def across_datasets(studies: Sequence[Study]) -> dict[str, Interval]:
     return {method: iqm(sorted(tasks)) for method, tasks in scores.items() if len(tasks) == len(studies) > 1}
 
 
-_NOT_THE_METHOD = (*INCIDENTAL, "env=", "env.", "dataset.")
+_NOT_THE_METHOD = (*INCIDENTAL, "env", "env.*", "dataset.*")

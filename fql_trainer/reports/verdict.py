@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fql_trainer.reports.evidence import Candidate, Evidence, Simulated, read_evidence
+from fql_trainer.reports.evidence import CandidateEvidence, Evidence, Simulated, read_evidence
 from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.statistics import style_for
 from fql_trainer.runs.choice import read_choice
@@ -43,7 +43,7 @@ def verdict_section(folder: Path, figures: Figures, prefix: str = "") -> dict[st
     return section
 
 
-def _rows(candidates: list[Candidate], evidence: Evidence) -> list[dict[str, str]]:
+def _rows(candidates: list[CandidateEvidence], evidence: Evidence) -> list[dict[str, str]]:
     """Each column has one number format."""
     estimates = style_for([own.estimate for own in candidates])
     rows = [{"Fitted Q": f"{own.estimate:{estimates}}"} for own in candidates]

@@ -16,7 +16,7 @@ CHOICE_FILE, EVIDENCE_FILE = "choice.json", "evidence.json"
 Verdict = Literal["better", "promising", "unproven"]
 
 
-class Choice(Settings):
+class Decision(Settings):
     """Runs are named by their folders."""
 
     verdict: Verdict
@@ -40,18 +40,18 @@ def digest_of_policy(run: Path) -> str | None:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
-def write_choice(folder: Path, choice: Choice) -> None:
+def write_choice(folder: Path, choice: Decision) -> None:
     write_output(folder / CHOICE_FILE, f"{choice.model_dump_json(indent=2)}\n".encode())
     if choice.verdict == "better" and choice.chosen:
         (folder / BEST).symlink_to(Path(choice.chosen).name, target_is_directory=True)
 
 
-def read_choice(folder: Path) -> Choice | None:
+def read_choice(folder: Path) -> Decision | None:
     """None unless `tune` has chosen in that folder."""
     if not (folder / CHOICE_FILE).exists():
         return None
     try:
-        choice = Choice.parse(json.loads((folder / CHOICE_FILE).read_bytes()))
+        choice = Decision.parse(json.loads((folder / CHOICE_FILE).read_bytes()))
     except (ValueError, RecursionError) as error:
         raise UserError(
             f"{CHOICE_FILE} in {folder} is damaged ({first_line(error)}). `resume` writes it anew."
@@ -96,7 +96,7 @@ def verdict_on(place: Path) -> Verdict | None:
     return choice.verdict if choice.chosen and Path(choice.chosen).name == run.name else "unproven"
 
 
-def _choice_beside(run: Path) -> Choice | None:
+def _choice_beside(run: Path) -> Decision | None:
     """A file of that name which is not ours, or is damaged, says nothing about the run."""
     with contextlib.suppress(UserError, OSError):
         choice = read_choice(run.parent)

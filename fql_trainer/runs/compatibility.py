@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS
@@ -11,7 +10,7 @@ from fql_trainer.envs.probe import differ
 from fql_trainer.models.encoders import parse_encoder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
-from fql_trainer.runs.settings import FREE_KEYS, ModelSettings, RunSettings, TrainerSettings, is_free
+from fql_trainer.runs.settings import FREE_KEYS, RunSettings, is_free
 from fql_trainer.runs.stored_data import require_same_data
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.schema import flatten
@@ -43,11 +42,10 @@ def with_stored_intervals(job: Job, saved: SavedRun) -> Job:
     """A run that has begun keeps any interval for which `auto` now stands."""
     if not saved.folder.config.exists():
         return job
-    config = dict(job.config)
-    for section, key in (("trainer", "log_every"), ("eval", "every")):
-        if config[section][key] == "auto":
-            config[section] = config[section] | {key: saved.config[section][key]}
-    return dataclasses.replace(job, config=config, settings=_run_settings(config))
+    now, before = job.settings, saved.settings
+    log_every = before.trainer.log_every if now.trainer.log_every == "auto" else now.trainer.log_every
+    every = before.eval.every if now.eval.every == "auto" else now.eval.every
+    return dataclasses.replace(job, settings=now.replace({"trainer.log_every": log_every, "eval.every": every}))
 
 
 def require_same_task(saved: SavedRun, task: Task) -> None:
@@ -63,7 +61,7 @@ def require_same_task(saved: SavedRun, task: Task) -> None:
 
 
 def _require_same_settings(job: Job, saved: SavedRun) -> None:
-    before, now = _comparable(saved.config), _comparable(with_stored_intervals(job, saved).config)
+    before, now = _comparable(saved.settings), _comparable(with_stored_intervals(job, saved).settings)
     changed = [key for key in before | now if before.get(key) != now.get(key) and not is_free(key)]
     # Another algorithm, simulator or size brings many other differences with it.
     changed = [key for key in changed if key.endswith((".name", ".kind")) or key == "model.hidden"] or changed
@@ -75,23 +73,19 @@ def _require_same_settings(job: Job, saved: SavedRun) -> None:
         )
 
 
-def _run_settings(config: Mapping[str, Any]) -> RunSettings:
-    return RunSettings.parse({name: config.get(name) for name in RunSettings.model_fields})
-
-
-def _comparable(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The config by dotted keys. A key that an earlier release did not have gets its default."""
-    settings, algorithm = _run_settings(config), ALGORITHMS.parse(config["algo"], "algo")
-    model = config["model"] | ModelSettings.of(config).model_dump()
+def _comparable(settings: RunSettings) -> dict[str, Any]:
+    """By dotted keys. A key that an earlier release did not have gets its default."""
+    algorithm = ALGORITHMS.parse(settings.algo.model_dump(), "algo")
+    defaults = {"algo": algorithm.model_dump()}
     if "encoder" not in algorithm.roles:
-        model["encoder"] = parse_encoder(model.get("encoder")).model_dump()
-    return dict(flatten({**config, **settings.model_dump(), "algo": algorithm.model_dump(), "model": model}))
+        defaults["model.encoder"] = parse_encoder(settings.model.networks.get("encoder")).model_dump()
+    return dict(flatten(settings.replace(defaults).model_dump()))
 
 
 def _require_steps_left(job: Job, saved: SavedRun) -> None:
     if not (step := max(saved.steps, default=0)):
         return
-    now, before = job.settings.trainer, TrainerSettings.parse(saved.config["trainer"])
+    now, before = job.settings.trainer, saved.settings.trainer
     if now.steps != before.steps and step > before.steps:
         raise UserError(
             f"The run in {job.folder} went online at step {before.steps:,}, so trainer.steps cannot change any more. "

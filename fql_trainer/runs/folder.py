@@ -2,16 +2,15 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 import yaml
 from pydantic import ValidationError
 
 from fql_trainer.runs.metrics import MetricsFile
-from fql_trainer.runs.settings import checked_config
+from fql_trainer.runs.settings import RunSettings, without_old_keys
 from fql_trainer.runs.summary import SUMMARY_FORMAT, Summary
 from fql_trainer.support.errors import UserError, first_line
 from fql_trainer.support.files import BEST, CHOICE, write_atomically
@@ -57,17 +56,21 @@ class RunFolder:
                         if new:
                             self.path.rmdir()
 
-    def write_config(self, config: Mapping[str, Any]) -> None:
-        write_atomically(self.config, yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
+    def write_settings(self, settings: RunSettings) -> None:
+        write_atomically(
+            self.config, yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True).encode()
+        )
 
-    def read_config(self) -> dict[str, Any]:
+    def read_settings(self) -> RunSettings:
         remedy = "Name another folder, or put that file back as it was."
         try:
             config = yaml.safe_load(self.config.read_bytes())
         except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
             raise UserError(f"{self.config} cannot be read ({first_line(error)}). {remedy}") from None
         try:
-            return checked_config(config)
+            if not isinstance(config, dict):
+                raise UserError("It holds no settings.")
+            return RunSettings.parse(without_old_keys(config))
         except UserError as error:
             raise UserError(f"{self.config} is damaged, or was not written by fql_trainer ({error}) {remedy}") from None
 

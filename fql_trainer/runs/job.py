@@ -5,16 +5,16 @@ import shlex
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.data.task import Task, load_task, random_start
 from fql_trainer.ope.learned.model import require_learnable
+from fql_trainer.preprocessing.fitting import reward_scale
 from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.saved import SavedRun
-from fql_trainer.runs.settings import ModelSettings, RunSettings
+from fql_trainer.runs.settings import RunSettings
 from fql_trainer.runs.stored_data import as_its_policy_describes
-from fql_trainer.specs import History
 from fql_trainer.support.errors import UserError, missing_extra
 from fql_trainer.support.plugins import import_plugins
 
@@ -23,17 +23,20 @@ from fql_trainer.support.plugins import import_plugins
 class Job:
     """A run to be made.
 
-    `config` is the resolved config that `agent` and `settings` were read from. In a sweep, `sweep`
-    is its name, and `setting` holds the overrides other than the seed that set this run apart.
+    In a sweep, `sweep` is its folder, and `setting` holds the overrides other than the seed that set this run apart.
     """
 
     agent: Agent
     settings: RunSettings
-    config: dict[str, Any]
     folder: Path
-    sweep: str | None = None
+    sweep: Path | None = None
     setting: str = ""
     given: Given = NOTHING
+
+    @classmethod
+    def of(cls, settings: RunSettings, folder: Path, **more: Any) -> Self:
+        agent = Agent.parse(settings.algo.model_dump(), settings.model.networks, settings.mixer)
+        return cls(agent, settings, folder, **more)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A job that is sent to a worker process needs its plugins there too."""
@@ -53,22 +56,15 @@ class Job:
         parts = self.agent.algorithm, *self.agent.models.values()
         return not self.given and all(type(part).__module__ != "__main__" for part in parts)
 
-    @property
-    def history(self) -> History:
-        model = ModelSettings.of(self.config)
-        return History(model.history, model.history_actions)
-
     def load_task(self, warn: bool = True) -> Task:
         if self.without_data:
             return random_start(self.settings.dataset, self.settings.env)
         return load_task(self.settings.dataset, self.settings.env, self.given.data, warn)
 
-    def as_stored(self, task: Task) -> Task:
-        """The job's `task`, as any policy in its folder describes it."""
+    def checked(self, task: Task) -> Task:
+        """The job's `task`, as any policy in its folder describes it. What does not suit the job is refused."""
         load = functools.partial(load_task, env=self.settings.env, data=self.given.data, warn=False)
-        return as_its_policy_describes(SavedRun(self.folder), task, self.settings.dataset, load)
-
-    def require_fit(self, task: Task) -> None:
+        task = as_its_policy_describes(SavedRun(self.folder), task, self.settings.dataset, load)
         data, settings, chunk = task.training, self.settings, self.agent.algorithm.chunk
         if self.agent.algorithm.needs_rewards:
             data.require_rewards()
@@ -88,10 +84,12 @@ class Job:
             require_learnable(task.dataset)
         elif settings.trainer.online_steps:
             task.first_observation()
+        reward_scale(data, settings.dataset)  # it refuses some data
+        return task
 
     @property
     def how_to_resume(self) -> str:
-        folder = str(self.folder.parent if self.sweep else self.folder)
+        folder = str(self.sweep or self.folder)
         if not self.portable:
             again = (", data=data" if self.given.data is not None else "") + (", env=env" if self.given.env else "")
             return f"go on with `fql_trainer.resume({folder!r}{again})`"

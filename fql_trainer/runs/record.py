@@ -24,28 +24,34 @@ log = logging.getLogger(__name__)
 
 
 class RunRecord:
-    """Writes one run's files. It begins by removing whatever an earlier launch wrote after `step`.
+    """Writes one run's files, once it has been told to `begin`.
 
     Args:
         job: The run.
         policy: Its weights are the learner's own, so it is always up to date.
         saved: What its folder held before this launch.
-        step: Where training starts.
         summary: As at step 0.
     """
 
-    def __init__(self, job: Job, policy: Policy, saved: SavedRun, step: int, summary: Summary) -> None:
+    _tracker: Tracker
+    _events: Events | None
+    #: The newest line, which the logger gets only once any evaluation is in it.
+    _line: Line
+
+    def __init__(self, job: Job, policy: Policy, saved: SavedRun, summary: Summary) -> None:
         self.job, self.policy, self.folder, self.checkpoints = job, policy, saved.folder, saved.checkpoints
-        earlier, checkpoints = saved.summary, saved.checkpoints
-        self.summary, self._tally = summary, Tally(summary, job.settings)
-        summary.wandb_id = earlier.wandb_id if earlier else None
+        self.summary, self._earlier, self._tally = summary, saved.summary, Tally(summary, job.settings)
         self._warned = False
+
+    def begin(self, step: int) -> None:
+        """Removes whatever an earlier launch wrote after `step`, and starts the logger."""
+        job, summary, earlier, checkpoints = self.job, self.summary, self._earlier, self.checkpoints
+        summary.wandb_id = earlier.wandb_id if earlier else None
         lines = self.folder.metrics.rewind(step)
         for line in lines:
             self._tally.add_training(line)
             self._tally.add_evaluation(line)
-        #: The newest line, which the logger gets only once any evaluation is in it.
-        self._line: Line = lines.pop() if lines and lines[-1]["step"] == step else {"step": step}
+        self._line = lines.pop() if lines and lines[-1]["step"] == step else {"step": step}
         if step and len(self._line) == 1:
             self.log_message(
                 logging.WARNING, f"{self.folder.metrics.path} lacks step {step:,}, so the curves will have a gap."
@@ -55,7 +61,7 @@ class RunRecord:
         checkpoints.rewind(step)
         checkpoints.keep_newest(job.settings.checkpoint.keep)
         if step:
-            save_policy(checkpoints.policy, policy, self._origin())
+            save_policy(checkpoints.policy, self.policy, self._origin())
         self._tracker = Tracker(job, summary.dataset, earlier)
         self._events = Events(job.folder) if job.settings.logger.name == "tensorboard" else None
         for line in lines:  # a logger may have missed the last ones before a kill
@@ -118,8 +124,8 @@ class RunRecord:
     def diverge(self, names: list[str]) -> None:
         steps = self.checkpoints.steps()
         kept = f"The last good checkpoint is {self.checkpoints.path(steps[-1])}." if steps else "It has no checkpoint."
-        online = " Check too that the simulator's values are of the data's size."
-        online *= self.summary.step > self.job.settings.trainer.steps
+        is_online = self.summary.step > self.job.settings.trainer.steps
+        online = " Check too that the simulator's values are of the data's size." if is_online else ""
         self.log_message(
             logging.WARNING,
             f"Training diverged by step {self.summary.step:,}: {', '.join(names)} became NaN or infinite. {kept} "

@@ -90,4 +90,4 @@ def _has_saved(run: SavedRun) -> bool:
         return True
     if run.summary is None or not run.summary.step:
         return False
-    return bool(run.status != "interrupted" or run.summary.step > run.config["checkpoint"]["every"])
+    return bool(run.status != "interrupted" or run.summary.step > run.settings.checkpoint.every)

@@ -40,7 +40,7 @@ class Run:
     @property
     def config(self) -> dict[str, Any]:
         """Every setting, as in its `config.yaml`."""
-        return RunFolder(self.path).read_config()
+        return RunFolder(self.path).read_settings().model_dump(exclude_unset=True)
 
     @property
     def metrics(self) -> "pd.DataFrame":

@@ -2,11 +2,12 @@
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.given import NOTHING, Given
 from fql_trainer.runs.run import Run
+from fql_trainer.runs.settings import RunSettings
 from fql_trainer.runs.summary import Summary
 
 if TYPE_CHECKING:
@@ -31,8 +32,8 @@ class SavedRun:
         return self.folder.read_summary()
 
     @functools.cached_property
-    def config(self) -> dict[str, Any]:
-        return self.folder.read_config()
+    def settings(self) -> RunSettings:
+        return self.folder.read_settings()
 
     @functools.cached_property
     def steps(self) -> list[int]:

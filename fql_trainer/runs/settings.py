@@ -1,16 +1,15 @@
-"""The keys that say how a run goes. This imports nothing heavy, so that a fault in them is reported at once."""
+"""A run's settings as one typed value. This imports nothing heavy, so that a fault in them is reported at once."""
 
 import re
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, WrapValidator, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, WrapValidator, field_validator, model_validator
 
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.settings import EnvSettings
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.support.errors import UserError
+from fql_trainer.specs import History
 from fql_trainer.support.limits import MOST_EVALUATION_EPISODES, MOST_HISTORY
 from fql_trainer.support.schema import Candidates, Count, NonNegative, Settings, word_or_number
 
@@ -20,6 +19,8 @@ FREE_KEYS = (
     *("trainer.debug", "device", "dataset.path", "dataset.cache", "env.caveat", "plugins", "sweep.stack"),
     *("dataset.unconfounded", "checkpoint.*", "logger.*"),
 )
+#: Keys under `model` that belong to no single network.
+SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm", "history", "history_actions")
 
 
 def is_free(key: str) -> bool:
@@ -44,16 +45,34 @@ class TrainerSettings(LearnerSettings):
         return self
 
 
+class AlgoSettings(Settings):
+    """The algorithm's own class checks the other keys. It needs torch, and perhaps a plugin."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+
 class ModelSettings(Settings):
-    """The keys under `model` that hold for all networks."""
+    """The keys under `model` that hold for all networks. Each network's class checks those under its role."""
+
+    model_config = ConfigDict(extra="allow")
 
     hidden: list[Count]
     history: Annotated[int, Field(ge=1, le=MOST_HISTORY)] = 1
     history_actions: bool = False
 
-    @classmethod
-    def of(cls, config: Mapping[str, Any]) -> Self:
-        return cls.parse({key: value for key, value in config["model"].items() if key in cls.model_fields}, "model")
+    @property
+    def task_history(self) -> History:
+        return History(self.history, self.history_actions)
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        return self.model_dump(include=set(SHARED_MODEL_KEYS))
+
+    @property
+    def networks(self) -> dict[str, Any]:
+        return self.model_dump(exclude=set(SHARED_MODEL_KEYS))
 
 
 class EvalSettings(Settings):
@@ -82,11 +101,14 @@ class LoggerSettings(Settings):
 
 
 class RunSettings(Settings):
-    """Everything in a config but `algo`, `model` and `mixer`."""
+    """A whole config."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     device: str
     plugins: list[str]
+    algo: AlgoSettings
+    model: ModelSettings
+    mixer: Any = None
     env: EnvSettings
     dataset: DatasetSettings
     trainer: TrainerSettings
@@ -123,16 +145,11 @@ def _interval(steps: int, points: int, shortest: int, longest: int) -> int:
     return exact - exact % 10 ** max(0, len(str(exact)) - 2)
 
 
-def checked_config(config: Any) -> dict[str, Any]:
-    """A stored config without the keys that no longer exist. It must be whole, as far as that shows without plugins."""
-    if not isinstance(config, dict):
-        raise UserError("It holds no settings.")
-    if isinstance(dataset := config.get("dataset"), dict):
-        config = config | {"dataset": {key: value for key, value in dataset.items() if key != "reading"}}
-    RunSettings.parse({name: config[name] for name in RunSettings.model_fields if name in config})
-    for section in ("algo", "model"):
-        if not isinstance(config.get(section), dict):
-            raise UserError(f"It has no settings under {section}.")
-    if not isinstance(config["algo"].get("name"), str):
-        raise UserError("algo.name has no value.")
-    return dict(config)
+def without_old_keys(config: Any) -> Any:
+    """A stored config may have `dataset.reading`, which no longer exists."""
+    if isinstance(config, dict) and isinstance(dataset := config.get("dataset"), dict):
+        return config | {"dataset": {key: value for key, value in dataset.items() if key != "reading"}}
+    return config
+
+
+StoredSettings = Annotated[RunSettings, BeforeValidator(without_old_keys)]

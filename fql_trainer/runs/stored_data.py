@@ -72,7 +72,7 @@ def is_read_anew(saved: SavedRun, dataset: Dataset) -> bool:
     if "files_digest" in summary.model_fields_set:
         return summary.files_digest is not None and summary.files_digest == dataset.files_digest
     # Without a digest, a correction must account for the difference, and the files must not be known to be newer.
-    path, written = saved.config["dataset"]["path"], saved.folder.summary.stat().st_mtime
+    path, written = saved.settings.dataset.path, saved.folder.summary.stat().st_mtime
     if path and any(file.is_relative_to(path) and file.stat().st_mtime > written for file in dataset.rows.files):
         return False
     if summary.dataset.observation_size != dataset.spec.observation.size:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 from fql_trainer.data.origins import IN_MEMORY, DataOrigin
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.evaluation.figures import Evaluation, average
 from fql_trainer.runs.metrics import RATE, Line, strict_json
 from fql_trainer.runs.settings import RunSettings
@@ -31,7 +31,11 @@ class _Part(BaseModel):
 
 def _plain(value: Any) -> Any:
     return (
-        value.as_json() if isinstance(value, _Part) else value.model_dump() if isinstance(value, Simulator) else value
+        value.as_json()
+        if isinstance(value, _Part)
+        else value.model_dump()
+        if isinstance(value, SimulatorSpec)
+        else value
     )
 
 
@@ -128,7 +132,7 @@ class Summary(_Part):
     simulator_probe: list[float] | None = None
     #: Whether the batches say which actions are legal.
     masked: bool = False
-    simulator: Simulator | None
+    simulator: SimulatorSpec | None
     #: The simulator's.
     time_limit: int | None = None
     #: The mean of the last `eval.average_last` evaluations.

@@ -125,13 +125,13 @@ def _start(job: Job, dataset: DataSummary, mode: Any, earlier_id: str | None) ->
     return wandb.init(
         project=logger.project,
         entity=logger.entity,
-        group=logger.group or job.sweep,
+        group=logger.group or (job.sweep.name if job.sweep else None),
         id=earlier_id or (secrets.token_hex(6) if job.sweep else None),  # a WANDB_RUN_ID would merge a sweep's jobs
         resume="allow" if earlier_id and mode == "online" else None,
         allow_val_change=True,
         name=job.name,
         dir=job.folder,
-        config=job.config | {"data": dataset.as_json(), "setting": job.name_without_seed},
+        config=job.settings.model_dump() | {"data": dataset.as_json(), "setting": job.name_without_seed},
         mode=mode,
         reinit="create_new",
         settings=wandb.Settings(silent=True, console="off", finish_timeout_raises=True, **waits),

@@ -124,8 +124,8 @@ def channels_last(frames: np.ndarray, axes: int) -> np.ndarray:
 class ObservationSpec:
     """One agent's observation: its parts, in the order in which they are joined.
 
-    `size`, `keys` and `columns` are those of the `parts`. Where an observation is one vector, the pixels of the
-    `images` follow them.
+    `size`, `keys` and `columns` are those of the `parts`. A simulator gives an observation as one vector, in which
+    the pixels of the `images` follow them.
 
     Example:
         >>> spec = ObservationSpec.of(3, {"mode": 1, "goal": 2}, special={0: Category(4)})
@@ -168,8 +168,9 @@ class ObservationSpec:
         return self.size + sum(image.size for image in self.images)
 
     @property
-    def stored_size(self) -> int:
-        return self.size + sum(image.stored_size for image in self.images)
+    def cameras(self) -> dict[str, Image]:
+        """Each image under its key among an observation's tensors. Its name may be any text, which a key may not."""
+        return {f"image_{n}" if len(self.images) > 1 else "image": image for n, image in enumerate(self.images)}
 
     @property
     def names(self) -> list[str]:

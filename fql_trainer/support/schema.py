@@ -1,5 +1,6 @@
 """The base of all typed settings, and how their faults become messages."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Generic, Self, TypeVar
 
@@ -48,6 +49,10 @@ class Settings(BaseModel):
             given = dict(flatten(values, prefix)) if isinstance(values, Mapping) else {}
             raise UserError(_explain(error.errors(), prefix, given)) from None
 
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        """With new values under those dotted keys, checked."""
+        return self.parse(with_values(self.model_dump(), changes))
+
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every leaf of nested settings, under its dotted key."""
@@ -56,6 +61,20 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def with_values(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings, with new values under those dotted keys. Unlike OmegaConf, it leaves all text as it is."""
+    changed = copy.deepcopy(dict(config))
+    for key, value in changes.items():
+        *sections, last = key.split(".")
+        inner = changed
+        for section in sections:
+            if not isinstance(inner.get(section), dict):
+                inner[section] = {}
+            inner = inner[section]
+        inner[last] = value
+    return changed
 
 
 def unknown_key(key: str, known: Iterable[str], algorithm: str | None = None) -> str:
@@ -70,7 +89,7 @@ def _explain(faults: Sequence[Mapping[str, Any]], prefix: str, given: dict[str, 
     match fault["type"]:
         case "extra_forbidden" | "invalid_key":
             leaf = next((leaf for leaf in given if leaf.startswith(f"{key}.")), key)
-            algorithm = given.get("algo.name")
+            algorithm = given.get("algo.name") if key.startswith("algo.") else None
             preset = " If an experiment sets it, that experiment is for another algorithm." if algorithm else ""
             return unknown_key(leaf, given.keys() - keys, algorithm) + preset
         case "missing":

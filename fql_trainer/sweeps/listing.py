@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from fql_trainer.runs.settings import checked_config
+from fql_trainer.runs.settings import StoredSettings
 from fql_trainer.support.errors import UserError, first_line
 from fql_trainer.support.files import write_output
 from fql_trainer.support.schema import Count, Settings
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 LISTING, FORMAT = "sweep.json", 1
 
 
-class _Entry(Settings):
+class Entry(Settings):
     setting: str
-    config: dict[str, Any]
+    config: StoredSettings
 
 
 class _Notes(Settings):
@@ -30,19 +30,19 @@ class _Notes(Settings):
 class _Listing(Settings):
     format: int
     notes: _Notes
-    jobs: dict[str, _Entry]
+    jobs: dict[str, Entry]
 
 
 def write_listing(folder: Path, jobs: Sequence["Job"], notes: Mapping[str, Any]) -> None:
     """Jobs that are listed already stay: a sweeper may launch its jobs in several batches."""
-    entries = read_listing(folder) | {job.folder: {"setting": job.setting, "config": job.config} for job in jobs}
-    jobs_by_name = {os.path.relpath(path, folder): entry for path, entry in entries.items()}
+    entries = read_listing(folder) | {job.folder: Entry(setting=job.setting, config=job.settings) for job in jobs}
+    jobs_by_name = {os.path.relpath(path, folder): entry.model_dump() for path, entry in entries.items()}
     listing = {"format": FORMAT, "notes": dict(notes), "jobs": jobs_by_name}
     write_output(folder / LISTING, json.dumps(listing).encode())
 
 
-def read_listing(folder: Path) -> dict[Path, dict[str, Any]]:
-    """Each job's `setting` and `config`, by its folder."""
+def read_listing(folder: Path) -> dict[Path, Entry]:
+    """Each job, by its folder."""
     return _read(folder)[1]
 
 
@@ -51,17 +51,15 @@ def read_notes(folder: Path) -> dict[str, Any]:
     return _read(folder)[0]
 
 
-def _read(folder: Path) -> tuple[dict[str, Any], dict[Path, dict[str, Any]]]:
+def _read(folder: Path) -> tuple[dict[str, Any], dict[Path, Entry]]:
     file = folder / LISTING
     if not file.exists():
         return {}, {}
     try:
         listing = json.loads(file.read_bytes())
         if int(listing["format"]) == FORMAT:
-            return listing["notes"], {
-                (folder / name).resolve(): {"setting": entry.setting, "config": checked_config(entry.config)}
-                for name, entry in _Listing.parse(listing).jobs.items()
-            }
+            jobs = _Listing.parse(listing).jobs
+            return listing["notes"], {(folder / name).resolve(): entry for name, entry in jobs.items()}
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise UserError(
             f"{file} is damaged, or is not a list of a sweep's jobs ({first_line(error)}). Move it away; `resume` then "

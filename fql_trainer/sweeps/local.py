@@ -67,6 +67,9 @@ def _side_by_side(queues: Sequence[Sequence[tuple[int, Planned]]]) -> None:
             for worker in workers:
                 if worker.is_alive():
                     worker.kill()
+    for worker, queue in zip(workers, queues, strict=True):
+        if worker.exitcode:
+            log.error(f"The process for {queue[0][1].device} ended early, with the exit code {worker.exitcode}.")
     if not refusals.empty():
         raise UserError(refusals.get())
 

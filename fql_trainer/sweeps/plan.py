@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -13,7 +14,6 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.task import Task
 from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
-from fql_trainer.preprocessing.fitting import reward_scale
 from fql_trainer.replay.replay import SHARE_FOR_DATA
 from fql_trainer.runs.compatibility import require_same_task
 from fql_trainer.runs.job import Job
@@ -22,6 +22,7 @@ from fql_trainer.runs.saved import SavedRun
 from fql_trainer.support.device import free_memory_from_outside, pick_devices
 from fql_trainer.support.plurals import amount
 from fql_trainer.training.console import each_message_once
+from fql_trainer.training.room import require_room
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +51,11 @@ def groups(jobs: Sequence[Job]) -> list[list[Job]]:
     for job in jobs:
         shared = job.agent.describe() | {
             "algo": job.agent.algorithm.structure(),
-            "history": str(job.history),
+            "history": str(job.settings.model.task_history),
             "with": earlier_stack(SavedRun(job.folder)),
         }
-        found[json.dumps(shared | job.settings.model_dump(exclude={"seed", "logger"}), sort_keys=True)].append(job)
+        shared |= job.settings.model_dump(exclude={"seed", "logger", "algo", "model", "mixer"})
+        found[json.dumps(shared, sort_keys=True)].append(job)
     return list(found.values())
 
 
@@ -67,30 +69,28 @@ def split(group: list[Job], fitting: int) -> list[list[Job]]:
     return [[group[index] for index in sorted(part)] for part in parts]
 
 
-def load_tasks(jobs: Sequence[Job]) -> dict[str, Task]:
-    """Each distinct dataset, by `task_key`. Loading all of them first finds a bad one before anything trains."""
+def load_tasks(jobs: Sequence[Job]) -> dict[Path, Task]:
+    """Each job's task, by its folder. Checking all of them first finds a bad one before anything trains."""
     tasks: dict[str, Task] = {}
     with each_message_once("fql_trainer.data.task"):  # several tasks may read one file
         for job in jobs:
-            if task_key(job) not in tasks:
+            if _task_key(job) not in tasks:
                 if tasks:  # so that it is clear which runs any further warning is about
                     log.info(f"Reading the data for {job.setting or job.name}.")
-                tasks[task_key(job)] = job.load_task()
-    for job in jobs:
-        task = job.as_stored(tasks[task_key(job)])
-        job.require_fit(task)
-        reward_scale(task.training, job.settings.dataset)  # it refuses some data
-        require_same_task(SavedRun(job.folder), task)
-    return tasks
+                tasks[_task_key(job)] = job.load_task()
+    checked = {job.folder: job.checked(tasks[_task_key(job)]) for job in jobs}
+    for folder, task in checked.items():
+        require_same_task(SavedRun(folder), task)
+    return checked
 
 
-def task_key(job: Job) -> str:
+def _task_key(job: Job) -> str:
     scaling = {"normalize", "reward_scale", "reward_shift"}  # applied later, for each stack
     dataset = job.settings.dataset.model_dump_json(exclude=scaling)
     return f"{dataset} {job.settings.env.model_dump_json()} {job.without_data}"
 
 
-def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
+def plan(jobs: Sequence[Job], tasks: Mapping[Path, Task]) -> list[Planned]:
     """Stacks that fit their device, each given to the device with the fewest updates so far."""
     candidates = {name: pick_devices(name) for name in dict.fromkeys(job.settings.device for job in jobs)}
     stacks: list[Planned] = []
@@ -99,7 +99,7 @@ def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
         return sum(len(s.jobs) * s.jobs[0].settings.trainer.last_step for s in stacks if s.device == device)
 
     for group in groups(jobs):
-        task, choices = tasks[task_key(group[0])], candidates[group[0].settings.device]
+        task, choices = tasks[group[0].folder], candidates[group[0].settings.device]
         require_possible(group[0].settings.trainer, choices[0])
         room = {device: runs_that_fit(group[0], task.dataset, free_memory_from_outside(device)) for device in choices}
         roomiest = max(choices, key=room.__getitem__)
@@ -107,12 +107,14 @@ def plan(jobs: Sequence[Job], tasks: Mapping[str, Task]) -> list[Planned]:
         idle = [runs for runs in room.values() if runs >= SHARE_WHEN_IDLE * room[roomiest]]
         for part in split(group, min(idle, default=1)):
             fitting = [device for device in choices if room[device] >= len(part)] or [roomiest]
-            stacks.append(Planned(part, min(fitting, key=load), task))
+            device = min(fitting, key=load)
+            require_room(part, task.dataset.spec, free_memory_from_outside(device))
+            stacks.append(Planned(part, device, tasks[part[0].folder]))
     return stacks
 
 
 def runs_that_fit(job: Job, dataset: Dataset, memory: int) -> int:
-    spec, trainer = dataset.spec.with_history(job.history), job.settings.trainer
+    spec, trainer = dataset.spec.with_history(job.settings.model.task_history), job.settings.trainer
     run = bytes_per_run(job.agent, spec, trainer.batch_size, trainer.online_steps)
     data = dataset.nbytes if dataset.nbytes <= SHARE_FOR_DATA * memory else 0  # else it stays on the host
     return int((USABLE_MEMORY * memory - data) // run)

@@ -10,12 +10,11 @@ from fql_trainer.runs.compatibility import read_compatible, with_stored_interval
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
-from fql_trainer.support.device import free_memory_from_outside
 from fql_trainer.support.errors import UnfinishedError, UserError
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import write_listing
 from fql_trainer.sweeps.local import run_here
-from fql_trainer.sweeps.plan import load_tasks, plan, task_key
+from fql_trainer.sweeps.plan import load_tasks, plan
 from fql_trainer.sweeps.table import results_table
 from fql_trainer.training.console import logging_to_console
 from fql_trainer.training.room import require_room
@@ -41,11 +40,7 @@ def run_sweep(
         stacks = plan(jobs, tasks) if cluster is None else []
         if cluster:
             for job in jobs:
-                require_room([job], tasks[task_key(job)].dataset.spec, None)
-        for stack in stacks:
-            require_room(
-                stack.jobs, tasks[task_key(stack.jobs[0])].dataset.spec, free_memory_from_outside(stack.device)
-            )
+                require_room([job], tasks[job.folder].dataset.spec, None)
     write_listing(folder, jobs, {**(notes or {}), "launcher": dict(cluster.settings) if cluster else {}})
     try:
         with logging_to_console():

@@ -46,7 +46,7 @@ def train_stack(
 ) -> list[SavedRun]:
     """Train jobs that differ only in seed and `PerRun` settings as one update, or go on where their folders stand.
 
-    A sweep has already chosen the `device` and loaded the `task`. Stacks side by side cannot share a `bar`.
+    A sweep has already chosen the `device` and checked the `task`. Stacks side by side cannot share a `bar`.
     """
     settings = jobs[0].settings
     transcript = Transcript()
@@ -63,10 +63,10 @@ def train_stack(
         if task:
             for warning in task.dataset.warnings:
                 log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
-        task = jobs[0].as_stored(task or jobs[0].load_task())
-        jobs[0].require_fit(task)
-        require_room(jobs, task.dataset.spec, free_memory(device))
-        for run in saved:
+        else:
+            task = jobs[0].checked(jobs[0].load_task())
+            require_room(jobs, task.dataset.spec, free_memory(device))
+        for run in saved:  # only now are the folders locked
             require_same_task(run, task)
         _describe(task, jobs[0])
         for run in saved:
@@ -77,10 +77,10 @@ def train_stack(
                 )
         if start := decide_start(saved, settings.trainer.last_step):
             for job in jobs:
-                prepare_to_train(job.folder, with_its_sweep=job.sweep == job.folder.parent.name)
+                prepare_to_train(job.folder, with_its_sweep=job.sweep == job.folder.parent)
             stack = Stack(jobs, start, task, device)
             for run, job in zip(saved, jobs, strict=True):
-                run.folder.write_config(job.config)
+                run.folder.write_settings(job.settings)
             transcript.write_to([run.folder.log for run in saved])
             _train(stack, start, task, signals, bar)
     return [SavedRun(job.folder) for job in jobs]
@@ -102,9 +102,9 @@ def _train(stack: Stack, start: Start, task: Task, signals: Signals, bar: bool) 
     failure = None
     try:
         for run, saved in start.runs.items():
-            records[run] = RunRecord(
-                jobs[run], stack.policy(run), saved, start.step, summary_for(jobs[run].settings.seed)
-            )
+            record = RunRecord(jobs[run], stack.policy(run), saved, summary_for(jobs[run].settings.seed))
+            record.begin(start.step)
+            records[run] = record
             records[run].log_message(logging.INFO, f"Run folder: {jobs[run].folder}")
         with threads_for(learner.flops):
             stack.warm_up()

@@ -16,9 +16,9 @@ LARGEST_NODE = 2 * 10**12
 def require_room(jobs: Sequence[Job], spec: TaskSpec, free: int | None) -> None:
     """It uses a lower bound, so that no run is refused that would have fitted. For a cluster, `free` is None."""
     agent, trainer, how = jobs[0].agent, jobs[0].settings.trainer, jobs[0].settings.eval
-    spec = spec.with_history(jobs[0].history)
+    spec = spec.with_history(jobs[0].settings.model.task_history)
     run = footprint(agent, spec, trainer.batch_size, trainer.online_steps, AT_LEAST)
-    sequences = ", algo.sequence_length" if "sequence_length" in jobs[0].config["algo"] else ""
+    sequences = ", algo.sequence_length" if hasattr(agent.algorithm, "sequence_length") else ""
     by_key = {
         f"model.hidden{', model.history' if spec.history else ''} or the other sizes under model": run.weights,
         f"trainer.batch_size{sequences} or model.hidden": run.batches,

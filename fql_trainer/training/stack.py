@@ -6,22 +6,21 @@ from collections.abc import Sequence
 import torch
 
 from fql_trainer.data.task import Task
-from fql_trainer.envs.settings import LearnedSettings
 from fql_trainer.learner.acceleration import is_gpu
 from fql_trainer.learner.learner import Learner
 from fql_trainer.learner.objective import Tensors
 from fql_trainer.learner.settings import LearnerSettings
-from fql_trainer.ope.learned.model import Model
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy, with_weights
-from fql_trainer.preprocessing.fitting import add_coverage, fit_backbone, fit_preprocessor
+from fql_trainer.preprocessing.fitting import add_coverage, fit_preprocessor, fit_pretrained
 from fql_trainer.replay.experience import Experience
 from fql_trainer.replay.replay import Replay
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.resume import Start
 from fql_trainer.runs.summary import Summary
-from fql_trainer.training.console import duration, fit_progress
+from fql_trainer.training.console import duration
+from fql_trainer.training.simulators import open_simulator
 from fql_trainer.training.warm_start import warm_start
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ class Stack:
     """A run that has diverged keeps its place in the learner, because a stack of another size would round otherwise."""
 
     def __init__(self, jobs: Sequence[Job], start: Start, task: Task, device: torch.device) -> None:
-        self.jobs, self.simulator, step = jobs, task.simulator, start.step
+        self.jobs, step = jobs, start.step
         first = min(start.runs)
         job, settings, saved = jobs[first], jobs[first].settings, start.runs[first]
         #: How the launch before ended. It is `running` if that was killed, or crashed.
@@ -43,23 +42,18 @@ class Stack:
             preprocessor = read_policy(saved.checkpoints.path(step))[0].scaling
         else:
             fresh = settings.trainer.init_from is None
-            encoder = fit_backbone(task.training, job.agent.encoder, device) if fresh else None
-            preprocessor = fit_preprocessor(task.training, settings.dataset, job.history, encoder)
+            encoder = fit_pretrained(task.training, job.agent.encoder, device) if fresh else None
+            preprocessor = fit_preprocessor(task.training, settings.dataset, settings.model.task_history, encoder)
             if settings.trainer.init_from is not None:
                 weights, preprocessor = warm_start(settings.trainer.init_from, job.agent, preprocessor)
             add_coverage(task.training, preprocessor)
-        #: Stands in for the simulator under `env=learned`.
-        self.model = _learned(job, task, device) if task.simulator and task.simulator.learned else None
+        online_steps, self.simulator = settings.trainer.online_steps, None
+        if task.simulator:
+            self.simulator = open_simulator(task.simulator, lambda: (task.dataset, settings), device, online_steps > 0)
         replay = Replay(task.training, preprocessor, device)
         self.validation = replay.part(task.validation) if task.validation else None
         self._preprocessor = replay.preprocessor
-        online_steps = settings.trainer.online_steps
-        self.masked = task.dataset.masked or bool(
-            online_steps
-            and not self.model
-            and task.dataset.spec.action.discrete
-            and task.first_observation().masked.any()
-        )
+        self.masked = task.dataset.masked or (online_steps > 0 and task.simulator_gives_masks())
         self.experiences = [Experience(replay, online_steps, self.masked) for _ in jobs if online_steps]
 
         switches = _earlier_switches(settings.trainer, saved.summary, device) if step else settings.trainer
@@ -98,15 +92,6 @@ class Stack:
         online = min(steps, self.jobs[0].settings.trainer.online_steps)
         phases = f" ({steps - online:,} offline, then {online:,} online)" if 0 < online < steps else ""
         log.info(f"Training for {steps:,} updates{phases} on {learner.device}: {learner.acceleration}")
-
-
-def _learned(job: Job, task: Task, device: torch.device) -> Model:
-    env, steps = job.settings.env, LearnedSettings.parse(job.settings.env.kwargs).steps
-    model = Model(task.dataset, job.settings.dataset, device, steps, job.history, env.max_episode_steps, fit_progress)
-    model.ensemble("judge")
-    if job.settings.trainer.online_steps:
-        model.ensemble("practice")
-    return model
 
 
 def _earlier_switches(settings: LearnerSettings, earlier: Summary | None, device: torch.device) -> LearnerSettings:

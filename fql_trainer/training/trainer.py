@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from fql_trainer.algorithms.base.outputs import is_loss
 from fql_trainer.evaluation.figures import Evaluation
@@ -39,8 +38,7 @@ class Trainer:
         self.stack, self.learner, self.records, self.signals = stack, stack.learner, records, signals
         self.settings = settings = stack.jobs[0].settings
         self.progress = Progress(self.learner.step, settings.trainer.last_step, len(records), bar)
-        options: dict[str, Any] = settings.eval.model_dump(include={"candidates", "guidance", "info"})
-        options["model"] = stack.model
+        options = settings.eval.model_dump(include={"candidates", "guidance", "info"})
         self._evaluator = Evaluator(stack.simulator, settings.eval.episodes, **options) if stack.simulator else None
         self._collector: Collector | None = None
         self._rate, self._saved_at = 0.0, self.learner.step
@@ -62,7 +60,7 @@ class Trainer:
                 self._conclude_step(new=False)  # the launch before may have stopped within an evaluation
             self._train(trainer.steps)
             if stack.simulator and learner.step < trainer.last_step and self._live() and not self._stopping:
-                log.info(f"From step {learner.step:,}, each update also takes one step in {stack.simulator.id}.")
+                log.info(f"From step {learner.step:,}, each update also takes one step in {stack.simulator.spec.id}.")
                 with self._playing():
                     self._collector = held.enter_context(
                         contextlib.closing(Collector(stack, stack.simulator, self.signals))

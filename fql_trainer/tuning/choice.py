@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from fql_trainer.reports.statistics import style_for
-from fql_trainer.runs.choice import Choice, Verdict
+from fql_trainer.runs.choice import Decision, Verdict
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.tuning.ranking import Ranking, Simulation
 from fql_trainer.tuning.verdict import SURE
 
 SHORTLIST = 3
-#: Fitted Q evaluation flatters a policy the more, the further it leaves the data. So where it stands alone, the
+#: Fitted Q evaluation overrates a policy the more, the further it leaves the data. So where it stands alone, the
 #: shortlist has those that stray least, among those with this share of the largest estimated gain.
 SHARE_OF_THE_GAIN = 1 / 2
 
@@ -34,7 +34,7 @@ def by_simulator(
     logged: Sequence[float] | None,
     key: str,
     objection_to: Callable[[Path], str | None],
-) -> Choice:
+) -> Decision:
     """`tuned` are the runs that do not clone, by their value of the main `key`.
 
     `logged` are the data's returns, if the simulator's can be compared with them. `objection_to` checks the limits.
@@ -74,7 +74,7 @@ def by_simulator(
     return _choice("better", best, reason, kept) if better else _choice("unproven", None, reason, kept)
 
 
-def by_estimates(ranking: Ranking, advice: Callable[[], str]) -> Choice:
+def by_estimates(ranking: Ranking, advice: Callable[[], str]) -> Decision:
     """`advice` says what would help, if nothing is shown."""
     if ranking.simulation is None or ranking.model_fault:
         cause = "has failed its own check" if ranking.simulation else "cannot be had"
@@ -124,6 +124,6 @@ def _least_straying(ranking: Ranking) -> list[Path]:
     return sorted(large, key=lambda run: ranking.runs[run].stray)
 
 
-def _choice(verdict: Verdict, chosen: Path | None, reason: str, hopeful: Sequence[Path]) -> Choice:
+def _choice(verdict: Verdict, chosen: Path | None, reason: str, hopeful: Sequence[Path]) -> Decision:
     shortlist = [str(run) for run in dict.fromkeys([chosen, *hopeful]) if run][:SHORTLIST]
-    return Choice(verdict=verdict, chosen=str(chosen) if chosen else None, reason=reason, shortlist=shortlist)
+    return Decision(verdict=verdict, chosen=str(chosen) if chosen else None, reason=reason, shortlist=shortlist)

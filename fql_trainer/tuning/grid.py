@@ -1,47 +1,24 @@
 """The runs that `tune` trains: an algorithm at each value of its main key, clones, and fine-tuned policies."""
 
 import dataclasses
-import re
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self
 
-from fql_trainer.algorithms.base.algorithm import Algorithm
-from fql_trainer.algorithms.dqn import DQN
-from fql_trainer.algorithms.fql import FQL
-from fql_trainer.algorithms.ifql import IFQL
-from fql_trainer.algorithms.iql import IQL
-from fql_trainer.algorithms.rebrac import ReBRAC
+from fql_trainer.algorithms.base.algorithm import Algorithm, MainKey
 from fql_trainer.config.compose import compose, compose_sweep, is_swept
-from fql_trainer.config.jobs import SHARED_MODEL_KEYS, make_job
-from fql_trainer.config.text import spelled, unprefixed
+from fql_trainer.config.jobs import make_job, run_settings
+from fql_trainer.config.overrides import matching, text_of, with_key_renamed, without
+from fql_trainer.config.text import spelled
 from fql_trainer.data.task import Task
+from fql_trainer.envs.settings import LEARNED
 from fql_trainer.ope.learned.model import why_not_learnable
 from fql_trainer.runs.job import Job
+from fql_trainer.runs.settings import RunSettings
 from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.listing import read_listing
 
-Config = dict[str, Any]
-
-
-class MainKey(NamedTuple):
-    """The key under `algo` that says how close a policy stays to the data, and the values to try."""
-
-    name: str
-    offline: str
-    fine_tuned: tuple[float, ...]
-    #: A value at which the reward no longer counts. It clones where `CLONING` cannot: for choices, and for a team.
-    cloning: float = float("inf")
-
-
-MAIN_KEYS: dict[type[Algorithm], MainKey] = {
-    # With the Q term normalised, the FQL authors advise 0.03 to 10. Data from a poor behaviour needs far less.
-    FQL: MainKey("alpha", "0.001,0.003,0.01,0.03,0.1,0.3,1,3,10", (0.001, 0.01, 0.1), cloning=10_000),
-    ReBRAC: MainKey("alpha", "0.001,0.003,0.01,0.03,0.1,0.3,1", (0.01, 0.1)),
-    IQL: MainKey("weight_temp", "0.1,0.3,1,3,10", (3, 10)),
-    IFQL: MainKey("candidates", "2,8,32", (8,)),
-    DQN: MainKey("cql_weight", "0,0.03,0.1,0.3,1,3,10", (0.03, 0.3), cloning=1_000),
-}
 #: Regression averages the behaviour's noise away, and a flow keeps its modes apart. Either may be the better.
 CLONING = ("bc", "flow_bc")
 #: The share of the episodes that the clone of the best ones learns from, if there are enough to choose among.
@@ -50,17 +27,15 @@ BEST_SHARE, FEWEST_EPISODES = 0.25, 8
 OFFLINE_SHARE, ONLINE_SHARE, MOST_ONLINE_STEPS = 0.3, 2, 100_000
 #: Fine-tuning is short, so it takes at least these rates, and lets the learning rate decay.
 QUICK_RATES = {"lr": 1e-3, "tau": 0.02}
-FINE_TUNED = "learned_"
 
 
 def main_key(algorithm: Algorithm) -> MainKey:
-    for kind in type(algorithm).__mro__:
-        if kind in MAIN_KEYS:
-            return MAIN_KEYS[kind]
-    raise UserError(
-        f"tune knows no key to try for algo={algorithm.name}. Use algo=fql, whose grid includes cloning, or sweep a "
-        "key with -m and compare the runs with `rank`."
-    )
+    if algorithm.main_key is None:
+        raise UserError(
+            f"tune knows no key to try for algo={algorithm.name}. Use algo=fql, whose grid includes cloning, or sweep "
+            "a key with -m and compare the runs with `rank`."
+        )
+    return algorithm.main_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,16 +53,16 @@ class Grid:
     @classmethod
     def of(cls, folder: Path, jobs: Sequence[Job]) -> Self:
         """A fine-tuned run keeps the steps that it began with: once online, it cannot have more offline ones."""
-        earlier, tuned, cloning, fine_tuned = read_listing(folder), [], [], []
+        listing, tuned, cloning, fine_tuned = read_listing(folder), [], [], []
+        began = {job.folder: listing[job.folder].config if job.folder in listing else job.settings for job in jobs}
+        usual_online_steps = min(settings.trainer.online_steps for settings in began.values())
         for job in jobs:
-            if job.folder.name.startswith(FINE_TUNED):
-                before = earlier.get(job.folder, {"config": job.config})["config"]
-                steps = {key: before["trainer"][key] for key in ("steps", "online_steps")}
-                config = _with(job.config | {"env": before["env"]}, "trainer", **steps)
-                fine_tuned.append(_job(config, job.folder, job.setting))
-            elif job.agent.algorithm.name in CLONING or (
-                _lacks_bc(job) and _value(job) >= main_key(job.agent.algorithm).cloning
-            ):
+            before = began[job.folder]
+            if before.env.name == LEARNED and before.trainer.online_steps > usual_online_steps:
+                steps = {"trainer.steps": before.trainer.steps, "trainer.online_steps": before.trainer.online_steps}
+                settings = job.settings.replace({"env": before.env.model_dump(), **steps})
+                fine_tuned.append(_job(settings, job.folder, job.setting))
+            elif _clones(job):
                 cloning.append(job)
             else:
                 tuned.append(job)
@@ -98,9 +73,9 @@ class Grid:
         first, clone, more = self.jobs[0], self.cloning[0], []
         returns = task.dataset.returns
         if first.settings.dataset.keep is None and len(returns) >= FEWEST_EPISODES and returns.max() > returns.min():
-            config = _with(clone.config, "dataset", keep=BEST_SHARE, validation=0.0, reward_scale=1.0)
+            best = {"dataset.keep": BEST_SHARE, "dataset.validation": 0.0, "dataset.reward_scale": 1.0, "algo.chunk": 1}
             folder = clone.folder.with_name(f"{clone.folder.name}_best")
-            more.append(_job(_with(config, "algo", chunk=1), folder, f"{clone.setting} dataset.keep={BEST_SHARE}"))
+            more.append(_job(clone.settings.replace(best), folder, f"{clone.setting} dataset.keep={BEST_SHARE}"))
         simulated = task.simulator and (not task.simulator.learned or first.settings.trainer.online_steps)
         if not simulated and not why_not_learnable(task.dataset):
             more += _fine_tuned(first, fit_steps)
@@ -113,76 +88,75 @@ def make_grid(overrides: Sequence[str]) -> Grid:
 
     Those that an earlier `tune` left in the folder stay in the grid.
     """
-    words = [re.sub(r"^\+*hydra.run.dir=", "hydra.sweep.dir=", word) for word in overrides]
+    words = with_key_renamed(overrides, "hydra.run.dir", "hydra.sweep.dir")
     algorithm = make_job(compose([word for word in words if not is_swept(word)])[0], ".", Path.cwd()).agent.algorithm
     key = main_key(algorithm)
-    start = f"algo.{key.name}="
-    keys, values = (
-        [word for word in words if not unprefixed(word).startswith(start)],
-        [word for word in map(unprefixed, words) if word.startswith(start)],
-    )
-    for word in keys:
-        if is_swept(word):
-            raise UserError(
-                f"In tune, only algo.{key.name} may have several values, and not {word}. Tune once for each."
-            )
-    normalised = ["algo.normalize_q_loss=true"] if isinstance(algorithm, FQL) else []
-    configs, place = compose_sweep([*normalised, *keys], values[-1] if values else start + key.offline)
-    first, folder = configs[0], Path(place).resolve()
-    listed = read_listing(folder).items()
-    configs += [entry["config"] for path, entry in listed if re.fullmatch(rf"{key.name}_[^_]+", path.name)]
-    tried = [config["algo"][key.name] for config in configs]
-    if first["mixer"] or algorithm.discrete:
-        tried, cloning = [*tried, key.cloning] if key.cloning < float("inf") else tried, []
-    else:
+    others = without(words, dotted := f"algo.{key.name}")
+    if swept := list(filter(is_swept, others)):
+        raise UserError(f"In tune, only {dotted} may have several values, and not {swept[0]}. Tune once for each.")
+    values = text_of(words, dotted) or ",".join(map(spelled, key.offline))
+    configs, place = compose_sweep([*key.given, *others], f"{dotted}={values}")
+    points, folder = [run_settings(config, Path.cwd()) for config in configs], Path(place).resolve()
+    first, tried = points[0], [getattr(settings.algo, key.name) for settings in points]
+    for path, entry in read_listing(folder).items():
+        if path == _folder_for(folder, key, value := getattr(entry.config.algo, key.name, None)):
+            tried.append(value)
+    cloning = []
+    if not (first.mixer or algorithm.discrete):
         cloning = [_job(_cloning(first, name), folder / name, f"algo={name}") for name in CLONING]
-    if first["model"]["history"] > 1 and not any("model.history_actions=" in word for word in keys):
+    elif key.cloning is not None:
+        tried.append(key.cloning)
+    if first.model.history > 1 and not matching(words, "model.history_actions"):
         # A critic that sees what an action costs now, but not what it has set in motion, undervalues slow actions.
-        first = _with(first, "model", history_actions=True)
-    return Grid.of(folder, [*(_at(first, folder, key.name, value) for value in dict.fromkeys(tried)), *cloning])
+        first = first.replace({"model.history_actions": True})
+    tuned = [_at(first, _folder_for(folder, key, value), key, value) for value in dict.fromkeys(tried)]
+    return Grid.of(folder, [*tuned, *cloning])
 
 
 def _value(job: Job) -> float:
     return float(getattr(job.agent.algorithm, main_key(job.agent.algorithm).name))
 
 
-def _lacks_bc(job: Job) -> bool:
-    return bool(job.agent.mixer or job.agent.algorithm.discrete)
+def _clones(job: Job) -> bool:
+    algorithm = job.agent.algorithm
+    if algorithm.name in CLONING:
+        return True
+    return bool(job.agent.mixer or algorithm.discrete) and _value(job) >= (main_key(algorithm).cloning or math.inf)
 
 
-def _with(config: Config, section: str, **values: Any) -> Config:
-    return config | {section: config[section] | values}
+def _job(settings: RunSettings, folder: Path, label: str) -> Job:
+    return Job.of(settings, folder, sweep=folder.parent, setting=label)
 
 
-def _job(config: Config, folder: Path, setting: str) -> Job:
-    return dataclasses.replace(make_job(config, folder, Path.cwd()), sweep=folder.parent.name, setting=setting)
+def _folder_for(grid: Path, key: MainKey, value: object, prefix: str = "") -> Path:
+    return grid / f"{prefix}{key.name}_{spelled(value)}"
 
 
-def _at(config: Config, folder: Path, key: str, value: float, fine_tuned: bool = False) -> Job:
-    name, setting = f"{key}_{spelled(value)}", f"algo.{key}={spelled(value)}"
-    return _job(
-        _with(config, "algo", **{key: value}),
-        folder / (FINE_TUNED * fine_tuned + name),
-        ("env=learned " if fine_tuned else "") + setting,
-    )
+def _at(settings: RunSettings, folder: Path, key: MainKey, value: float, prefix: str = "") -> Job:
+    return _job(settings.replace({f"algo.{key.name}": value}), folder, f"{prefix}algo.{key.name}={spelled(value)}")
 
 
-def _cloning(config: Config, name: str) -> Config:
+def _cloning(like: RunSettings, name: str) -> RunSettings:
     """The same data, schedule and sizes, with another algorithm."""
-    own = compose([f"algo={name}", *(f"model.{key}={spelled(config['model'][key])}" for key in SHARED_MODEL_KEYS)])[0]
-    algo = {key: config["algo"].get(key, value) for key, value in own["algo"].items()} | {"name": name}
-    model = own["model"] | {key: config["model"][key] for key in config["model"].keys() & {"encoder"}}
-    unguided = _with(config, "eval", candidates=None, guidance=0.0)
-    return _with(unguided, "trainer", init_from=None) | {"algo": algo, "model": model}
+    sizes = [f"model.{key}={spelled(value)}" for key, value in like.model.shared.items()]
+    usual = run_settings(compose([f"algo={name}", *sizes])[0], Path.cwd())
+    algo = {key: getattr(like.algo, key, value) for key, value in usual.algo} | {"name": name}
+    model = usual.model.model_dump() | like.model.model_dump(include={"encoder"})
+    unguided = {"eval.candidates": None, "eval.guidance": 0.0}
+    return like.replace({"algo": algo, "model": model, "trainer.init_from": None, **unguided})
 
 
 def _fine_tuned(like: Job, fit_steps: int | None) -> list[Job]:
-    steps, most = like.settings.trainer.steps, fit_steps or float("inf")
-    offline, online = min(int(OFFLINE_SHARE * steps), most), min(ONLINE_SHARE * steps, MOST_ONLINE_STEPS, most)
-    env = compose(["env=learned", f"env.kwargs.steps={spelled(fit_steps)}"])[0]["env"]
-    env = like.config["env"] if like.settings.env.name == env["name"] else env
-    config = _with(like.config, "trainer", steps=offline, online_steps=online) | {"env": env}
-    config = _with(config, "env", max_episode_steps=like.settings.env.max_episode_steps)
-    rates = {name: max(config["algo"][name], least) for name, least in QUICK_RATES.items()}
-    config, key = _with(config, "algo", lr_schedule="cosine", **rates), main_key(like.agent.algorithm)
-    return [_at(config, like.folder.parent, key.name, value, fine_tuned=True) for value in key.fine_tuned]
+    settings, key, most = like.settings, main_key(like.agent.algorithm), fit_steps or math.inf
+    env = settings.env
+    if env.name != LEARNED:
+        env = run_settings(compose(["env=learned", f"env.kwargs.steps={spelled(fit_steps)}"])[0], Path.cwd()).env
+    changes = {
+        "env": env.model_dump() | {"max_episode_steps": settings.env.max_episode_steps},
+        "trainer.steps": min(int(OFFLINE_SHARE * settings.trainer.steps), most),
+        "trainer.online_steps": min(ONLINE_SHARE * settings.trainer.steps, MOST_ONLINE_STEPS, most),
+        "algo.lr_schedule": "cosine",
+        **{f"algo.{name}": max(getattr(settings.algo, name), least) for name, least in QUICK_RATES.items()},
+    }
+    folders = {value: _folder_for(like.folder.parent, key, value, "learned_") for value in key.fine_tuned}
+    return [_at(settings.replace(changes), folder, key, value, "env=learned ") for value, folder in folders.items()]

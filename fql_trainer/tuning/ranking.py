@@ -1,4 +1,4 @@
-"""Ordering the policies of some runs by what the witnesses say of them, with no real simulator."""
+"""Ordering the policies of some runs by what the estimators say of them, with no real simulator."""
 
 import logging
 from collections.abc import MutableMapping
@@ -46,7 +46,7 @@ class Ranking:
     discrete: bool
     #: None if no simulator can be learned.
     simulation: Simulation | None
-    #: Why each witness is left out, if it is.
+    #: Why each estimator is left out, if it is.
     model_fault: str | None
     estimate_fault: str | None
     #: By action column, the labels of its values.

@@ -3,17 +3,18 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fql_trainer.config.overrides import matching
 from fql_trainer.config.repeat import what_differs
 from fql_trainer.config.stored import stored_job
-from fql_trainer.config.text import unprefixed
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.task import Task, load_task
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.envs.spaces import Spaces, read_spaces
 from fql_trainer.ope.fitted_q.estimates import Candidate
 from fql_trainer.policy.compatibility import require_same_spec
@@ -48,28 +49,28 @@ class Subjects(NamedTuple):
     unconfounded: str | None
 
 
-def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = None, other_data: Any = None) -> Subjects:
+def read_subjects(
+    runs: Sequence[Path], changes: Mapping[str, Any], data: Any = None, other_data: Any = None
+) -> Subjects:
     """The runs are judged on the data that they were trained on, which is `data` if that was in memory.
 
-    `other_data`, or a dataset that `overrides` name, takes its place.
+    `other_data`, or a dataset that the `changes` to their settings name, takes its place.
     """
     for run in runs:
         if not (run / POLICY_FILE).exists():
             log.warning(f"{run} has saved no policy, and is left out.")
-    if not (configs := {run: RunFolder(run).read_config() for run in runs if (run / POLICY_FILE).exists()}):
+    if not (configs := {run: RunFolder(run).read_settings() for run in runs if (run / POLICY_FILE).exists()}):
         raise UserError("None of these runs has saved a policy yet. Let one reach its first checkpoint.")
-    if len({str(config["dataset"].get("image_size")) for config in configs.values()}) > 1:
+    if len({str(config.dataset.image_size) for config in configs.values()}) > 1:
         raise UserError("These runs differ in dataset.image_size. Rank the runs of each size apart.")
-    first = min(configs, key=lambda run: configs[run]["dataset"].get("keep") is not None)
-    task, settings = _read_data(
-        first, _with_what_all_know(configs[first], configs.values()), overrides, data, other_data
-    )
+    first = min(configs, key=lambda run: configs[run].dataset.keep is not None)
+    task, settings = _read_data(first, _with_what_all_know(configs[first], configs.values()), changes, data, other_data)
     dataset = task.dataset
-    chosen = other_data is not None or any(unprefixed(word).startswith("dataset.") for word in overrides)
+    chosen = other_data is not None or bool(matching(changes, "dataset.*"))
     candidates, seeds = {}, {}
     for run, config in configs.items():
         policy, origin = read_policy(run)
-        part = _reads_a_part(config["dataset"], configs[first]["dataset"])
+        part = _reads_a_part(config.dataset, configs[first].dataset)
         if origin.fingerprint != dataset.fingerprint and not (chosen or part or is_read_anew(SavedRun(run), dataset)):
             raise UserError(
                 f"{run} was trained on {origin.dataset} with the fingerprint {origin.fingerprint}, but the data to "
@@ -89,35 +90,29 @@ def read_subjects(runs: Sequence[Path], overrides: Sequence[str], data: Any = No
     labels = _labels({run: configs[run] for run in candidates})
     if len(set(seeds.values())) > 1:
         labels = {run: f"{label} seed={seeds[run]}".strip() for run, label in labels.items()}
-    discounts = [config["algo"]["discount"] for config in configs.values() if "discount" in config["algo"]]
+    discounts = [value for config in configs.values() for key, value in config.algo if key == "discount"]
     return Subjects(dataset, settings, candidates, labels, max(discounts, default=DISCOUNT), task.unconfounded)
 
 
-def _with_what_all_know(config: dict[str, Any], configs: Iterable[dict[str, Any]]) -> dict[str, Any]:
+def _with_what_all_know(settings: RunSettings, every: Iterable[RunSettings]) -> RunSettings:
     """The runs may differ in what they say about the system. Every limit and external column counts for all."""
-    sections = [own["dataset"] for own in configs]
-
-    def joined(lists: Iterable[list[str] | None]) -> list[str]:
-        return list(dict.fromkeys(text for own in lists for text in own or ()))
-
-    external = joined(own.get("columns", {}).get("external") for own in sections)
+    datasets = [run.dataset for run in every]
+    external = dict.fromkeys(name for dataset in datasets for name in dataset.columns.external or ())
     known = {
-        "limits": joined(own.get("limits") for own in sections),
-        "unconfounded": all(own.get("unconfounded") for own in sections),
-        "columns": config["dataset"].get("columns", {}) | {"external": external or None},
+        "dataset.limits": list(dict.fromkeys(limit for dataset in datasets for limit in dataset.limits)),
+        "dataset.unconfounded": all(dataset.unconfounded for dataset in datasets),
+        "dataset.columns.external": list(external) or None,
     }
-    return config | {"dataset": config["dataset"] | known}
+    return settings.replace(known)
 
 
 def _read_data(
-    run: Path, config: dict[str, Any], overrides: Sequence[str], data: Any, other_data: Any
+    run: Path, settings: RunSettings, changes: Mapping[str, Any], data: Any, other_data: Any
 ) -> tuple[Task, RunSettings]:
-    replaced = other_data is not None or any(
-        unprefixed(word).startswith(("dataset.path=", "dataset.id=")) for word in overrides
-    )
-    unset = ["dataset.path=null", "dataset.id=null", "dataset.unconfounded=false"] if replaced else []
+    replaced = other_data is not None or "dataset.path" in changes or "dataset.id" in changes
+    unset = {"dataset.path": None, "dataset.id": None, "dataset.unconfounded": False} if replaced else {}
     in_memory = other_data if replaced else data
-    job = stored_job(run, config, ["device=auto", *unset, *overrides], Given(in_memory))
+    job = stored_job(run, settings, {"device": "auto", **unset, **changes}, Given(in_memory))
     if job.without_data:
         raise UserError(f"{run} learnt online, with no dataset. Use `evaluate`, or add dataset.path=FILE.")
     try:
@@ -132,22 +127,22 @@ def _read_data(
     return task, job.settings
 
 
-def _reads_a_part(own: dict[str, Any], whole: dict[str, Any]) -> bool:
-    """Whether a run's `dataset` settings keep some episodes of the data that the `whole` ones read."""
-    same_source = all(own.get(key) == whole.get(key) for key in ("path", "id", "recorded"))
-    return same_source and own.get("keep") is not None and whole.get("keep") is None
+def _reads_a_part(run: DatasetSettings, whole: DatasetSettings) -> bool:
+    """Whether a run keeps some episodes of the data that the `whole` settings read."""
+    same_source = (run.path, run.id, run.recorded) == (whole.path, whole.id, whole.recorded)
+    return same_source and run.keep is not None and whole.keep is None
 
 
-def _labels(configs: dict[Path, dict[str, Any]]) -> dict[Path, str]:
+def _labels(configs: dict[Path, RunSettings]) -> dict[Path, str]:
     """The runs of one `tune` keep the short labels that it gave them."""
     folder = next(iter(configs)).parent
     with contextlib.suppress(UserError):
         if read_notes(folder).get("tune") and configs.keys() <= (listing := read_listing(folder)).keys():
-            return {run: listing[run]["setting"] for run in configs}
+            return {run: listing[run].setting for run in configs}
     return dict(zip(configs, what_differs(list(configs.values())), strict=True))
 
 
-def _remembered_spaces(policy: Policy, summary: Summary | None, simulator: Simulator) -> Spaces:
+def _remembered_spaces(policy: Policy, summary: Summary | None, simulator: SimulatorSpec) -> Spaces:
     """What the simulator said about the data when the run was trained. It need not exist on this machine."""
     if summary and "time_limit" in summary.model_fields_set:
         limit = summary.time_limit

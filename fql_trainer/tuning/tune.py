@@ -7,9 +7,8 @@ import os
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fql_trainer.config.text import spelled
 from fql_trainer.data.task import Task
 from fql_trainer.evaluation.limits import LimitCheck, UnknownColumnError
 from fql_trainer.ope.exploration import TOO_LITTLE, unexplained_shares
@@ -20,7 +19,7 @@ from fql_trainer.reports.evidence import write_evidence
 from fql_trainer.runs.choice import (
     CHOICE_FILE,
     EVIDENCE_FILE,
-    Choice,
+    Decision,
     digest_of_policy,
     read_choice,
     withdraw_choice,
@@ -44,10 +43,10 @@ from fql_trainer.tuning.wording import as_evidence, as_text
 MOST_CUT_SHORT = 0.02
 
 
-class Outcome(NamedTuple):
+class Tuned(NamedTuple):
     folder: Path
     runs: list[SavedRun]
-    choice: Choice
+    choice: Decision
     #: None if a real simulator decided.
     ranking: Ranking | None
     #: The verdict and its reasons, which `choice.txt` keeps too.
@@ -56,12 +55,11 @@ class Outcome(NamedTuple):
 
 def train_and_choose(
     grid: Grid, fit_steps: int | None, cluster: Cluster | None, given: Given, resumed: bool = False
-) -> Outcome:
+) -> Tuned:
     """A run that diverges is just not chosen. A grid that is `resumed` gains no candidates."""
     first = dataclasses.replace(grid.jobs[0], given=given)
     _require_ours(grid.folder)
-    task = first.as_stored(first.load_task(warn=False))
-    first.require_fit(task)
+    task = first.checked(first.load_task(warn=False))
     grid = grid if resumed else grid.for_task(task, fit_steps)
     jobs = [dataclasses.replace(job, given=given) for job in grid.jobs]
     trained = run_sweep(jobs, grid.folder, cluster, notes={"tune": {"fit_steps": fit_steps}})
@@ -91,10 +89,10 @@ def train_and_choose(
         write_evidence(grid.folder, as_evidence(ranking))
     write_output(grid.folder / CHOICE, f"{text}\n".encode())
     write_choice(grid.folder, choice)
-    return Outcome(grid.folder, trained, choice, ranking, text)
+    return Tuned(grid.folder, trained, choice, ranking, text)
 
 
-def _conclusion(choice: Choice, grid: Grid) -> str:
+def _conclusion(choice: Decision, grid: Grid) -> str:
     names, headline = ", ".join(Path(run).name for run in choice.shortlist), f"Verdict: {choice.verdict}."
     if choice.chosen:
         setting = next(job.setting for job in grid.jobs if job.folder == Path(choice.chosen))
@@ -115,8 +113,8 @@ def _store_the_assumption(runs: Iterable[SavedRun], job: Job) -> None:
     """`dataset.unconfounded` may be given or taken back once all runs have finished, when none writes its settings."""
     unconfounded = job.settings.dataset.unconfounded
     for run in runs:
-        if run.config["dataset"].get("unconfounded", False) != unconfounded:
-            run.folder.write_config(run.config | {"dataset": run.config["dataset"] | {"unconfounded": unconfounded}})
+        if run.settings.dataset.unconfounded != unconfounded:
+            run.folder.write_settings(run.settings.replace({"dataset.unconfounded": unconfounded}))
 
 
 def _limit_objections(task: Task, jobs: Sequence[Job]) -> Callable[[Path], str | None]:
@@ -142,9 +140,10 @@ def _limit_objections(task: Task, jobs: Sequence[Job]) -> Callable[[Path], str |
 
 
 def _rank(runs: list[Path], job: Job, folder: Path, steps: int | None, cluster: Cluster | None) -> Ranking:
-    keys = {"device": job.settings.device, "dataset.path": job.settings.dataset.path, "plugins": job.settings.plugins}
-    needed = [f"{key}={spelled(value)}" for key, value in keys.items() if value is not None]
-    needed.append(f"dataset.unconfounded={spelled(job.settings.dataset.unconfounded)}")
+    settings = job.settings
+    needed: dict[str, Any] = {"device": settings.device, "plugins": settings.plugins}
+    needed |= {"dataset.path": settings.dataset.path} if settings.dataset.path else {}
+    needed["dataset.unconfounded"] = settings.dataset.unconfounded
 
     def ranked() -> Ranking:
         return rank_subjects(read_subjects(runs, needed, job.given.data), steps=steps, memo=folder)
@@ -177,7 +176,7 @@ def _advice(task: Task, job: Job, fit_steps: int | None, ranking: Ranking) -> st
         )
     if fit_steps is not None and fit_steps < STEPS:
         return "A higher --steps might help, in a new folder. So might more data or more exploration."
-    if not ranking.model_fault and (needed := ranking.simulation.check.history) > job.config["model"]["history"] == 1:
+    if not ranking.model_fault and (needed := ranking.simulation.check.history) > job.settings.model.history == 1:
         return f"One row does not seem to be the whole state, so model.history={needed} may give better candidates."
     return "More data or more exploration would help."
 

@@ -1,4 +1,4 @@
-"""Weighing the witnesses: whether a policy beats the logged behaviour by more than the estimates' own error."""
+"""Weighing the estimators: whether a policy beats the logged behaviour by more than the estimates' own error."""
 
 from typing import NamedTuple
 
@@ -49,11 +49,11 @@ def judge(own: Backtest, logged: Backtest, check: Check, estimates: tuple[Estima
     by_stretch, by_member = gains.mean(0), gains.mean(1)
     chance = by_stretch.std(ddof=1) / np.sqrt(len(by_stretch)) if len(by_stretch) > 1 else np.abs(by_stretch[0])
     shared = SHARED_ERROR if check.whole else SHARED_ERROR_IF_UNSTABLE
-    bias = check.flattery + shared * check.reward_deviation
+    bias = check.optimism + shared * check.reward_deviation
     error = SURE * (chance + by_member.std(ddof=1)) + bias * logged.steps
     gain = float(own.returns.mean() - logged.returns.mean())
     departure = _departure(own, logged)
-    objection = _broken_limit(own, logged) or departure or _other_witness(estimates)
+    objection = _broken_limit(own, logged) or departure or _fitted_q_objection(estimates)
     sure_gain = float(gains.mean() - error)
     is_large = check.whole or sure_gain > LARGE_GAIN * check.reward_deviation * logged.steps
     return Judgement(gain, sure_gain, objection, departure is not None, is_large)
@@ -72,6 +72,6 @@ def _departure(own: Backtest, logged: Backtest) -> str | None:
     return None
 
 
-def _other_witness(estimates: tuple[Estimate, Estimate] | None) -> str | None:
+def _fitted_q_objection(estimates: tuple[Estimate, Estimate] | None) -> str | None:
     below = estimates and estimates[0].settled and estimates[1].surely_above(estimates[0])
     return "fitted Q evaluation rates it below the log" if below else None

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fql_trainer.ope.fitted_q.estimates import COVERAGE, Estimate
 from fql_trainer.ope.learned.backtest import Backtest
-from fql_trainer.reports.evidence import Candidate, Evidence, Simulated
+from fql_trainer.reports.evidence import CandidateEvidence, Evidence, Simulated
 from fql_trainer.reports.statistics import style_for
 from fql_trainer.sweeps.table import aligned
 from fql_trainer.tuning.ranking import Ranking
@@ -59,9 +59,11 @@ def as_frame(ranking: Ranking) -> pd.DataFrame:
 
 
 def as_evidence(ranking: Ranking) -> Evidence:
-    def candidate(run: Path | None, estimate: Estimate) -> Candidate:
+    def candidate(run: Path | None, estimate: Estimate) -> CandidateEvidence:
         name, setting = (run.name, ranking.settings[run]) if run else (LOGGED, "")
-        return Candidate(run=name, setting=setting, estimate=estimate.estimate, simulated=_simulated(ranking, run))
+        return CandidateEvidence(
+            run=name, setting=setting, estimate=estimate.estimate, simulated=_simulated(ranking, run)
+        )
 
     return Evidence(
         logged=candidate(None, ranking.data),

@@ -57,7 +57,7 @@ def run(scratch: Path, options: argparse.Namespace) -> None:
             theirs.append(seconds_for(peer, JAX_PLATFORMS=device.type))
             ours.append(seconds_for([sys.executable, "-m", "fql_trainer", *overrides, *where], WANDB_MODE="offline"))
         ratios = [jax / trained for jax, trained in zip(theirs, ours, strict=True)]
-        cells = [job.config["model"]["hidden"], trainer.batch_size, f"{trainer.steps:,}", runs]
+        cells = [job.settings.model.hidden, trainer.batch_size, f"{trainer.steps:,}", runs]
         cells += [f"{statistics.median(seconds):.1f}" for seconds in (theirs, ours)]
         cells += [f"{statistics.median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -17,12 +17,12 @@ from scripts.benchmarks.workload import hardware, job_for
 def run(overrides: Sequence[str], stacks: Sequence[int] | None, rounds: int, seconds: float) -> None:
     job = job_for(["env=halfcheetah", "trainer.online_steps=1e6", *overrides])
     task, device = job.load_task(), pick_device(job.settings.device)
-    assert task.simulator is not None
     for runs in stacks or ([1, 16] if device.type == "cuda" else [1]):
         stack = Stack([job] * runs, Start(0, {0: SavedRun(job.folder)}), task, device)
+        assert stack.simulator is not None
         learner = stack.learner
         learner.accelerate()
-        with contextlib.closing(Collector(stack, task.simulator, Signals())) as collector:
+        with contextlib.closing(Collector(stack, stack.simulator, Signals())) as collector:
             phases = {"Offline": learner.advance, "Online": collector.advance}
             contenders = [Loop(name, _waited(advance, learner.metrics), runs) for name, advance in phases.items()]
             compare(contenders, f"{learner.acceleration} on {hardware(device)}", rounds, seconds)

@@ -64,7 +64,7 @@ def test_targets_and_masks_equal_a_plain_loops(h, terminals):
 def test_a_policy_plays_its_chunk_out_whatever_it_sees_until_it_is_reset():
     policy = Policy(job("algo.chunk=3").agent, Preprocessor(TaskSpec.flat(3, 2)))
     observations, noise = torch.randn(5, 4, 3), torch.randn(5, 4, 6)
-    plans = policy.plan(observations, noise)[0].numpy()  # [time, rows, step, size]
+    plans = policy.plan({"vector": observations}, noise, {}, None)[0].numpy()  # [time, rows, step, size]
     played = [policy.act(observations[t], noise=noise[t]) for t in range(4)]
     np.testing.assert_allclose(played, [plans[0, :, 0], plans[0, :, 1], plans[0, :, 2], plans[3, :, 0]], atol=1e-6)
     policy.reset()
@@ -125,7 +125,7 @@ def test_every_algorithm_trains_and_acts_in_chunks(name):
     policy, seen = fql_trainer.load_policy("run"), torch.randn(3, 3)
     noise = torch.randn(policy.noise_size)
     played = [policy.act(observation, noise=noise) for observation in seen]
-    np.testing.assert_allclose(played, policy.plan(seen[0], noise)[0], atol=1e-6)
+    np.testing.assert_allclose(played, policy.plan({"vector": seen[0]}, noise, {}, None)[0], atol=1e-6)
 
 
 def test_chunks_are_refused_for_choices_and_for_a_loss_that_ignores_them(monkeypatch, capsys):

@@ -66,7 +66,7 @@ def test_each_batch_is_asked_for_one_turn_before_it_is_read_also_across_a_block(
 def test_the_replay_buffer_holds_no_copy_of_mapped_data():
     dataset = task(*save_watched(), "dataset.cache=cache").dataset
     held = replay.Replay(dataset, Preprocessor(dataset.spec), torch.device("cpu"))
-    tensors = [replay.stored_rows(held._buffer)["current", "observation"], *held._frames.cameras]
+    tensors = [replay.stored_rows(held._buffer)["current", "observation"], *held._frames.cameras.values()]
     mapped = [dataset.rows.observations, *(camera.frames for camera in dataset.rows.cameras)]
     assert [own.data_ptr() for own in tensors] == [own.ctypes.data for own in mapped if store.is_mapped(own)]
 

@@ -9,10 +9,10 @@ import torch
 
 from fql_trainer.envs.pool import EnvPool
 from fql_trainer.envs.rollout import play
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.envs.vector import Envs
 
-HOPPER = Simulator(id="Hopper-v5", max_episode_steps=30)
+HOPPER = SimulatorSpec(id="Hopper-v5", max_episode_steps=30)
 
 
 def played(envs):
@@ -49,7 +49,7 @@ def test_a_simulator_that_computes_with_torch_works_after_training_on_several_th
     torch.set_num_threads(2)
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.zeros(2**20).exp()
-    pool = EnvPool(Simulator(id="Learned-v0", max_episode_steps=30), 7, processes=2)
+    pool = EnvPool(SimulatorSpec(id="Learned-v0", max_episode_steps=30), 7, processes=2)
     watchdog = threading.Timer(60, multiprocessing.active_children()[0].kill)
     watchdog.start()
     request.addfinalizer(watchdog.cancel)

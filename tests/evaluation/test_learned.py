@@ -107,9 +107,9 @@ def test_constant_and_sparse_rewards_get_a_unit_from_their_returns(rewards, unit
 
 
 @pytest.mark.slow
-def test_ending_costly_episodes_too_soon_counts_as_flattery():
+def test_ending_costly_episodes_too_soon_counts_as_optimism():
     data = save(rows=6_000, length=300, rewards=np.full(6_000, -5.0), terminals=np.arange(6_000) % 300 == 299)
-    assert check(model_of(data, steps=300)).flattery > 1
+    assert check(model_of(data, steps=300)).optimism > 1
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ import pytest
 
 from fql_trainer.cli.main import main
 from fql_trainer.envs import pool
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
+from fql_trainer.envs.simulator import RealSimulator
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.evaluation import rollouts
 from fql_trainer.evaluation.rollouts import Evaluator, evaluate
@@ -20,7 +21,7 @@ from fql_trainer.support.errors import SimulatorError
 from tests.faults.simulators import BASE, SIMULATOR
 from tests.helpers import job
 
-UNRELIABLE = Simulator(id="Unreliable-v0")
+UNRELIABLE = SimulatorSpec(id="Unreliable-v0")
 
 
 def policies(simulator, count, *settings):
@@ -48,7 +49,7 @@ def test_large_simulators_play_in_waves_with_the_very_same_figures(settings, mon
     at_once = evaluate(three, [4, 5, 4], UNRELIABLE, 7)
     assert made() == 1 + 21
     monkeypatch.setattr(pool, "MEMORY", 100 * 2**20)
-    assert evaluate(three, [4, 5, 4], Simulator(id="Unreliable-v0", kwargs={"megabytes": 40}), 7) == at_once
+    assert evaluate(three, [4, 5, 4], SimulatorSpec(id="Unreliable-v0", kwargs={"megabytes": 40}), 7) == at_once
     assert made() <= 4
 
 
@@ -74,7 +75,9 @@ def test_one_policys_fault_spoils_no_other_evaluation():
     two[1].scaling.action_low.fill_(1.95)
     two[1].scaling.action_high.fill_(2)
     Path("fault").write_text("high action")
-    with contextlib.closing(Evaluator(Simulator(id="Unreliable-v0", kwargs={"at": 1}), 2)) as evaluator:
+    with contextlib.closing(
+        Evaluator(RealSimulator(SimulatorSpec(id="Unreliable-v0", kwargs={"at": 1})), 2)
+    ) as evaluator:
         assert [isinstance(result, SimulatorError) for result in evaluator(two, [0, 0])] == [False, True]
 
 
@@ -82,7 +85,7 @@ def test_ogbenchs_mazes_repeat_and_leak_nothing(monkeypatch, tmp_path):
     pytest.importorskip("ogbench")
     from fql_trainer.envs.vector import Envs
 
-    maze = Simulator(id="pointmaze-teleport-navigate-singletask-v0", max_episode_steps=3)
+    maze = SimulatorSpec(id="pointmaze-teleport-navigate-singletask-v0", max_episode_steps=3)
     one = policies(maze, 1)
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

@@ -11,7 +11,6 @@ import torch
 from fql_trainer.algorithms import PerRun
 from fql_trainer.algorithms.bc import BC
 from fql_trainer.cli.main import main
-from fql_trainer.config.jobs import make_job
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.training.launch import train_stack
 from tests.faults.simulators import BASE, PLUGIN, SIMULATOR
@@ -70,7 +69,7 @@ def test_each_run_of_a_stack_acts_with_its_own_settings():
     usual = job("algo=bc", "dataset.path=data.npz", *SIMULATOR, "trainer.online_steps=10")
 
     def damped(damping, folder):
-        own = make_job(usual.config, folder, Path.cwd())
+        own = dataclasses.replace(usual, folder=Path(folder).resolve())
         algorithm = Damped(**own.agent.algorithm.model_dump(), damping=damping)
         return dataclasses.replace(own, agent=dataclasses.replace(own.agent, algorithm=algorithm))
 

@@ -12,6 +12,7 @@ from fql_trainer.config.repeat import overrides_for, what_differs
 from fql_trainer.learner.feed import BLOCK
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.runs.checkpoints import Checkpoints
+from fql_trainer.runs.settings import RunSettings
 from tests.helpers import TINY, assert_same_state, job, learner, metrics, run_state, save
 
 WARMUP = ["algo.alpha_warmup_steps=10", "algo.alpha_warmup_factor=0.25"]
@@ -99,7 +100,10 @@ def without_the_keys(config):
 
 def test_a_run_stored_without_the_keys_is_told_apart_from_one_with_a_warmup():
     configs = [without_the_keys(compose(["algo=fql"])[0]), compose(["algo=fql", "algo.alpha_warmup_steps=10"])[0]]
-    assert what_differs(configs) == ["algo.alpha_warmup_steps=0", "algo.alpha_warmup_steps=10"]
+    assert what_differs([*map(RunSettings.parse, configs)]) == [
+        "algo.alpha_warmup_steps=0",
+        "algo.alpha_warmup_steps=10",
+    ]
 
 
 def test_the_command_that_repeats_a_run_keeps_its_warmup_whatever_the_preset_has():
@@ -110,6 +114,6 @@ def test_the_command_that_repeats_a_run_keeps_its_warmup_whatever_the_preset_has
         "dataset.sparse=true",
     ]
     constant = compose([*puzzle, "algo.alpha_warmup_steps=0"])[0]
-    assert compose(overrides_for(without_the_keys(constant)))[0] == constant
+    assert compose(overrides_for(RunSettings.parse(without_the_keys(constant))))[0] == constant
     again = compose([*puzzle, "trainer.init_from=trained", "algo.alpha_warmup_steps=65000"])[0]
-    assert compose(overrides_for(again))[0] == again
+    assert compose(overrides_for(RunSettings.parse(again)))[0] == again

@@ -22,11 +22,11 @@ from fql_trainer.learner.memory import bytes_per_run
 from fql_trainer.learner.tracing import count_flops, trace
 from fql_trainer.models import CriticEnsemble
 from fql_trainer.models.encoders import Impala, ImpalaEncoder, Small, parse_encoder
-from fql_trainer.preprocessing.backbone import WITH_PATCHES, WITH_STAGES, Backbone
-from fql_trainer.preprocessing.fitting import fit_backbone, fit_preprocessor
+from fql_trainer.preprocessing.fitting import fit_preprocessor, fit_pretrained
+from fql_trainer.preprocessing.pretrained import WITH_PATCHES, WITH_STAGES, Pretrained
 from fql_trainer.replay.experience import Experience
 from fql_trainer.replay.replay import Replay
-from fql_trainer.replay.shifts import Shift, shift_in_place
+from fql_trainer.replay.shifts import Shift, shifted
 from fql_trainer.specs import Image, ObservationSpec, Vector
 from tests.cameras import frames, observed, save_backbone, save_watched
 from tests.helpers import TINY, job, save, summary
@@ -37,7 +37,7 @@ CPU = torch.device("cpu")
 def replay_for(*keys):
     chosen = job(*keys)
     dataset = chosen.load_task().dataset
-    encoder = fit_backbone(dataset, chosen.agent.encoder, CPU)
+    encoder = fit_pretrained(dataset, chosen.agent.encoder, CPU)
     return Replay(dataset, fit_preprocessor(dataset, chosen.settings.dataset, chosen.history, encoder), CPU)
 
 
@@ -76,13 +76,9 @@ def test_a_shift_is_a_crop_of_the_padded_frames_and_one_coin_decides_for_a_batch
     images = (Image((8, 10, 6)), Image((7, 5, 1)))
     offsets = Shift(3, 0.5).draw((200, 16), 1, torch.Generator().manual_seed(0), CPU)
     assert (offsets.unique().tolist(), 80 < offsets.flatten(1).any(1).sum() < 120) == (list(range(-3, 4)), True)
-    offsets, observation = offsets[offsets.flatten(1).any(1)][0], torch.rand(16, 2 + 480 + 35)
-    before = observation.clone()
-    shift_in_place(observation, offsets, ObservationSpec(ObservationSpec.of(2).parts, images=images))
-    assert torch.equal(observation[:, :2], before[:, :2])
-    for image, old, new in zip(
-        images, *(own[:, 2:].split([480, 35], -1) for own in (before, observation)), strict=True
-    ):
+    offsets = offsets[offsets.flatten(1).any(1)][0]
+    for image in images:
+        new = shifted(old := torch.rand(16, image.size), offsets, image)
         padded = F.pad(old.view(-1, *image.shape).movedim(-1, 1), [3] * 4, "replicate").movedim(1, -1)
         crops = [
             own[y + 3 :, x + 3 :][: image.shape[0], : image.shape[1]]
@@ -93,8 +89,11 @@ def test_a_shift_is_a_crop_of_the_padded_frames_and_one_coin_decides_for_a_batch
 
 def test_a_history_stacks_frames_along_the_channels_oldest_first():
     batch = replay_for(save(length=6, observations=frames()), "model.history=3").read(torch.tensor([3, 5]))
+    assert batch["observation", "image"].dtype == torch.uint8
     for key, rows in {"observation": [[1, 2, 3], [6, 6, 6]], ("next", "observation"): [[2, 3, 4], [6, 6, 7]]}.items():
-        np.testing.assert_array_equal(batch[key].view(2, 8, 10, 9), [np.concatenate(frames()[own], -1) for own in rows])
+        np.testing.assert_array_equal(
+            batch[key]["image"].view(2, 8, 10, 9), [np.concatenate(frames()[own], -1) for own in rows]
+        )
 
 
 @pytest.mark.slow
@@ -104,8 +103,10 @@ def test_a_batch_holds_what_the_policy_makes_of_the_raw_frames(kind):
     chain = data.preprocessor
     raw = chain.read_observations({key: values[:5] for key, values in observed().items()})
     expected = chain.observation_in(chain.as_stored(raw))
-    assert expected.shape[-1] == 2 + (2 * 4 if kind else 6 * 7 * 4)
-    torch.testing.assert_close(data.read(torch.arange(5))["observation"], expected, atol=1e-3, rtol=0)
+    batch = data.read(torch.arange(5))["observation"]
+    widths = [expected.shape[-1]] if kind else [part.shape[-1] for part in expected.values()]
+    assert widths == ([2 + 2 * 4] if kind else [2, 6 * 7 * 3, 6 * 7])
+    torch.testing.assert_close(batch if kind else dict(batch), expected, atol=1e-3, rtol=0, check_dtype=False)
 
 
 def test_online_frames_are_kept_once_as_bytes_and_survive_a_checkpoint():
@@ -119,7 +120,7 @@ def test_online_frames_are_kept_once_as_bytes_and_survive_a_checkpoint():
     state, loaded = experience.state(), Experience(data, 9, False)
     assert (state["online.camera.0"].shape, state["online.camera.0"].dtype) == ((12, 240), torch.uint8)
     loaded.load(state)
-    newest = loaded.read(len(data) + torch.tensor([0, 4, 6, 8]))["next", "observation"].view(4, 80, 2, 3)
+    newest = loaded.read(len(data) + torch.tensor([0, 4, 6, 8]))["next", "observation", "image"].view(4, 80, 2, 3)
     np.testing.assert_array_equal(newest.transpose(1, 2).flatten(2), pictures[[[0, 1], [5, 6], [8, 9], [10, 11]]])
 
 
@@ -167,8 +168,8 @@ def test_a_clones_encoder_starts_another_algorithm(capsys):
 
 
 def test_the_command_that_repeats_a_run_names_its_encoder():
-    config = job("model/encoder=impala", "model.encoder.shift=1").config
-    assert job(*overrides_for(config)).config == config
+    settings = job("model/encoder=impala", "model.encoder.shift=1").settings
+    assert job(*overrides_for(settings)).settings == settings
 
 
 @pytest.mark.parametrize(("keys", "kind"), [([], "impala"), (["model/encoder=small"], "small")])
@@ -187,8 +188,8 @@ def test_a_run_resumes_with_its_encoder_named_or_not_but_with_no_other(capsys):
 
 @pytest.mark.slow
 def test_a_backbone_runs_over_the_data_once_and_a_sweep_shares_it(monkeypatch):
-    keys, seen, forward = [*TINY, *save_watched()[:1], *save_backbone(), "algo=bc"], [], Backbone.forward
-    monkeypatch.setattr(Backbone, "forward", lambda own, frames: seen.append(len(frames)) or forward(own, frames))
+    keys, seen, forward = [*TINY, *save_watched()[:1], *save_backbone(), "algo=bc"], [], Pretrained.forward
+    monkeypatch.setattr(Pretrained, "forward", lambda own, frames: seen.append(len(frames)) or forward(own, frames))
     assert main(["-m", *keys, "seed=0,1", "hydra.sweep.dir=first"]) == 0
     assert (summary("first/0")["stacked_runs"], seen.count(60)) == (2, 2 * 2)  # each camera is fitted and encoded
     assert main([*keys, "hydra.run.dir=second"]) == 0
@@ -204,7 +205,7 @@ def test_a_backbone_never_brings_pickles_or_code(capsys):
     config.write_text(json.dumps(json.loads(config.read_text()) | code))
     policy = fql_trainer.load_policy(fql_trainer.train(keys).path)
     assert not Path("sprung").exists()
-    assert not Backbone.from_pretrained(policy.agent.encoder).model.use_kernels
+    assert not Pretrained.from_pretrained(policy.agent.encoder).model.use_kernels
     assert not code.keys() & policy.scaling.encoder.backbone.config.keys()
     torch.save(policy.scaling.encoder.backbone.model.state_dict(), "backbone/pytorch_model.bin")
     Path("backbone/model.safetensors").unlink()

@@ -9,6 +9,7 @@ import torch
 from fql_trainer import Policy
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.bc import BC
+from fql_trainer.envs.simulator import RealSimulator
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.specs import TaskSpec
@@ -31,11 +32,11 @@ def test_a_recurrent_policy_with_chunks_remembers_every_step_and_plays_whole_chu
     policy = Policy(Agent(Counting(**agent.algorithm.model_dump()), agent.models), Preprocessor(TaskSpec.flat(3, 1)))
     expected = [0.1, 0.1, 0.3, 0.3, 0.5]
     assert [policy.act(np.zeros(3)).item() for _ in expected] == pytest.approx(expected)
-    memory = torch.zeros(policy.memory_size)
+    state = {name: torch.zeros(width) for name, width in policy.state_sizes.items()}
     for value in expected:
-        action, memory = policy.respond(torch.zeros(3), torch.zeros(2), memory=memory)
+        action, state = policy.step(torch.zeros(3), torch.zeros(2), state)
         assert action.item() == pytest.approx(value)
-    first, second = evaluate([policy, policy], [0, 1], simulator_for(agent), 2)
+    first, second = evaluate([policy, policy], [0, 1], RealSimulator(simulator_for(agent)), 2)
     assert first == second
 
 
@@ -65,18 +66,6 @@ def test_act_is_step_and_a_row_of_zeros_in_the_state_starts_an_episode(config, o
     ]
 
 
-@pytest.mark.parametrize("method", ["step", "respond", "plan"])
-def test_act_follows_a_subclasss_override(method):
-    def doubled(self, *arguments, **options):
-        action, memory = getattr(Policy, method)(self, *arguments, **options)
-        return 2 * action, memory
-
-    parts = job("algo=bc", "algo.chunk=2").agent, Preprocessor(TaskSpec.flat(3, 1))
-    changed, plain = type("Doubling", (Policy,), {method: doubled})(*parts), Policy(*parts)
-    for _ in range(3):
-        assert changed.act(np.ones(3)) == 2 * plain.act(np.ones(3)) != 0
-
-
 def test_a_plugin_keeps_a_memory_whose_size_it_has_not_declared():
     agent = job("algo=bc").agent
     silent = type("Silent", (Counting,), {"memory_size": BC.memory_size, "__module__": __name__})
@@ -89,8 +78,8 @@ def test_acting_compiles_to_one_graph(config):
     agent = job(*config.split()).agent
     policy = Policy(agent, Preprocessor(spec := spec_for(agent)))
     inputs = torch.randn(2, *spec.team, policy.observation_size), torch.randn(2, *spec.team, policy.noise_size)
-    action, memory = policy.respond(*inputs)
+    action, state = policy.step(*inputs)
     torch.compiler.reset()
     compiled = functools.partial(torch.compile, fullgraph=True, backend="eager")
     assert torch.equal(compiled(policy)(*inputs), action)
-    assert torch.equal(compiled(policy.respond)(*inputs, None, memory)[0], policy.respond(*inputs, None, memory)[0])
+    assert torch.equal(compiled(policy.step)(*inputs, state)[0], policy.step(*inputs, state)[0])

@@ -9,6 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from tensordict import TensorDict
 
 import fql_trainer
 from fql_trainer import UserError
@@ -190,24 +191,24 @@ def test_training_sees_the_history_that_acting_builds(kind, actions, monkeypatch
     for row, observation in enumerate(torch.from_numpy(dataset.rows.observations)):
         logged = torch.from_numpy(dataset.actions.values[row])
         logged = logged[..., 0].long() if dataset.spec.action.discrete else logged
-        monkeypatch.setattr(policy, "plan", lambda frames, *_, logged=logged: seen.append(frames) or (logged, None))
+        monkeypatch.setattr(policy, "plan", lambda parts, *_, logged=logged: seen.append(parts) or (logged, {}))
         state = policy.step(observation, None, state)[1]
         state = state if dataset.has_next_row[row] else None
-    seen = torch.stack(seen)
+    seen = torch.stack([TensorDict(parts) for parts in seen])
     for window in (1, 2):
         batch = replay.read_raw(torch.arange(len(dataset)), BatchSpec(window=window))
-        torch.testing.assert_close(batch["observation"], seen[dataset.index])
+        torch.testing.assert_close(dict(batch["observation"]), dict(seen[dataset.index]))
         last = dataset.index + np.asarray(batch.get("steps_to_next_obs", 1)) - 1
         goes_on = dataset.has_next_row[last]
-        torch.testing.assert_close(batch["next", "observation"][goes_on], seen[last[goes_on] + 1])
+        torch.testing.assert_close(dict(batch["next", "observation"][goes_on]), dict(seen[last[goes_on] + 1]))
 
 
 def test_a_history_begins_anew_with_each_episode():
     dataset = task(save(observations=np.arange(6.0), rows=6, length=3)).dataset
     preprocessor = fit_preprocessor(dataset, job().settings.dataset, History(3))
     batch = Replay(dataset, preprocessor, torch.device("cpu")).read_raw(torch.arange(4), BatchSpec())
-    assert batch["observation"].tolist() == [[0, 0, 0], [0, 0, 1], [3, 3, 3], [3, 3, 4]]
-    assert batch["next", "observation"].tolist() == [[0, 0, 1], [0, 1, 2], [3, 3, 4], [3, 4, 5]]
+    assert batch["observation", "vector"][..., 0].tolist() == [[0, 0, 0], [0, 0, 1], [3, 3, 3], [3, 3, 4]]
+    assert batch["next", "observation", "vector"][..., 0].tolist() == [[0, 0, 1], [0, 1, 2], [3, 3, 4], [3, 4, 5]]
 
 
 @pytest.mark.slow
@@ -284,7 +285,7 @@ def test_the_graph_takes_the_actions_that_were_applied():
         "algo=bc", *HISTORY, log=pd.DataFrame(np.random.default_rng(0).random((50, 2)), columns=["obs", "action"])
     )
     session = onnxruntime.InferenceSession(fql_trainer.export("run", "policy.onnx", applied=True).path)
-    rows, hidden = np.full((2, 1), 0.5, np.float32), np.zeros((2, policy.memory_size), np.float32)
+    rows, hidden = np.full((2, 1), 0.5, np.float32), np.zeros((2, sum(policy.state_sizes.values())), np.float32)
     applied = np.array([[np.nan], [0.9]], np.float32)
     for taken in (applied * np.nan, applied):
         action, hidden, _ = session.run(None, {"observation": rows, "hidden": hidden, "applied": taken})

@@ -39,7 +39,9 @@ def test_decide_and_the_export_flag_a_state_that_the_log_never_had(keys):
     if holds:
         assert policy.decide(pd.DataFrame({"obs": [np.nan, np.nan]}))["unfamiliar"].tolist() == [False, True]
     assert main(["export", "run", "--out", "policy.onnx"]) == 0
-    inputs = {"observation": rooms} | ({"hidden": np.zeros((2, policy.memory_size), np.float32)} if holds else {})
+    inputs = {"observation": rooms} | (
+        {"hidden": np.zeros((2, sum(policy.state_sizes.values())), np.float32)} if holds else {}
+    )
     assert onnxruntime.InferenceSession("policy.onnx").run(["unfamiliar"], inputs)[0].tolist() == [False, True]
 
 

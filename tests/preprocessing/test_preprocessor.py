@@ -22,7 +22,7 @@ def test_observations_are_standardised_and_a_constant_column_stays_harmless():
     torch.testing.assert_close(replay["observation"].mean(0), torch.zeros(3), atol=1e-5, rtol=0)
     torch.testing.assert_close(replay["observation"].std(0, correction=0), torch.tensor([1.0, 1, 0]))
     torch.testing.assert_close(replay["next", "observation"][0], replay["observation"][1])
-    assert scaling.observation_in(torch.tensor([0, 0, 0.2]))[2] == pytest.approx(0.1)
+    assert scaling.observation_in({"vector": torch.tensor([0, 0, 0.2])})[2] == pytest.approx(0.1)
 
 
 def test_scaling_can_be_turned_off_and_rewards_moved():

@@ -15,6 +15,7 @@ from fql_trainer.reports.charts import band
 from fql_trainer.reports.results import read_studies
 from fql_trainer.reports.statistics import RESAMPLES, iqm
 from fql_trainer.runs.folder import runs_under
+from fql_trainer.runs.settings import RunSettings
 from tests.helpers import PENDULUM, TINY, save, summary
 
 NAME = "<script>alert(1) & $x^2$ 'é'.npz"
@@ -71,11 +72,13 @@ def test_a_run_without_a_simulator_or_with_a_name_like_a_formula(run_folder):
 )
 def test_the_command_that_repeats_a_run_gives_its_config(overrides):
     config = compose(overrides.split())[0]
-    assert compose(overrides_for(config))[0] == config
+    assert compose(overrides_for(RunSettings.parse(config)))[0] == config
 
 
 def test_a_label_names_what_differs_and_nothing_else():
-    configs = [compose(words.split())[0] for words in ("algo.alpha=3 seed=1", "model.hidden=[8]", "algo=bc")]
+    configs = [
+        RunSettings.parse(compose(words.split())[0]) for words in ("algo.alpha=3 seed=1", "model.hidden=[8]", "algo=bc")
+    ]
     assert what_differs(configs[:2]) == [
         "algo.alpha=3 model.hidden=[512,512,512,512]",
         "algo.alpha=10.0 model.hidden=[8]",

@@ -183,7 +183,7 @@ def test_resume_refuses_other_keys_and_never_imports_what_a_file_names(capsys):
     assert "trainer.init_from=run" in capsys.readouterr().err
     Path("trap.py").write_text("raise SystemExit('imported')")
     folder = RunFolder(Path("run"))
-    folder.write_config(folder.read_config() | {"plugins": ["trap"]})
+    folder.write_settings(folder.read_settings().replace({"plugins": ["trap"]}))
     assert main(["resume", "run", "trainer.steps=25"]) == 0
 
 

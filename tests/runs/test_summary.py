@@ -44,8 +44,8 @@ def test_an_earlier_releases_summary_is_read_as_it_is_and_its_name_tells_the_ori
 def test_a_resumed_launch_reads_the_config_once_and_the_summary_before_and_after(monkeypatch):
     command, reads = [*TINY, "algo=bc", save(), "hydra.run.dir=run"], Counter()
     assert main(command) == 0
-    for name in ("read_config", "read_summary"):
+    for name in ("read_settings", "read_summary"):
         read = getattr(RunFolder, name)
         monkeypatch.setattr(RunFolder, name, lambda own, name=name, read=read: reads.update([name]) or read(own))
     assert main([*command, "trainer.steps=30"]) == 0
-    assert reads == {"read_config": 1, "read_summary": 2}
+    assert reads == {"read_settings": 1, "read_summary": 2}

@@ -95,7 +95,12 @@ def test_a_policy_that_plans_chunks_is_valued_by_whole_chunks(capsys):
     data = save(rows=2_000, length=50, observations=np.zeros((2_000, 1)), actions=actions, rewards=actions[:, 0])
     run = fql_trainer.train([*TINY, data, "algo.chunk=2", "algo.alpha=0.1", "algo.lr=0.01", "trainer.steps=60"])
     assert main(["rank", str(run.path), "--steps", "400", "--fits", "2", "--discount", "0.5", "--json"]) == 0
-    planned = fql_trainer.load_policy(run.path).plan(torch.zeros(5_000, 1), torch.randn(5_000, 2))[0].mean(0).ravel()
+    planned = (
+        fql_trainer.load_policy(run.path)
+        .plan({"vector": torch.zeros(5_000, 1)}, torch.randn(5_000, 2), {}, None)[0]
+        .mean(0)
+        .ravel()
+    )
     truth = (planned[0] + 0.5 * planned[1]).item() / (1 - 0.25)
     found = json.loads(capsys.readouterr().out)
     assert truth > 1

@@ -165,7 +165,7 @@ def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
         (["model.history=3", "model.history_actions=false"], False),
     ):
         grid = make_grid(words)
-        assert [job.config["model"]["history_actions"] for job in grid.jobs[-3:]] == [sees_actions, False, False]
+        assert [job.settings.model.history_actions for job in grid.jobs[-3:]] == [sees_actions, False, False]
     team = make_grid(["env=simple_spread", "mixer=vdn"])
     assert (len(team.tuned), len(team.cloning), len(groups([*team.tuned, *team.cloning]))) == (9, 1, 1)
     others = [make_grid([word]).tuned[0].setting for word in ("algo=iql", "algo=ifql", "experiment=td3_bc")]

@@ -38,13 +38,13 @@ def test_a_clear_gain_is_better_however_the_stretches_differ():
         pytest.param(played(1), CHECK, None, id="too small to tell"),
         pytest.param(played(30 + 200 * SIGNS), CHECK, None, id="luck in the stretches"),
         pytest.param(played(np.array([[0], [0], [30], [60], [60]])), CHECK, None, id="the members disagree"),
-        pytest.param(played(30), dataclasses.replace(CHECK, flattery=0.3), None, id="it flatters the log too"),
+        pytest.param(played(30), dataclasses.replace(CHECK, optimism=0.3), None, id="it overrates the log too"),
         pytest.param(played(30), dataclasses.replace(CHECK, whole=False), None, id="it follows only short pieces"),
         pytest.param(played(30, cautious=played(0).returns), CHECK, None, id="earned in unfamiliar steps"),
         pytest.param(played(30, unfamiliar=0.5), CHECK, None, id="mostly unfamiliar"),
         pytest.param(played(30, broken={"Room>=17": 1e-5}), CHECK, None, id="breaks a limit once"),
         pytest.param(played(30, excursion=40), CHECK, None, id="runs off to where limits cannot be checked"),
-        pytest.param(played(30), CHECK, (estimate(-1), estimate(0)), id="the other witness objects"),
+        pytest.param(played(30), CHECK, (estimate(-1), estimate(0)), id="fitted Q evaluation objects"),
     ],
 )
 def test_a_doubtful_gain_is_not(own, check, estimates):

@@ -92,8 +92,7 @@ class Agent:
             raise UserError(
                 f"{data} has discrete actions, but algo={name} needs continuous ones. Use algo=dqn, or let "
                 f"algo={name} round its action to a choice with dataset.actions=mixed."
-                + quantities
-                * (not spec.action.labels)
+                + ("" if spec.action.labels else quantities)
             )
         if self.algorithm.discrete and not spec.action.discrete:
             parts = spec.action.parts

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fql_trainer.algorithms.base.guidance import best_by_critic, for_each_candidate
 from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
+from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.replay.windows import BatchSpec
 from fql_trainer.support.schema import Count, Fraction, Positive, Registry, Settings
 
@@ -51,6 +52,19 @@ class Phase:
     targets_every: int = 1
 
 
+@dataclass(frozen=True)
+class MainKey:
+    """The setting that says how close a policy stays to the data, and the values that `tune` tries for it."""
+
+    name: str
+    offline: tuple[float, ...]
+    fine_tuned: tuple[float, ...]
+    #: A value at which the reward no longer counts. It clones where `algo=bc` cannot: for choices, and for a team.
+    cloning: float | None = None
+    #: Overrides that those values need.
+    given: tuple[str, ...] = ()
+
+
 class Algorithm(Settings):
     """An algorithm for one run. A subclass sets `roles`, and writes `loss`, `phases` and `act`.
 
@@ -79,6 +93,7 @@ class Algorithm(Settings):
     serves_teams: ClassVar[bool] = False
     #: Cloning can train on data without rewards.
     needs_rewards: ClassVar[bool] = True
+    main_key: ClassVar[MainKey | None] = None
 
     name: str
     lr: PerRun[Positive]
@@ -110,13 +125,13 @@ class Algorithm(Settings):
     def phases(self) -> list[Phase]: ...
 
     @abstractmethod
-    def act(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, explore: bool) -> Tensor:
+    def act(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, explore: bool) -> Tensor:
         """An action in [-1, 1], from standard normal `noise` of width `noise_size`."""
 
     def respond(
         self,
         networks: nn.ModuleDict,
-        observation: Tensor,
+        observation: Observation,
         noise: Tensor,
         explore: bool,
         mask: Tensor | None,
@@ -192,7 +207,7 @@ class ValueAlgorithm(Algorithm):
         return max(self.chunk, self.td_steps)
 
     def agent_values(
-        self, networks: nn.ModuleDict, observation: Tensor, action: Tensor, memory: Tensor | None = None
+        self, networks: nn.ModuleDict, observation: Observation, action: Tensor, memory: Tensor | None = None
     ) -> Tensor:
         """Each critic's Q before any mixing, as [critics, *rows]. `memory` is as `respond` takes it."""
         return networks["critic"](observation, action)
@@ -200,7 +215,7 @@ class ValueAlgorithm(Algorithm):
     def candidates_by_default(self) -> int:
         return 1
 
-    def propose(self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor) -> Tensor:
+    def propose(self, networks: nn.ModuleDict, observation: Observation, noise: Tensor) -> Tensor:
         """An action for each row of `noise` [..., N, size]: first the test action, and then exploring ones."""
         first = self.act(networks, observation, noise[..., 0, :], explore=False)[..., None, :]
         if not (others := noise.shape[-2] - 1):
@@ -210,7 +225,7 @@ class ValueAlgorithm(Algorithm):
         )
 
     def guided(
-        self, networks: nn.ModuleDict, observation: Tensor, noise: Tensor, candidates: int, guidance: float = 0.0
+        self, networks: nn.ModuleDict, observation: Observation, noise: Tensor, candidates: int, guidance: float = 0.0
     ) -> Tensor:
         """The critic's choice among that many proposals, whose noises lie side by side in `noise`."""
         actions = self.propose(networks, observation, noise.unflatten(-1, (candidates, noise.shape[-1] // candidates)))

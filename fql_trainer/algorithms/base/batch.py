@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.support.errors import UserError
 
 
@@ -49,9 +50,9 @@ class Batch:
         tensor(2.)
     """
 
-    observation: Tensor
+    observation: Observation
     action: Tensor
-    next_observation: Tensor
+    next_observation: Observation
     next_action: Tensor
     reward: Tensor
     terminated: Tensor

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from fql_trainer.algorithms.base.choices import best
+from fql_trainer.preprocessing.parts import Observation, for_each_part
 
 
 def best_by_critic(
-    critics: Callable[[Tensor, Tensor], Tensor], observation: Tensor, actions: Tensor, guidance: float = 0.0
+    critics: Callable[[Observation, Tensor], Tensor], observation: Observation, actions: Tensor, guidance: float = 0.0
 ) -> Tensor:
     """Of the candidate `actions` [..., N, size], the one with the highest min_j Q_j.
 
@@ -26,5 +27,5 @@ def best_by_critic(
     return (actions * best(q(actions), None)[..., None]).sum(-2)
 
 
-def for_each_candidate(observation: Tensor, count: int) -> Tensor:
-    return observation[..., None, :].expand(*observation.shape[:-1], count, -1)
+def for_each_candidate(observation: Observation, count: int) -> Observation:
+    return for_each_part(lambda part: part[..., None, :].expand(*part.shape[:-1], count, -1), observation)

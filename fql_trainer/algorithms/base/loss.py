@@ -14,6 +14,7 @@ from torchrl.objectives import LossModule, ValueEstimators
 
 from fql_trainer.algorithms.base.batch import Batch, Noise, per_row
 from fql_trainer.algorithms.base.outputs import Losses, is_loss
+from fql_trainer.preprocessing.parts import for_each_part
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -229,7 +230,7 @@ class Loss(LossModule):
             if name.endswith("state") and mask is not None:  # it counts while any agent does
                 setattr(batch, name, torch.where(mask.any(-1, keepdim=True), value, 0.0))
             else:
-                setattr(batch, name, batch.masked(value))
+                setattr(batch, name, for_each_part(batch.masked, value))
         for name, noise in self.noise.items():
             given = tensordict.get(getattr(keys, name), None)
             batch.noise[name] = batch.masked(noise.draw(batch.action) if given is None else given)

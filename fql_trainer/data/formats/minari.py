@@ -21,7 +21,7 @@ from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs import parts
-from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, Simulator
+from fql_trainer.envs.settings import OWN_METADATA, RECORDED_BY_US, SimulatorSpec
 from fql_trainer.specs import ActionSpec
 from fql_trainer.specs.observations import is_image
 from fql_trainer.support.errors import UserError
@@ -197,7 +197,7 @@ def _describe_simulator(rows: Rows, metadata: dict[str, Any]) -> None:
         return
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
     scored = low is not None and high is not None and low < high
-    rows.simulator = Simulator(
+    rows.simulator = SimulatorSpec(
         id=spec["id"],
         kwargs={name: value for name, value in (spec.get("kwargs") or {}).items() if name != "render_mode"},
         max_episode_steps=spec.get("max_episode_steps"),

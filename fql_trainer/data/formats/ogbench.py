@@ -21,11 +21,11 @@ from fql_trainer.data.store import cache_folder
 from fql_trainer.envs.make import make_env
 from fql_trainer.envs.ogbench import dataset_name, import_ogbench
 from fql_trainer.envs.oracles import has_oracles
-from fql_trainer.envs.settings import Simulator
+from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.support.errors import UserError, first_line
 
 
-def fetch(simulator: Simulator) -> Path:
+def fetch(simulator: SimulatorSpec) -> Path:
     """The task's file in OGBench's own folder, downloaded only if it is not there."""
     ogbench, name = import_ogbench(), dataset_name(simulator.id)
     make_env(simulator).close()  # a mistyped name should not look like a network fault
@@ -66,7 +66,7 @@ def _arrays_in(path: Path) -> list[str]:
     return []
 
 
-def read(path: Path, simulator: Simulator, settings: DatasetSettings) -> Rows:
+def read(path: Path, simulator: SimulatorSpec, settings: DatasetSettings) -> Rows:
     ogbench, plain = import_ogbench(), settings.without_columns()
     with naming(path), make_env(simulator) as env, zipfile.ZipFile(path) as archive:
         columns = npz_columns(archive)

@@ -12,7 +12,7 @@ from fql_trainer.learner.cpu.library import Library
 from fql_trainer.learner.cpu.views import Buffer, View
 
 #: As in `kernels/`.
-MOST_AXES, TYPES = 6, (torch.float32, torch.int64, torch.bool)
+MOST_AXES, TYPES = 6, (torch.float32, torch.int64, torch.bool, torch.uint8)
 #: A kernel's name and its operands, as in ("add", x, ("mul", y, 2)). A single operand is an expression too.
 Expression = Any
 #: A product reads a matrix where it lies if its rows are at most this many floats apart. Rows that are further apart
@@ -102,6 +102,8 @@ class Writer:
         views = [out, *(view.expanded(out.shape) for view in views)]
         kernel = f"{'float' if dtype.is_floating_point else 'integer'}_{name}"
         if not self.library.has(kernel) or any(view.dtype not in TYPES for view in views):
+            raise NoKernel
+        if out.dtype == torch.uint8:  # the kernels only read bytes, which are a camera's pixels
             raise NoKernel
         is_copy = name == "convert" and all(map(_has_floats, views))
         self._elementwise("copy" if is_copy else kernel, views)

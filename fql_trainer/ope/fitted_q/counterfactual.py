@@ -126,10 +126,12 @@ class Counterfactual:
     def _act(
         self, policy: Policy, step: TensorDict, hidden: Tensor | None, generator: torch.Generator
     ) -> tuple[Tensor, Tensor | None]:
-        observation, preprocessor = step["observation"], self._replay.preprocessor
-        noise = torch.randn((*observation.shape[:-1], policy.noise_size), generator=generator, device=self.device)
-        action, hidden = policy.plan(observation, noise, step.get("action_mask", None), hidden)
-        return preprocessor.action_in(action.reshape(*observation.shape[:-1], self._chunk, -1)).flatten(-2), hidden
+        rows, state = (*step.shape, *policy.spec.team), {} if hidden is None else {"hidden": hidden}
+        noise = torch.randn((*rows, policy.noise_size), generator=generator, device=self.device)
+        action, state = policy.plan(step["observation"], noise, state, step.get("action_mask", None))
+        return self._replay.preprocessor.action_in(action.reshape(*rows, self._chunk, -1)).flatten(-2), state.get(
+            "hidden"
+        )
 
 
 def _groups(last: Tensor, at_once: int, by_time_step: bool) -> Iterator[tuple[Tensor, Tensor | None]]:

@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from fql_trainer.data.missing import longest_run
-from fql_trainer.envs.rollout import Act, play
+from fql_trainer.envs.rollout import play
 from fql_trainer.ope.learned.columns import Steps
 from fql_trainer.ope.learned.findings import Backtest, Check
 from fql_trainer.ope.learned.model import MEMBERS, Model
 from fql_trainer.ope.learned.simulator import LearnedEnvs
 from fql_trainer.ope.learned.stretches import Stretches
-from fql_trainer.policy.acting import State
 from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.session import Session, seeded_noise
 
 #: Each member plays this many stretches. Short ones are cheap, so more are played until they have that many steps.
 EPISODES, MOST_EPISODES, STEPS = 50, 500, 10_000
@@ -66,7 +65,7 @@ def backtest(model: Model, policy: Policy) -> Backtest:
     poor = min(poor, 0) if model.dataset.terminations else poor  # the episode might have ended there
     sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(MEMBERS * count))
     in_a_row, excursion = np.zeros(MEMBERS * count, int), 0
-    for step in play(envs, actor(policy), range(MEMBERS * count)):
+    for step in play(envs, Session([policy], seeded_noise(0)), range(MEMBERS * count)):
         newest, reward = envs.newest, step.outcome.reward
         in_a_row = (in_a_row + 1) * (newest.unfamiliar & step.running)
         excursion = max(excursion, int(in_a_row.max()))
@@ -84,7 +83,7 @@ def backtest(model: Model, policy: Policy) -> Backtest:
         turns = (np.arange(MEMBERS)[:, None] - np.arange(count)) % MEMBERS
         return np.take_along_axis(sums["", name].reshape(MEMBERS, count), turns, 0)
 
-    act = actor(policy)
+    act = Session([policy], seeded_noise(0))
     proposed = np.concatenate([act(columns.logged.observation[[number]], None) for number in _shown(model)])
     return Backtest(
         returns=by_member("return"),
@@ -107,24 +106,6 @@ def _by_column(model: Model, actions: np.ndarray) -> dict[str, list[float]]:
     return dict(zip(model.dataset.spec.action.columns, columns.tolist(), strict=False))
 
 
-def actor(policy: Policy, seed: int = 0, **options: Any) -> Act:
-    """For episodes that begin together. `options` are as for `Policy.step`."""
-    rng, device = np.random.default_rng(seed), policy.scaling.action_low.device
-    width = policy.noise_size_for(options.get("candidates"))
-    state: State = {}
-
-    @torch.no_grad()
-    def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        nonlocal state
-        noise = rng.standard_normal((*observation.shape[:-1], width), np.float32)
-        seen, drawn = (torch.tensor(own, dtype=torch.float32, device=device) for own in (observation, noise))
-        legal = None if mask is None else torch.tensor(mask, device=device)
-        action, state = policy.step(seen, drawn, state, legal, **options)
-        return action.cpu().numpy()
-
-    return act
-
-
 def check(model: Model) -> Check:
     ensemble, rewards = model.ensemble("judge"), model.dataset.rows.rewards[model.dataset.index]
     errors = {
@@ -134,17 +115,17 @@ def check(model: Model) -> Check:
     }
     held_out = model.held_out[: len(played_stretches(model))]
     logged, longest = float(rewards[held_out.numbers()].mean()), int(held_out.length.max())
-    fault, flattery = None, 0.0
+    fault, optimism = None, 0.0
     # An unstable system, such as a runner, falls over under replayed actions even in its true simulator.
     for piece in [longest, *(length for length in PIECES if length < longest)]:
         replayed = _replayed_reward(model, held_out.cut(piece))
-        flattery = max(flattery, replayed - logged)
+        optimism = max(optimism, replayed - logged)
         if abs(replayed - logged) <= TOLERANCE * model.reward_unit:
             break
     else:
         fault = f"it predicts a mean reward of {replayed:.4g} for the logged actions, where the log has {logged:.4g}"
     history, steps = ensemble.preprocessor.spec.history.steps, int(held_out.length.sum())
-    found = Check(errors, history, steps, logged, replayed, piece, fault, model.reward_unit, piece == longest, flattery)
+    found = Check(errors, history, steps, logged, replayed, piece, fault, model.reward_unit, piece == longest, optimism)
     if steps < FEWEST_HELD_OUT:
         return replace(found, fault=f"fewer than {FEWEST_HELD_OUT} steps could be held out to check it")
     if found.mean_error > MOST_ERROR:

@@ -1,8 +1,10 @@
 """What playing in the learned simulator finds: about a policy, and about the simulator itself."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Check:
     #: Whether those pieces are whole stretches.
     whole: bool = True
     #: The most that any replay added to the mean reward, as a model does that ends costly episodes too soon.
-    flattery: float = 0.0
+    optimism: Annotated[float, Field(alias="flattery")] = 0.0  # the alias is its key in `evidence.json`
 
     @property
     def mean_error(self) -> float:

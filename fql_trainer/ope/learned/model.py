@@ -26,6 +26,7 @@ from fql_trainer.policy.archive import read_archive, write_archive
 from fql_trainer.preprocessing.coverage import FEWEST_ROWS
 from fql_trainer.preprocessing.fitting import add_coverage, fit_preprocessor
 from fql_trainer.preprocessing.levels import one_hot
+from fql_trainer.preprocessing.parts import Parts
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.replay import Replay
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
@@ -84,12 +85,12 @@ class Ensemble(NamedTuple):
     preprocessor: Preprocessor
 
     @torch.no_grad()
-    def __call__(self, frames: Tensor, action: Tensor, members: np.ndarray | None = None) -> Prediction:
-        """`frames` are as a policy with this history gets them, and the action is in the user's units too.
+    def __call__(self, history: Parts, action: Tensor, members: np.ndarray | None = None) -> Prediction:
+        """Both inputs are in the user's units.
 
         Given one of the `members` for each row, it asks only that one, and the leading axis has length 1.
         """
-        inputs = self.preprocessor.observation_in(frames), self.preprocessor.action_vector(action)
+        inputs = self.preprocessor.observation_in(history), self.preprocessor.action_vector(action)
         if members is None:
             return self.network(*inputs)
         rows = np.arange(len(members))

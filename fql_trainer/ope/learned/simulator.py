@@ -8,10 +8,13 @@ import torch
 
 from fql_trainer.algorithms.dynamics import Prediction
 from fql_trainer.envs.guarded import Outcome
+from fql_trainer.envs.settings import LearnedSettings, SimulatorSpec
 from fql_trainer.ope.learned.columns import Steps
 from fql_trainer.ope.learned.model import MEMBERS, Model, Role
 from fql_trainer.ope.learned.stretches import Stretches, terminations
+from fql_trainer.preprocessing.parts import VECTOR, Parts, next_history
 from fql_trainer.replay.windows import SINGLE_STEPS
+from fql_trainer.specs import TaskSpec
 
 #: Practice episodes start from any logged step, and are short, so that a model's errors have little time to add up.
 PRACTICE_STEPS = 200
@@ -21,7 +24,7 @@ MOST_PENALTIES = 7
 NOISE_STEPS = 25
 
 
-class Simulated(NamedTuple):
+class NewestStep(NamedTuple):
     """The newest step of each episode."""
 
     steps: Steps
@@ -41,31 +44,35 @@ class LearnedEnvs:
 
     The seeds 0 to N − 1 play each of N `stretches` once. The next N play each with another member, and so on.
 
+    It has no info, so each of that many `info` entries is NaN.
+
     Attributes:
         newest: What the last `step` did.
     """
 
-    def __init__(self, model: Model, stretches: Stretches | None = None, role: Role = "judge") -> None:
+    def __init__(self, model: Model, stretches: Stretches | None = None, role: Role = "judge", info: int = 0) -> None:
+        self._info = info
         self._model, self._ensemble, self._asks_all = model, model.ensemble(role), role == "practice"
         self._stretches = model.stretches if stretches is None else stretches
-        self._history = self._ensemble.preprocessor.spec.history
+        self._task = self._ensemble.preprocessor.spec
         rewards = model.dataset.rows.rewards[model.dataset.index]
         self._rewards = rewards.min() - np.ptp(rewards), rewards.max()
-        self.newest: Simulated
+        self.newest: NewestStep
 
     def reset(self, seeds: Sequence[int]) -> Outcome:
         count, self.begun = len(seeds), np.arange(len(seeds))
         self._generators = [np.random.default_rng(seed) for seed in seeds]
         self._drawn: list[np.ndarray] = []
         self._member, self._number, self._last, self._left = np.array([self._start(seed) for seed in seeds]).T.copy()
-        self._frames = self._logged_frames(self._number)
+        self._history = self._logged_history(self._number)
         self._observation = self._model.columns.logged.observation[self._number]
         self._reward, self._terminated = np.zeros(count), np.zeros(count, bool)
         return self._outcome()
 
     def restart(self, number: int, seed: int) -> Outcome:
         self._member[number], self._number[number], self._last[number], self._left[number] = self._start(seed)
-        self._frames[number] = self._logged_frames(self._number[[number]])[0]
+        for name, part in self._logged_history(self._number[[number]]).items():
+            self._history[name][number] = part[0]
         self._observation[number] = self._model.columns.logged.observation[self._number[number]]
         self._reward[number], self._terminated[number] = 0, False
         return self._outcome()
@@ -74,7 +81,7 @@ class LearnedEnvs:
         model, columns, count = self._model, self._model.columns, len(actions)
         actions = np.nan_to_num(actions).reshape(count, -1).astype(np.float32)
         action, observation = torch.from_numpy(actions), torch.from_numpy(self._observation)
-        prediction = self._ensemble(self._frames, action, None if self._asks_all else self._member)
+        prediction = self._ensemble(self._history, action, None if self._asks_all else self._member)
         predicted, outcomes = (own.numpy() for own in model.targets.sample(prediction, observation, self._noise()))
         asked = len(predicted)
         after = np.tile(columns.logged.next_observation[self._number], (asked, 1))
@@ -84,15 +91,13 @@ class LearnedEnvs:
         rewards = np.fmin(np.fmax(columns.rewards(every), self._rewards[0]), self._rewards[1])
         rows = self._member * count * self._asks_all + np.arange(count)
         steps, distance = Steps(*(own[rows] for own in every)), model.preprocessor.distance(observation, action)
-        self.newest = Simulated(steps, distance.numpy(), prediction, rewards.reshape(asked, count))
+        self.newest = NewestStep(steps, distance.numpy(), prediction, rewards.reshape(asked, count))
 
         self._observation = np.where(running[:, None], steps.next_observation, self._observation)
         self._reward = np.where(running, rewards[rows], self._reward)
         self._terminated = np.where(running, columns.terminated(steps), self._terminated)
         self._number, self._left = np.minimum(self._number + running, self._last), self._left - running
-        frame = torch.from_numpy(self._observation)
-        frame = torch.cat([frame, action, torch.ones(count, 1)], -1) if self._history else frame
-        self._frames = torch.cat([self._frames[:, frame.shape[1] :], frame], -1)
+        self._history = next_history(self._history, action, {VECTOR: torch.tensor(self._observation)}, self._task)
         return self._outcome()
 
     def close(self) -> None:
@@ -110,8 +115,8 @@ class LearnedEnvs:
             self._drawn = list(np.stack([rng.standard_normal(shape, np.float32) for rng in self._generators], 1))
         return torch.from_numpy(self._drawn.pop())
 
-    def _logged_frames(self, numbers: np.ndarray) -> torch.Tensor:
-        return self._model.replay.read_raw(torch.tensor(numbers), SINGLE_STEPS, self._history)["observation"]
+    def _logged_history(self, numbers: np.ndarray) -> Parts:
+        return dict(self._model.replay.read_raw(torch.tensor(numbers), SINGLE_STEPS, self._task.history)["observation"])
 
     def _outcome(self) -> Outcome:
         count, action = len(self._reward), self._model.dataset.spec.action
@@ -124,7 +129,7 @@ class LearnedEnvs:
             action_mask=np.ones((count, action.size * action.discrete), bool),
             masked=np.zeros(count, bool),
             state=np.zeros((count, 0)),
-            info=np.zeros((count, 0)),
+            info=np.full((count, self._info), np.nan),
             fault=np.full(count, ""),
         )
 
@@ -157,6 +162,22 @@ class PracticeEnvs(LearnedEnvs):
         replays = len(self._model.columns.external) and not self._terminal[last]
         longest = min(PRACTICE_STEPS, int(self._stretches.horizon.max()))
         return turn % MEMBERS, first, last, min(longest, last + 1 - first) if replays else longest
+
+
+class LearnedSimulator:
+    """A `Simulator` that is fitted to the data when it is made. One that `trains` policies needs a second fit."""
+
+    def __init__(self, spec: SimulatorSpec, model: Model, trains: bool) -> None:
+        self.spec, self._model = spec, model
+        model.ensemble("judge")
+        if trains:
+            model.ensemble("practice")
+
+    def for_evaluation(self, task: TaskSpec, count: int, info: Sequence[str], isolated: bool) -> LearnedEnvs:
+        return LearnedEnvs(self._model, info=len(info))
+
+    def for_training(self, task: TaskSpec) -> PracticeEnvs:
+        return PracticeEnvs(self._model, LearnedSettings.parse(self.spec.kwargs).penalty)
 
 
 def _disagreement(prediction: Prediction) -> np.ndarray:

@@ -32,7 +32,7 @@ static void gather(float *block, Array from, Index first, Index rows, Index colu
   Index down = from.stride[0], across = from.stride[1];
   if (from.type == FLOAT32) EACH_ELEMENT(block[place] = ((float *)from.data)[at]);
   if (from.type == INT64) EACH_ELEMENT(block[place] = ((int64_t *)from.data)[at]);
-  if (from.type == BOOL) EACH_ELEMENT(block[place] = ((uint8_t *)from.data)[at]);
+  if (from.type == BOOL || from.type == UINT8) EACH_ELEMENT(block[place] = ((uint8_t *)from.data)[at]);
 }
 
 static void scatter(const float *block, Array to, Index first, Index rows, Index columns) {
@@ -155,7 +155,7 @@ static void map_integers(int64_t function(int64_t, int64_t, int64_t), int operan
       int64_t value[MOST_OPERANDS] = {0};
       for (int i = 1; i < operands; i++) {
         Index at = row * array[i].stride[0] + column * array[i].stride[1];
-        value[i] = array[i].type == BOOL ? ((uint8_t *)array[i].data)[at] : ((int64_t *)array[i].data)[at];
+        value[i] = array[i].type == INT64 ? ((int64_t *)array[i].data)[at] : ((uint8_t *)array[i].data)[at];
       }
       int64_t result = function(value[1], value[2], value[3]);
       Index at = row * array[0].stride[0] + column * array[0].stride[1];

@@ -37,7 +37,7 @@
 #endif
 
 typedef int64_t Index;
-enum { FLOAT32, INT64, BOOL };
+enum { FLOAT32, INT64, BOOL, UINT8 };
 
 // An operand of a kernel. It has a stride, counted in elements, for each axis that the kernel loops over.
 typedef struct {

@@ -1,10 +1,10 @@
-"""The multilayer perceptron that every network is made of, alone or as several copies side by side."""
+"""The layers between a network's inputs and its head, alone or as several copies side by side."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,8 @@ from torch import Tensor, nn
 Activation = Literal["gelu", "relu"]
 Init = Literal["xavier", "torch"]
 PAPER_SIZE = (512, 512, 512, 512)
+#: The defaults of the networks whose papers are written in PyTorch.
+TORCH_STYLE: dict[str, Any] = {"activation": "relu", "init": "torch"}
 
 # The FQL paper is written in Flax, whose GELU and LayerNorm differ from PyTorch's defaults.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": partial(F.gelu, approximate="tanh"), "relu": F.relu}
@@ -104,3 +106,8 @@ class MLP(nn.Module):
             x = norm(self.activation(layer(x)))
         x = self.head(x)
         return x.reshape(*x.shape[:-2], *batch_shape, x.shape[-1])
+
+
+def make_backbone(inputs: int, outputs: int, hidden: Sequence[int], **options: Any) -> MLP:
+    """Every built-in network gets its layers here, with a linear `head`. `options` are as for `MLP`."""
+    return MLP(inputs, outputs, hidden, **options)

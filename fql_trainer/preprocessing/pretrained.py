@@ -23,7 +23,7 @@ MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 NOT_READ = ("out_features", "out_indices", "stage_names")
 
 
-class BackboneSettings(Settings):
+class PretrainedSettings(Settings):
     """The keys under `model.encoder`, for a frozen backbone."""
 
     kind: Literal["pretrained"]
@@ -33,7 +33,7 @@ class BackboneSettings(Settings):
     features: Annotated[int, Field(ge=1, le=2048)]
 
 
-class Backbone(nn.Module):
+class Pretrained(nn.Module):
     """From frames [rows, height, width, channels] between 0 and 255, to a map of features in the same layout.
 
     Args:
@@ -55,7 +55,7 @@ class Backbone(nn.Module):
         self.register_buffer("std", torch.tensor(STD))
 
     @classmethod
-    def from_pretrained(cls, settings: BackboneSettings) -> Self:
+    def from_pretrained(cls, settings: PretrainedSettings) -> Self:
         name = str(Path(settings.name).expanduser()) if settings.name.startswith("~") else settings.name
         try:
             with torch.random.fork_rng(devices=[]), _transformers() as library:
