@@ -18,7 +18,7 @@ from fql_trainer.config.jobs import make_job
 from fql_trainer.data.actions import read_actions
 from fql_trainer.data.column import column
 from fql_trainer.data.dataset import assemble
-from fql_trainer.data.episodes import find_episodes
+from fql_trainer.data.episodes.find import find_episodes
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.task import load_task
 from fql_trainer.envs.settings import SimulatorSpec

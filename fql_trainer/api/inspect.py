@@ -1,7 +1,7 @@
 """Checking a dataset, and showing how it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,9 @@ def inspect(
         if improves:
             dataset.require_rewards()
         unexplained = unexplained_shares(dataset, settings.dataset)
-        dataset.warnings.extend(exploration_warnings(unexplained) if improves else [])
+        if improves:
+            dataset = replace(dataset, warnings=[*dataset.warnings, *exploration_warnings(unexplained)])
+            task = replace(task, dataset=dataset)
         summary, text = DataSummary.of(task).as_json() | {"unexplained": unexplained}, describe(task, unexplained)
         if file := path_of(frames) if dataset.rows.cameras else None:
             from fql_trainer.data.sheet import sample_frames, unclaimed  # late: only cameras need Matplotlib

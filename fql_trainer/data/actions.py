@@ -43,21 +43,21 @@ class Actions:
 def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> Actions:
     """What the settings say wins over the simulator and the file, and the values are the last resort."""
     values, simulators = rows.actions, spaces.spec.action if spaces else None
-    words = [own.labels for own in rows.action_levels.values() if not switches_off_or_on(own.labels)]
-    if settings.actions == "continuous" and (rows.action_labels or words):
-        label = (rows.action_labels or words[0])[0]
+    words = [own.labels for own in rows.declared.action_levels.values() if not switches_off_or_on(own.labels)]
+    if settings.actions == "continuous" and (rows.declared.action_labels or words):
+        label = (rows.declared.action_labels or words[0])[0]
         raise UserError(
             f"{name}: the actions are text, such as {label!r}, so they cannot be continuous. Set "
             "dataset.actions=mixed, or leave dataset.actions out."
         )
     if settings.actions != "auto":
         discrete = settings.actions == "discrete"
-    elif settings.num_actions is not None or rows.action_labels:
+    elif settings.num_actions is not None or rows.declared.action_labels:
         discrete = True
     elif simulators is not None and simulators.levels:
         discrete = False
-    elif rows.discrete is not None:
-        discrete = rows.discrete
+    elif rows.declared.discrete is not None:
+        discrete = rows.declared.discrete
     elif simulators is not None and not simulators.discrete:
         discrete = False
     else:
@@ -65,13 +65,11 @@ def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Space
         discrete = values.shape[-1] == 1 and from_zero and bool((values == values.round()).all())
     if discrete:
         return _choices(name, rows, settings, simulators)
-    for observed in (rows.current, rows.next):
-        observed.pop("action_mask", None)
     # The later one wins. Where the shapes differ, the comparison of the specs has the better message.
-    stated = [own for own in (rows.declared_actions, simulators) if own and own.stored_size == values.shape[-1]]
+    stated = [own for own in (rows.declared.actions, simulators) if own and own.stored_size == values.shape[-1]]
     low, high = _bounds(name, rows, settings, [own for own in stated if not own.discrete])
     levels = _levels(name, rows, settings, stated, low, high)
-    return Actions(values, ActionSpec.continuous(low, high, rows.action_keys, levels))
+    return Actions(values, ActionSpec.continuous(low, high, rows.declared.action_keys, levels))
 
 
 def _levels(
@@ -80,7 +78,7 @@ def _levels(
     if settings.actions == "continuous":
         return {}
     levels, mixed = stated[-1].levels if stated else {}, settings.actions == "mixed"
-    if mixed or not (stated or rows.discrete is False):
+    if mixed or not (stated or rows.declared.discrete is False):
         levels = guess_levels(rows, low, high, fractions=mixed) | levels
     if stated:
         for at, own in levels.items():
@@ -90,12 +88,12 @@ def _levels(
                     f"its space has only the whole numbers from {own.values[0]:g} to {own.values[-1]:g}. Correct the "
                     "data, or check that its action columns are in the simulator's order."
                 )
-    return levels | rows.action_levels
+    return {**levels, **rows.declared.action_levels}
 
 
 def _choices(name: str, rows: Rows, settings: DatasetSettings, simulators: ActionSpec | None) -> Actions:
     values, mask = rows.actions, rows.current.get("action_mask")
-    stated = next((own for own in (rows.declared_actions, simulators) if own and own.discrete), None)
+    stated = next((own for own in (rows.declared.actions, simulators) if own and own.discrete), None)
     known = mask.shape[-1] if mask is not None else stated.size if stated else None
     if values.shape[-1] > 1:
         if not looks_one_hot(values):
@@ -105,12 +103,14 @@ def _choices(name: str, rows: Rows, settings: DatasetSettings, simulators: Actio
             )
         known, stated = values.shape[-1] if mask is None else known, None
         values = values.argmax(-1, keepdims=True).astype(np.float32)
-    if rows.action_labels and (simulators or settings.num_actions not in (None, len(rows.action_labels))):
+    if rows.declared.action_labels and (
+        simulators or settings.num_actions not in (None, len(rows.declared.action_labels))
+    ):
         raise UserError(
-            f"{name}: the actions are the labels {', '.join(rows.action_labels[:10])}, and nothing says which number "
-            "each stands for. Save them as numbers, or use env=none and leave dataset.num_actions out."
+            f"{name}: the actions are the labels {', '.join(rows.declared.action_labels[:10])}, and nothing says "
+            "which number each stands for. Save them as numbers, or use env=none and leave dataset.num_actions out."
         )
-    known, start = settings.num_actions or known or len(rows.action_labels), stated.start if stated else 0
+    known, start = settings.num_actions or known or len(rows.declared.action_labels), stated.start if stated else 0
     if stated is None and known in (0, np.ptp(values) + 1):
         start = int(values.min())
     count = known or min(int(values.max()) - start + 1, MOST_CHOICES)
@@ -124,7 +124,7 @@ def _choices(name: str, rows: Rows, settings: DatasetSettings, simulators: Actio
         raise UserError(
             f"{name}: its legal-action masks have {mask.shape[-1]} choices, not {count}. Leave dataset.num_actions out."
         )
-    return Actions(values, ActionSpec.choice(count, rows.action_labels, rows.action_keys, start))
+    return Actions(values, ActionSpec.choice(count, rows.declared.action_labels, rows.declared.action_keys, start))
 
 
 def _bounds(
@@ -139,7 +139,7 @@ def _bounds(
     low = _given(settings.action_low, low, "dataset.action_low")
     high = _given(settings.action_high, high, "dataset.action_high")
     if settings.actions != "continuous":
-        for at, levels in rows.action_levels.items():
+        for at, levels in rows.declared.action_levels.items():
             low[at], high[at] = levels.values[0], levels.values[-1]
     if (low > high).any():
         column = int((low > high).argmax())

@@ -11,7 +11,7 @@ import numpy as np
 from fql_trainer.data.actions import Actions
 from fql_trainer.data.checks.diagnostics import data_warnings
 from fql_trainer.data.column import spans
-from fql_trainer.data.episodes import Episodes
+from fql_trainer.data.episodes.find import Episodes
 from fql_trainer.data.rewards import ways_to_a_reward
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.specs import ObservationSpec, TaskSpec
@@ -60,16 +60,18 @@ class Dataset:
         rows, action = self.rows, self.actions.spec
         observation = ObservationSpec.of(
             rows.observations.shape[-1],
-            rows.observation_keys,
-            rows.observation_prefix,
-            rows.observation_parts,
+            rows.declared.observation_keys,
+            rows.declared.observation_prefix,
+            rows.declared.observation_parts,
             rows.holds,
         )
         images = tuple(camera.spec for camera in rows.cameras)
-        observation = dataclasses.replace(observation, decimal=rows.decimal, images=images)
+        observation = dataclasses.replace(observation, decimal=rows.declared.decimal, images=images)
         state = rows.current.get("state") if rows.agents > 1 else None
         state_size = 0 if state is None else state.shape[-1]
-        return TaskSpec(observation, action, rows.agents, state_size, timing=rows.timing, joints=rows.joints)
+        return TaskSpec(
+            observation, action, rows.agents, state_size, timing=rows.declared.timing, joints=rows.declared.joints
+        )
 
     @property
     def masked(self) -> bool:
@@ -137,8 +139,8 @@ class Dataset:
         if name == "next_observations":
             stored = rows.next.get("observation")
             return rows.observations[index + self.has_next_row[index]] if stored is None else stored[index]
-        own = {"observations": rows.observations, "actions": self.actions.values, "rewards": rows.rewards}
-        return (own | rows.current | {"terminated": self.episodes.terminated, "last": self.last})[name][index]
+        arrays = {"observations": rows.observations, "actions": self.actions.values, "rewards": rows.rewards}
+        return {**arrays, **rows.current, "terminated": self.episodes.terminated, "last": self.last}[name][index]
 
 
 def assemble(name: str, rows: Rows, episodes: Episodes, actions: Actions) -> Dataset:

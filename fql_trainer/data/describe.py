@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 import numpy as np
 
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.data.episodes import last_steps
+from fql_trainer.data.episodes.find import last_steps
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.task import Task
 from fql_trainer.specs import Category, Clock
@@ -59,7 +59,7 @@ def _sources(dataset: Dataset) -> Iterator[str]:
     }
     found |= (
         {"clock": ", ".join(clocks)}
-        if (clocks := [own.period for own in rows.observation_parts.values() if isinstance(own, Clock)])
+        if (clocks := [own.period for own in rows.declared.observation_parts.values() if isinstance(own, Clock)])
         else {}
     )
     for field, names in (found | {"not read": ", ".join(rows.unread)}).items():

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import simpleeval
 
 from fql_trainer.data.names import switches_off_or_on
 from fql_trainer.support.errors import UserError, did_you_mean
@@ -100,10 +99,6 @@ class Expression:
                 raise self._error(f'{name} holds text. Compare it with a label, as in ({name}=="{values.labels[0]}")')
             return values.numbers[:, 0].astype(np.float64)
 
-        def call(node: ast.Call) -> Any:
-            name = ast.unparse(node.func)
-            return numbers(node) if name == "next" else FUNCTIONS[name][0](*map(value, node.args))
-
         def compare(node: ast.Compare) -> Any:
             sides = [node.left, *node.comparators]
             if isinstance(node.left, ast.UnaryOp) and isinstance(node.left.op, ast.Invert) and is_a_quantity(node.left):
@@ -130,16 +125,24 @@ class Expression:
             )
 
         def value(node: ast.expr) -> np.ndarray:
-            return np.asarray(evaluator.eval(self.text, node), np.float64)
+            """A comparison counts as 0 or 1. Floats also keep a power from growing without bound."""
+            match node:
+                case ast.Constant():
+                    result: Any = node.value
+                case ast.BinOp():
+                    result = OPERATORS[type(node.op)](value(node.left), value(node.right))
+                case ast.UnaryOp():
+                    result = OPERATORS[type(node.op)](value(node.operand))
+                case ast.Call(func=ast.Name(id=name)) if name != "next":
+                    result = FUNCTIONS[name][0](*map(value, node.args))
+                case ast.Compare():
+                    result = compare(node)
+                case ast.BoolOp():
+                    result = logic(node)
+                case _:
+                    result = numbers(node)
+            return np.asarray(result, np.float64)
 
-        evaluator = simpleeval.SimpleEval(
-            operators={kind: _on_floats(operation) for kind, operation in OPERATORS.items()}, functions={}, names={}
-        )
-        evaluator.nodes = {kind: evaluator.nodes[kind] for kind in (ast.BinOp, ast.UnaryOp)} | {
-            **dict.fromkeys((ast.Name, ast.Attribute, ast.Subscript), numbers),
-            **{ast.Call: call, ast.Compare: compare, ast.BoolOp: logic},
-            ast.Constant: lambda node: np.float64(node.value),
-        }
         with np.errstate(all="ignore"):
             return value(self._tree)
 
@@ -209,11 +212,6 @@ def _as_python(text: str) -> str:
 
 def _is_text(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
-
-
-def _on_floats(operation: Callable[..., Any]) -> Callable[..., np.ndarray]:
-    """A comparison counts as 0 or 1. Floats also keep a power from growing without bound."""
-    return lambda *values: np.asarray(operation(*(np.asarray(value, np.float64) for value in values)), np.float64)
 
 
 def _depth(tree: ast.AST) -> int:

@@ -2,21 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fql_trainer.data import extras, shapes
-from fql_trainer.data.cameras import FRAME, describe_resizing, load_cameras, take_images
+from fql_trainer.data.cameras import FRAME, Camera, describe_resizing, load_cameras, take_images
 from fql_trainer.data.checks import columns as checks
 from fql_trainer.data.column import column, joined, require_room, with_last_row_twice
+from fql_trainer.data.episodes.final_rows import with_actionless_rows_final
+from fql_trainer.data.episodes.flags import changes, ending_with_the_ids, flags_divide, read_marks
+from fql_trainer.data.episodes.step_types import marks_episodes, read_step_types
 from fql_trainer.data.extras import EXTRA, SUCCESS
 from fql_trainer.data.fields import END_MARKS, Columns, Group, find, name_of, near_misses, prepared, tops
-from fql_trainer.data.final_rows import mark_rows_without_actions
-from fql_trainer.data.flags import believe_the_ids, changes, flags_divide, read_marks
-from fql_trainer.data.rows import Rows
+from fql_trainer.data.rows import Marks, Rows, with_rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.data.step_types import marks_episodes, read_step_types
 from fql_trainer.support.errors import UserError
 
 OBSERVED = {"observations": "observation", "states": "state", "action_masks": "action_mask"}
@@ -60,9 +61,8 @@ def from_episodes(
     columns = {name: joined(f"{sources[0].name}, …", sources) for name, sources in parts.items()}
     rows = to_rows(columns, settings, ends, final_rows, ordered)
     if surely_single or not flags_divide(rows, ends):
-        rows.ends, rows.ends_decide = ends, True
-    rows.unread = unread
-    return rows
+        rows = rows.with_marks(ends=ends, ends_decide=True)
+    return replace(rows, unread=unread)
 
 
 def to_rows(
@@ -108,15 +108,14 @@ def to_rows(
         next={key: load(f"next_{field}") for field, key in OBSERVED.items() if f"next_{field}" in found},
         actions=load("actions", may_be_empty=True),
         rewards=load("rewards", may_be_empty=True) if "rewards" in found else np.zeros(count, np.float32),
-        terminated=None,
-        ends=ends,
+        marks=Marks(ends=ends),
         final=np.zeros(count, bool) if final is None else final,
         agents=agents,
         reward_origin="file" if "rewards" in found else None,
         sources={field: sources[field] for field in found},
         unread=unread,
+        warnings=tuple(near_misses(unread, found)),
     )
-    rows.warnings += near_misses(rows.unread, found)
     for key, after in rows.next.items():
         if after.shape != rows.current[key].shape:
             raise UserError(
@@ -124,37 +123,45 @@ def to_rows(
                 f"{rows.current[key].shape}. Save both with the same columns."
             )
     if images:
-        rows.cameras, numbers = load_cameras(images, settings)
-        for side, own in zip((rows.current, rows.next), numbers, strict=False):
-            side[FRAME] = own
-        rows.notes += describe_resizing(rows.cameras)
+        rows = with_cameras(rows, *load_cameras(images, settings))
     if not by_agent:
-        for field, keys in (("observations", rows.observation_keys), ("actions", rows.action_keys)):
-            keys |= {key: shapes.width(source, agents) for key, source in found[field].items() if key}
-        rows.observation_parts = shapes.matrices(found["observations"]) if agents == 1 else {}
-        if rows.observation_parts:
-            rows.notes.append("Each matrix in an observation is flattened, row by row.")
+        rows = _with_keys(rows, found)
     marks = {field: load(field) for field in (*END_MARKS, "masks") if field in found and field != "episodes"}
     if "episodes" in found:
         marks["episodes"] = changes(found["episodes"][""])
-    read_marks(rows, marks)
+    rows = read_marks(rows, marks)
     if "episodes" in marks:
-        believe_the_ids(rows, marks["episodes"])
+        rows = ending_with_the_ids(rows, marks["episodes"])
     if step_types is not None:
         discounts = found["discounts"][""].load().reshape(count, -1).max(1) if "discounts" in found else None
-        read_step_types(rows, step_types, discounts)
-    mark_rows_without_actions(rows)
+        rows = read_step_types(rows, step_types, discounts)
+    rows = with_actionless_rows_final(rows)
     for field, values in {"actions": rows.actions, "rewards": rows.rewards}.items():
         if not may_be_empty and np.isnan(values).any():
             if rows.corrected:  # the rows that may be empty have been filled, so this names another
                 checks.floats(column(name_of(found[field]), values))
             load(field)  # this refuses them, and says where in the file the first one is
-    _add_extras(rows, more, found["observations"])
     if rows.final.any():
-        rows.rewards[rows.final] = 0
-        if rows.terminated is not None:
-            rows.terminated[rows.final] = False
-    return rows
+        rows = replace(rows, rewards=with_rows(rows.rewards, rows.final, 0))
+        if rows.marks.terminated is not None:
+            rows = rows.with_marks(terminated=with_rows(rows.marks.terminated, rows.final, False))
+    return _with_extras(rows, more, found["observations"])
+
+
+def with_cameras(rows: Rows, cameras: Sequence[Camera], numbers: Sequence[np.ndarray]) -> Rows:
+    """`numbers` are those of each row's frame, and perhaps those of its next one."""
+    current, after = {**rows.current, FRAME: numbers[0]}, {**rows.next, FRAME: numbers[1]} if numbers[1:] else rows.next
+    return replace(rows, cameras=cameras, current=current, next=after).with_notes(*describe_resizing(cameras))
+
+
+def _with_keys(rows: Rows, found: Mapping[str, Group]) -> Rows:
+    observed, acted = (
+        {key: shapes.width(source, rows.agents) for key, source in found[field].items() if key}
+        for field in ("observations", "actions")
+    )
+    matrices = shapes.matrices(found["observations"]) if rows.agents == 1 else {}
+    rows = rows.with_declared(observation_keys=observed, action_keys=acted, observation_parts=matrices)
+    return rows.with_notes("Each matrix in an observation is flattened, row by row.") if matrices else rows
 
 
 def _step_types(found: dict[str, Group]) -> np.ndarray | None:
@@ -171,12 +178,14 @@ def _step_types(found: dict[str, Group]) -> np.ndarray | None:
     return None
 
 
-def _add_extras(rows: Rows, columns: Columns, observations: Group) -> None:
-    rows.extras = {name: extras.load(source) for name, source in columns.items()}
-    if SUCCESS in columns:
-        rows.sources["success"] = columns[SUCCESS].name
+def _with_extras(rows: Rows, columns: Columns, observations: Group) -> Rows:
     places = dict(zip((source.name for source in observations.values()), shapes.places(observations, 1), strict=True))
-    rows.observed_extras = {name: places[source.name] for name, source in columns.items() if source.name in places}
+    return replace(
+        rows,
+        extras={name: extras.load(source) for name, source in columns.items()},
+        observed_extras={name: places[source.name] for name, source in columns.items() if source.name in places},
+        sources={**rows.sources, "success": columns[SUCCESS].name} if SUCCESS in columns else rows.sources,
+    )
 
 
 def _unread(columns: Columns, found: Mapping[str, Group], named: Columns) -> list[str]:

@@ -1,9 +1,11 @@
 """`dataset.missing`: what becomes of the rows that have an empty value."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fql_trainer.data.column import spans
-from fql_trainer.data.episodes import Episodes
+from fql_trainer.data.episodes.find import Episodes
 from fql_trainer.data.extras import SUCCESS
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
@@ -11,12 +13,12 @@ from fql_trainer.support.errors import UserError
 from fql_trainer.support.plurals import amount
 
 
-def hold_or_find_empty(rows: Rows, episodes: Episodes, settings: DatasetSettings) -> np.ndarray:
-    """Holds empty observations if the settings say so. Returns the rows that still have an empty value."""
+def hold_or_find_empty(rows: Rows, episodes: Episodes, settings: DatasetSettings) -> tuple[Rows, np.ndarray]:
+    """With empty observations held if the settings say so, and a flag for the rows that still have an empty value."""
     if settings.missing == "refuse":
-        return np.zeros(len(rows), bool)
+        return rows, np.zeros(len(rows), bool)
     if settings.missing == "hold":
-        _hold(rows, episodes)
+        rows = _holding(rows, episodes)
     of_the_step = [rows.actions, rows.rewards, *rows.next.values()]
     of_the_step += [values.numbers for name, values in rows.extras.items() if name != SUCCESS]
     empty = _any_empty(list(rows.current.values())) | (_any_empty(of_the_step) & ~rows.final)
@@ -26,9 +28,9 @@ def hold_or_find_empty(rows: Rows, episodes: Episodes, settings: DatasetSettings
             "values, or choose the columns to read with dataset.columns."
         )
     if empty.any():
-        rows.rewards = np.nan_to_num(rows.rewards)
-        rows.notes.append(f"An empty cell rules out {amount(empty.sum(), 'row')}, and the episodes are cut there.")
-    return empty
+        note = f"An empty cell rules out {amount(empty.sum(), 'row')}, and the episodes are cut there."
+        rows = replace(rows, rewards=np.nan_to_num(rows.rewards)).with_notes(note)
+    return rows, empty
 
 
 def _emptiest(rows: Rows) -> str:
@@ -50,22 +52,24 @@ def _any_empty(arrays: list[np.ndarray]) -> np.ndarray:
     return empty
 
 
-def _hold(rows: Rows, episodes: Episodes) -> None:
+def _holding(rows: Rows, episodes: Episodes) -> Rows:
     """No value is held across an episode's end, a hole in the log, or a row in which nothing was logged."""
-    rows.holds, empty = True, np.isnan(rows.observations).reshape(len(rows), -1)
+    empty = np.isnan(rows.observations).reshape(len(rows), -1)
     blank = empty.all(1) & empty.any(1) & (rows.final | _any_empty([rows.actions]))
     starts = np.roll(~episodes.has_next_row, 1) | blank
     if count := int(empty.any(1).sum()):
-        rows.corrected |= bool((starts & ~np.roll(episodes.ends, 1) | rows.final)[empty.any(1)].any())
-        rows.current["observation"] = _held(rows.observations, starts)
-        filled = empty & ~np.isnan(rows.observations).reshape(empty.shape)
-        rows.longest_held = tuple(longest_run(column) for column in filled.T)
-        if held := count - int(_any_empty([rows.observations]).sum()):
-            rows.notes.append(f"Empty observations in {amount(held, 'row')} are filled with the previous value.")
+        across_a_hole = bool((starts & ~np.roll(episodes.ends, 1) | rows.final)[empty.any(1)].any())
+        held = _held(rows.observations, starts)
+        filled = empty & ~np.isnan(held).reshape(empty.shape)
+        rows = replace(rows, current={**rows.current, "observation": held}, corrected=rows.corrected or across_a_hole)
+        rows = replace(rows, longest_held=tuple(map(longest_run, filled.T)))
+        if count := count - int(_any_empty([held]).sum()):
+            rows = rows.with_notes(f"Empty observations in {amount(count, 'row')} are filled with the previous value.")
     if (after := rows.next.get("observation")) is not None and _any_empty([after]).any():
-        rows.next["observation"] = np.where(np.isnan(after), rows.observations, after)
-    for name in rows.observed_extras:
-        rows.extras[name] = rows.extras[name]._replace(numbers=_held(rows.extras[name].numbers, starts))
+        rows = replace(rows, next={**rows.next, "observation": np.where(np.isnan(after), rows.observations, after)})
+    observed = {name: rows.extras[name] for name in rows.observed_extras}
+    extras = {name: values._replace(numbers=_held(values.numbers, starts)) for name, values in observed.items()}
+    return replace(rows, extras={**rows.extras, **extras}, holds=True)
 
 
 def _held(values: np.ndarray, starts: np.ndarray) -> np.ndarray:

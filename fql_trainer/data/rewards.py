@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from fql_trainer.data.endings import settle_endings
-from fql_trainer.data.episodes import Episodes
+from fql_trainer.data.episodes.endings import settle_endings
+from fql_trainer.data.episodes.final_rows import with_outcomes_moved_up
+from fql_trainer.data.episodes.find import Episodes
 from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.extras import SUCCESS
-from fql_trainer.data.final_rows import with_outcomes_moved_up
 from fql_trainer.data.limits import logged_column
 from fql_trainer.data.names import WORDS
 from fql_trainer.data.rows import Rows, of_the_team
@@ -34,37 +34,34 @@ LIKE_A_REWARD = re.compile(r"reward|return|score|profit|revenue|gain|yield|click
 LIKE_A_COST = re.compile(r"cost|penalt|loss|error|energy|fuel|discomfort|consum|delay|waste")
 
 
-def add_rewards(
+def with_rewards(
     rows: Rows, episodes: Episodes, empty: np.ndarray, settings: DatasetSettings
-) -> tuple[Episodes, np.ndarray | None]:
-    """Returns the episodes, whose ends the rewards may have settled, and whether each succeeded, if that is known."""
+) -> tuple[Rows, Episodes, np.ndarray | None]:
+    """The rewards may settle the episodes' ends too. The flags say whether each episode succeeded, if that is known."""
     if settings.reward is not None:
-        episodes = _compute(rows, episodes, empty, settings.reward, settings)
+        rows, episodes = _computed(rows, episodes, empty, settings.reward, settings)
     elif rows.reward_origin == "file":
         known = np.where(rows.final | empty, np.nan, team_rewards(rows.rewards))
         episodes = settle_endings(rows, episodes, known, settings)
-    succeeded = None
-    if SUCCESS in rows.extras:
-        paid = _paid_steps(flags := _success_flags(rows), episodes, ~empty & ~rows.final)
-        succeeded = np.logical_or.reduceat(flags, episodes.starts)
-        rows.notes.append(f"{succeeded.sum():,} of {len(succeeded):,} episodes succeeded.")
-        if rows.reward_origin is None or (
-            rows.reward_origin == "file" and not np.ptp(rows.rewards[~rows.final & ~empty])
-        ):
-            rows.rewards, rows.reward_origin = (REWARD_OF_SUCCESS * paid).astype(np.float32), "success"
-            episodes = replace(episodes, terminated=(episodes.terminated.T | paid).T)
-            rows.notes.append(
-                f"The rewards come from that label. A success earns {REWARD_OF_SUCCESS:g} and terminates its episode, "
-                "and every other step earns 0."
-            )
-        elif settings.keep != "successful":
-            remedy = "leave dataset.reward out" if settings.reward else "set dataset.columns.reward=[]"
-            rows.warnings.append(
-                "dataset.success gives no rewards here, because there are other rewards already. To reward success "
-                f"alone, {remedy}. To leave out the failures, set dataset.keep=successful."
-            )
-    rows.extras.pop(SUCCESS, None)
-    return episodes, succeeded
+    if SUCCESS not in rows.extras:
+        return rows, episodes, None
+    paid = _paid_steps(flags := _success_flags(rows), episodes, ~empty & ~rows.final)
+    succeeded = np.logical_or.reduceat(flags, episodes.starts)
+    rows = replace(rows, extras={name: values for name, values in rows.extras.items() if name != SUCCESS})
+    rows = rows.with_notes(f"{succeeded.sum():,} of {len(succeeded):,} episodes succeeded.")
+    if rows.reward_origin is None or (rows.reward_origin == "file" and not np.ptp(rows.rewards[~rows.final & ~empty])):
+        episodes = replace(episodes, terminated=(episodes.terminated.T | paid).T)
+        rows = replace(rows, rewards=(REWARD_OF_SUCCESS * paid).astype(np.float32), reward_origin="success").with_notes(
+            f"The rewards come from that label. A success earns {REWARD_OF_SUCCESS:g} and terminates its episode, "
+            "and every other step earns 0."
+        )
+    elif settings.keep != "successful":
+        remedy = "leave dataset.reward out" if settings.reward else "set dataset.columns.reward=[]"
+        rows = rows.with_warnings(
+            "dataset.success gives no rewards here, because there are other rewards already. To reward success "
+            f"alone, {remedy}. To leave out the failures, set dataset.keep=successful."
+        )
+    return rows, episodes, succeeded
 
 
 def team_rewards(rewards: np.ndarray) -> np.ndarray:
@@ -72,7 +69,7 @@ def team_rewards(rewards: np.ndarray) -> np.ndarray:
     return rewards if rewards.ndim == 1 else np.asarray(rewards.mean(1))
 
 
-def spread_success(rows: Rows, episodes: Episodes) -> None:
+def with_success_spread(rows: Rows, episodes: Episodes) -> Rows:
     """Flat arrays may have one success label for each episode, which is repeated for each of its rows."""
     if SUCCESS in rows.extras and len(values := rows.extras[SUCCESS].numbers) != len(rows):
         lengths = np.diff(episodes.starts, append=len(rows))
@@ -81,7 +78,9 @@ def spread_success(rows: Rows, episodes: Episodes) -> None:
                 f"{rows.sources['success']} has {len(values):,} values, but there are {len(rows):,} steps in "
                 f"{len(lengths):,} episodes. Save one for each step, or one for each episode."
             )
-        rows.extras[SUCCESS] = rows.extras[SUCCESS]._replace(numbers=np.repeat(values, lengths, 0))
+        spread = rows.extras[SUCCESS]._replace(numbers=np.repeat(values, lengths, 0))
+        return replace(rows, extras={**rows.extras, SUCCESS: spread})
+    return rows
 
 
 def ways_to_a_reward(rows: Rows) -> str:
@@ -107,8 +106,9 @@ def _word(name: str) -> str:
     return word if word.isidentifier() and not keyword.iskeyword(word) else f"_{word}"
 
 
-def _compute(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str, settings: DatasetSettings) -> Episodes:
-    """Gives the rows their rewards."""
+def _computed(
+    rows: Rows, episodes: Episodes, empty: np.ndarray, text: str, settings: DatasetSettings
+) -> tuple[Rows, Episodes]:
     has_next_row, guessed = episodes.has_next_row & ~np.roll(empty, -1), set()
 
     def column(name: str, later: bool) -> Values:
@@ -117,9 +117,9 @@ def _compute(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str, setti
         return logged_column(rows, has_next_row, name, later)
 
     rewards = np.broadcast_to(Expression("dataset.reward", text).evaluate(column), len(rows)).copy()
-    rewards[empty] = 0
+    rewards[empty], corrected = 0, rows.corrected or "&" in text or "|" in text
     if not guessed and not rewards[~rows.final].any() and np.nan_to_num(rewards).any():
-        rewards, rows.corrected = with_outcomes_moved_up(rewards, rows.final), True
+        rewards, corrected = with_outcomes_moved_up(rewards, rows.final), True
     rewards[rows.final] = 0
     last = ~has_next_row & ~rows.final & ~empty
     # Without a next row, an expression for a change gives 0, which is no outcome.
@@ -129,7 +129,7 @@ def _compute(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str, setti
         trained_on = last & (of_the_team(episodes.terminated) | ("observation" in rows.next))
         rewards[last & ~trained_on] = 0
         if trained_on.any():
-            rows.warnings.append(
+            rows = rows.with_warnings(
                 f"In {trained_on.sum():,} last steps of episodes, next({min(guessed)}) has no following row to read, "
                 "so it takes the step's own value. Log each episode's final observation too."
             )
@@ -139,9 +139,8 @@ def _compute(rows: Rows, episodes: Episodes, empty: np.ndarray, text: str, setti
             f"{wrong.argmax():,} (counting from 0). Look for a division by zero or an empty cell there, and guard it "
             "with where() or max()."
         )
-    rows.rewards, rows.reward_origin, rows.sources["rewards"] = rewards.astype(np.float32), "expression", text
-    rows.corrected |= "&" in text or "|" in text
-    return episodes
+    rows = replace(rows, rewards=rewards.astype(np.float32), reward_origin="expression", corrected=corrected)
+    return replace(rows, sources={**rows.sources, "rewards": text}), episodes
 
 
 def _success_flags(rows: Rows) -> np.ndarray:
@@ -167,7 +166,10 @@ def _paid_steps(flags: np.ndarray, episodes: Episodes, usable: np.ndarray) -> np
     return np.isin(numbers, steps[steps >= starts[last >= 0]])
 
 
-def rows_to_keep(rows: Rows, episodes: Episodes, succeeded: np.ndarray | None, settings: DatasetSettings) -> np.ndarray:
+def episodes_to_keep(
+    rows: Rows, episodes: Episodes, succeeded: np.ndarray | None, settings: DatasetSettings
+) -> np.ndarray | None:
+    """None if `dataset.keep` does not choose among them."""
     if settings.keep == "successful":
         assert succeeded is not None
         if not (keep := succeeded).any():
@@ -191,6 +193,5 @@ def rows_to_keep(rows: Rows, episodes: Episodes, succeeded: np.ndarray | None, s
             "robomimic's files have named subsets."
         )
     else:
-        return np.ones(len(rows), bool)
-    rows.notes.append(f"{keep.sum():,} of {len(keep):,} episodes are kept.")
-    return np.repeat(keep, np.diff(episodes.starts, append=len(rows)))
+        return None
+    return keep

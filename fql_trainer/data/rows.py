@@ -1,8 +1,9 @@
 """A file's steps as checked arrays, before episodes are found."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -14,28 +15,14 @@ from fql_trainer.specs import NO_JOINTS, ActionSpec, Joints, Levels, Observation
 COARSE_SIDE = 32
 
 
-@dataclass
-class Rows:
-    """One row for each step, episodes one after another. Row i's reward and flags belong to its action.
+@dataclass(frozen=True)
+class Marks:
+    """What a file says about the ends of its episodes. Each array has a flag for each row."""
 
-    A team's arrays have an agent axis after the rows; its rewards and `terminated` may lack it.
-    """
-
-    #: What was observed before the action: `observation`, and perhaps `state`, `action_mask` and the cameras' `frame`.
-    current: dict[str, np.ndarray]
-    #: The same after the action, as far as the file stores it.
-    next: dict[str, np.ndarray]
-    actions: np.ndarray
-    rewards: np.ndarray
-    #: Rows that are never bootstrapped from. None if the file does not say.
-    terminated: np.ndarray | None
+    #: Rows that are never bootstrapped from. None if the file does not say. A team's may have an agent axis.
+    terminated: np.ndarray | None = None
     #: Episodes' last rows, as far as something other than `terminated` marks them. None if nothing can.
-    ends: np.ndarray | None
-    #: Rows that hold only an episode's final observation. Their action repeats the row before.
-    final: np.ndarray
-    #: How many agents act in each row.
-    agents: int = 1
-    cameras: list[Camera] = field(default_factory=list)
+    ends: np.ndarray | None = None
     #: Whether `ends` is complete, so that an episode may go on after a termination.
     ends_decide: bool = False
     #: Whether the file tells terminations from time limits.
@@ -54,70 +41,112 @@ class Rows:
     rewards_moved_up: bool = False
     #: Whether a column of steps or times shows that the rows follow one another.
     counted: bool = False
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a file says about its columns and where they come from."""
+
+    #: The size of each named part.
+    observation_keys: Mapping[str, int] = field(default_factory=dict)
+    action_keys: Mapping[str, int] = field(default_factory=dict)
+    action_labels: Sequence[str] = ()
+    observation_prefix: str = ""
+    #: The name of each number of an observation and of an action, such as a robot's joints.
+    joints: Joints = NO_JOINTS
+    #: The categories, clocks and matrices, by position.
+    observation_parts: Mapping[int, ObservationPart] = field(default_factory=dict)
+    #: The action columns that held text, by position.
+    action_levels: Mapping[int, Levels] = field(default_factory=dict)
+    discrete: bool | None = None
+    actions: ActionSpec | None = None
+    #: The decimal mark of a table that has more than points in its numbers.
+    decimal: str | None = None
+    #: How a table wrote its times, and the longest pause in seconds that still counts as one step.
+    timing: Timing | None = None
+    simulator: SimulatorSpec | None = None
+    #: Those that the simulator was recorded through.
+    wrappers: Sequence[str] = ()
+    #: Whether `record` wrote it.
+    recorded_by_us: bool = False
+    #: Why a score from this data cannot be compared with the published ones.
+    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One row for each step, episodes one after another. Row i's reward and flags belong to its action.
+
+    A team's arrays have an agent axis after the rows, which its rewards may lack. No step of a reading writes to an
+    array, which may be the user's own. It returns new rows.
+    """
+
+    #: What was observed before the action: `observation`, and perhaps `state`, `action_mask` and the cameras' `frame`.
+    current: Mapping[str, np.ndarray]
+    #: The same after the action, as far as the file stores it.
+    next: Mapping[str, np.ndarray]
+    actions: np.ndarray
+    rewards: np.ndarray
+    #: Rows that hold only an episode's final observation. Their action repeats the row before.
+    final: np.ndarray
+    marks: Marks = Marks()
+    declared: Declared = Declared()
+    #: How many agents act in each row.
+    agents: int = 1
+    cameras: Sequence[Camera] = ()
     #: Where the rewards come from. Without any, they are zeros.
     reward_origin: Literal["file", "expression", "success"] | None = "file"
     #: The columns that `dataset.reward` and `dataset.success` read, by the names that they have there.
-    extras: dict[str, Values] = field(default_factory=dict)
+    extras: Mapping[str, Values] = field(default_factory=dict)
     #: For those that are observed too, their place in an observation.
-    observed_extras: dict[str, slice] = field(default_factory=dict)
+    observed_extras: Mapping[str, slice] = field(default_factory=dict)
     #: Whether an empty observation keeps the value before it.
     holds: bool = False
     #: For each observed column, the most steps in a row in which it did so.
     longest_held: tuple[int, ...] = ()
     #: Whether the actions, the rewards and the `extras` that are not observed were moved up by a row.
     shifted: bool = False
-    #: The decimal mark of a table that has more than points in its numbers.
-    decimal: str | None = None
     #: If a table was sorted, the place that each row had in its files.
     file_order: np.ndarray | None = None
     #: The named subset of the file that was read.
     subset: str | None = None
-    #: How a table wrote its times, and the longest pause in seconds that still counts as one step.
-    timing: Timing | None = None
-    #: The files that were read.
-    files: list[Path] = field(default_factory=list)
+    files: Sequence[Path] = ()
     #: Whether a rule was applied by which the releases that stored no digest of the files read them wrongly.
     corrected: bool = False
-
-    # What the file says about itself. The keys give the size of each named part.
-    observation_keys: dict[str, int] = field(default_factory=dict)
-    action_keys: dict[str, int] = field(default_factory=dict)
-    action_labels: list[str] = field(default_factory=list)
-    observation_prefix: str = ""
-    #: The name of each number of an observation and of an action, such as a robot's joints.
-    joints: Joints = NO_JOINTS
-    #: The categories, clocks and matrices, by position.
-    observation_parts: dict[int, ObservationPart] = field(default_factory=dict)
-    #: The action columns that held text, by position.
-    action_levels: dict[int, Levels] = field(default_factory=dict)
-    discrete: bool | None = None
-    declared_actions: ActionSpec | None = None
-    simulator: SimulatorSpec | None = None
-    #: Whether `record` wrote it.
-    recorded_by_us: bool = False
-    #: Those that the simulator was recorded through.
-    wrappers: list[str] = field(default_factory=list)
     #: What became what.
-    sources: dict[str, str] = field(default_factory=dict)
-    unread: list[str] = field(default_factory=list)
-    #: Why a score from this data cannot be compared with the published ones.
-    caveat: str | None = None
+    sources: Mapping[str, str] = field(default_factory=dict)
+    unread: Sequence[str] = ()
     #: What else was decided in reading it.
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.actions)
 
-    def at(self, index: np.ndarray) -> "Rows":
+    def with_marks(self, **changes: Any) -> Self:
+        return replace(self, marks=replace(self.marks, **changes))
+
+    def with_declared(self, **changes: Any) -> Self:
+        return replace(self, declared=replace(self.declared, **changes))
+
+    def with_notes(self, *notes: str) -> Self:
+        return replace(self, notes=self.notes + notes)
+
+    def with_warnings(self, *warnings: str) -> Self:
+        return replace(self, warnings=self.warnings + warnings)
+
+    def at(self, index: np.ndarray) -> Self:
         """Only those rows."""
-        arrays = {name: value[index] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+        def arrays(value: object) -> dict[str, Any]:
+            return {name: array[index] for name, array in vars(value).items() if isinstance(array, np.ndarray)}
+
         return replace(
-            self,
+            self.with_marks(**arrays(self.marks)),
             current={key: values[index] for key, values in self.current.items()},
             next={key: values[index] for key, values in self.next.items()},
             extras={name: values._replace(numbers=values.numbers[index]) for name, values in self.extras.items()},
-            **arrays,
+            **arrays(self),
         )
 
     def distances(self, first: np.ndarray, second: np.ndarray | int) -> np.ndarray:
@@ -139,17 +168,24 @@ class Rows:
 
     @property
     def observation_names(self) -> list[str]:
-        return [*self.observation_keys, *(camera.spec.name for camera in self.cameras if camera.spec.name)]
+        return [*self.declared.observation_keys, *(camera.spec.name for camera in self.cameras if camera.spec.name)]
 
     @property
     def observation_columns(self) -> list[str]:
-        return column_names(self.observation_keys, self.observations.shape[-1])
+        return column_names(self.declared.observation_keys, self.observations.shape[-1])
 
     @property
     def action_columns(self) -> list[str]:
-        return column_names(self.action_keys, self.actions.shape[-1])
+        return column_names(self.declared.action_keys, self.actions.shape[-1])
 
 
 def of_the_team(flags: np.ndarray) -> np.ndarray:
     """A team has ended when all of its agents have."""
     return flags if flags.ndim == 1 else np.asarray(flags.all(1))
+
+
+def with_rows(values: np.ndarray, where: np.ndarray, value: float | np.ndarray) -> np.ndarray:
+    """A copy, in which those rows have that value."""
+    changed = values.copy()
+    changed[where] = value
+    return changed

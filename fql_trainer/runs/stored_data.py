@@ -77,7 +77,8 @@ def is_read_anew(saved: SavedRun, dataset: Dataset) -> bool:
         return False
     if summary.dataset.observation_size != dataset.spec.observation.size:
         return False
-    return dataset.rows.corrected or (saved.folder.predates_gaps() and _only_divided_otherwise(summary, dataset))
+    corrected = dataset.rows.corrected or dataset.episodes.corrected
+    return corrected or (saved.folder.predates_gaps() and _only_divided_otherwise(summary, dataset))
 
 
 def _only_divided_otherwise(summary: Summary, dataset: Dataset) -> bool:

@@ -72,7 +72,10 @@ def split(group: list[Job], fitting: int) -> list[list[Job]]:
 def load_tasks(jobs: Sequence[Job]) -> dict[Path, Task]:
     """Each job's task, by its folder. Checking all of them first finds a bad one before anything trains."""
     tasks: dict[str, Task] = {}
-    with each_message_once("fql_trainer.data.task"):  # several tasks may read one file
+    with (
+        each_message_once("fql_trainer.data.task"),
+        each_message_once("fql_trainer.data.locate"),
+    ):  # several tasks may read one file
         for job in jobs:
             if _task_key(job) not in tasks:
                 if tasks:  # so that it is clear which runs any further warning is about

@@ -56,7 +56,7 @@ def require_equal_lengths(columns: Iterable[Column]) -> None:
 
 
 def require_known_categories(rows: Rows) -> None:
-    for at, part in rows.observation_parts.items():
+    for at, part in rows.declared.observation_parts.items():
         if isinstance(part, Category) and not part.labels:
             values = rows.observations[..., at]
             if (wrong := ~np.isin(values, np.arange(part.start, part.start + part.count))).any():

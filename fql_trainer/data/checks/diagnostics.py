@@ -7,8 +7,8 @@ import numpy as np
 from fql_trainer.data.actions import Actions
 from fql_trainer.data.cameras import FRAME
 from fql_trainer.data.column import spans
-from fql_trainer.data.endings import FEWEST_STEPS_OF_A_PATTERN, has_one_flag
-from fql_trainer.data.episodes import Episodes, last_steps
+from fql_trainer.data.episodes.endings import FEWEST_STEPS_OF_A_PATTERN, has_one_flag
+from fql_trainer.data.episodes.find import Episodes, last_steps
 from fql_trainer.data.levels import looks_one_hot
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.specs import Vector
@@ -51,32 +51,45 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
             f"The second axis is read as {rows.agents} agents, but one of them terminates and then goes on, as "
             "parallel environments do. If that is what they are, set dataset.second_axis=environments."
         )
-    if steps.max() == 1 or episodes.rewards_outcomes or (rows.reward_origin == "success" and rows.terminated is None):
+    if (
+        steps.max() == 1
+        or episodes.rewards_outcomes
+        or (rows.reward_origin == "success" and rows.marks.terminated is None)
+    ):
         return
-    if len(last) == 1 and not (terminated[0] or episodes.limit) and (rows.ends is None or not rows.ends[-1]):
+    if (
+        len(last) == 1
+        and not (terminated[0] or episodes.limit)
+        and (rows.marks.ends is None or not rows.marks.ends[-1])
+    ):
         yield (
             f"No row is marked as an episode's end, so all {len(rows):,} count as one episode. "
             "If episodes ended at a time limit, set dataset.max_episode_steps."
         )
     longest = int((steps[terminated] == steps.max()).sum())
     all_at_one_length = longest == len(steps) and steps.max() >= FEWEST_STEPS_OF_A_PATTERN
-    if longest > 2 and (all_at_one_length if rows.causes_known else longest >= 0.01 * len(steps)):
+    if longest > 2 and (all_at_one_length if rows.marks.causes_known else longest >= 0.01 * len(steps)):
         share = "All" if longest == terminated.sum() else f"{longest:,} of the"
         remedy = f"set dataset.max_episode_steps={steps.max()}"
-        if rows.causes_known and not has_one_flag(rows):
+        if rows.marks.causes_known and not has_one_flag(rows):
             remedy = "save those flags as timeouts"
         yield (
             f"{share} {terminated.sum():,} terminations come after exactly {steps.max():,} steps, which looks like a "
             f"time limit. If it is one, {remedy}, or the value estimates will be biased."
         )
-    elif not rows.causes_known and rows.ends is not None and "dones" in rows.sources and terminated.all():
+    elif not rows.marks.causes_known and rows.marks.ends is not None and "dones" in rows.sources and terminated.all():
         yield (
             f"{rows.sources['dones']} is set at the end of every episode, and is read as a termination, after which "
             "nothing more can be earned. If it only marks the last row, set dataset.columns.terminated=[]."
         )
     elif episodes.holes.any() or episodes.limit:
         pass  # the lengths of the stretches between holes say nothing, and a limit has settled the rest
-    elif rows.terminated is None and not terminated.any() and np.ptp(steps) > 0 and (steps == steps.max()).sum() > 2:
+    elif (
+        rows.marks.terminated is None
+        and not terminated.any()
+        and np.ptp(steps) > 0
+        and (steps == steps.max()).sum() > 2
+    ):
         yield (
             f"Nothing says why episodes end, so all count as truncated. If those under {steps.max():,} steps reached a "
             f"terminal state, set dataset.max_episode_steps={steps.max()}."
@@ -102,7 +115,7 @@ def _about_columns(kind: str, values: np.ndarray, names: list[str]) -> Iterator[
 
 
 def _about_cameras(rows: Rows) -> Iterator[str]:
-    for part in rows.observation_parts.values():
+    for part in rows.declared.observation_parts.values():
         if isinstance(part, Vector) and min(part.shape, default=0) >= SIDE_OF_AN_IMAGE:
             yield (
                 f"A matrix of {' × '.join(map(str, part.shape))} among the observations is read as {part.size:,} "
@@ -130,7 +143,7 @@ def _about_jumps(rows: Rows, episodes: Episodes) -> Iterator[str]:
     # A column that mostly stands still, such as a switch or a set point, may well jump, even if it trembles.
     spread = observations[sample].std(0)
     large = np.where(median > 1e-6 * spread, 1.2 * spread, np.inf)
-    large[[at for at, part in rows.observation_parts.items() if not isinstance(part, Vector)]] = np.inf
+    large[[at for at, part in rows.declared.observation_parts.items() if not isinstance(part, Vector)]] = np.inf
     limit, far = (np.maximum(times * usual, large).astype(np.float32) for times in JUMP)
     far[_unmoved_by_resets(observations, episodes, limit)] = np.inf
     jumps = np.zeros(len(rows), bool)
@@ -193,7 +206,7 @@ def _about_padding(rows: Rows) -> Iterator[str]:
 
 
 def _about_bounds(rows: Rows, actions: Actions) -> Iterator[str]:
-    if len(actions.spec.levels) == actions.size and rows.declared_actions is None and looks_one_hot(actions.values):
+    if len(actions.spec.levels) == actions.size and rows.declared.actions is None and looks_one_hot(actions.values):
         yield (
             "Every action has a single 1 among zeros, so the actions look one-hot. They are read as separate on/off "
             "switches, so the policy may turn on several or none. If they encode one discrete action, set "

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fql_trainer.data.alignment import begins_with_zeros
-from fql_trainer.data.episodes import Episodes
+from fql_trainer.data.episodes.alignment import begins_with_zeros
+from fql_trainer.data.episodes.find import Episodes
 from fql_trainer.data.rows import Rows
 
 ROWS, COLUMNS, FEWEST_ROWS = 2_000, 64, 100
@@ -18,7 +18,7 @@ def about_order(rows: Rows, episodes: Episodes, shift_is_settled: bool) -> Itera
         return
     sample = steps[:: -(-len(steps) // ROWS) | 1]
     observations = rows.observations.reshape(len(rows), -1)[:, :COLUMNS]
-    if not rows.counted and (count := _interleaved(observations, sample, episodes)):
+    if not rows.marks.counted and (count := _interleaved(observations, sample, episodes)):
         yield (
             f"Each row is much closer to the one {count} rows later than to the next, as if the logs of {count} "
             "parallel environments were interleaved. If so, save arrays as [steps, environments, …] and set "

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fql_trainer.data.dataset import Dataset
-from fql_trainer.data.outcomes import FEWEST_OUTCOMES, standing_out
+from fql_trainer.data.episodes.outcomes import FEWEST_OUTCOMES, standing_out
 from fql_trainer.data.rewards import team_rewards
 from fql_trainer.support.plurals import amount
 

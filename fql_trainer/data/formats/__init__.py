@@ -1,5 +1,6 @@
 """One reader for each layout, chosen by content. Each is a module with `claims(path)` and `read(path, settings)`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from fql_trainer.data.formats import arrays, folder, imitation, lerobot, minari, table, zarr
@@ -40,8 +41,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         for reader in READERS:
             if reader.claims(path):
                 rows = reader.read(path, settings if reader is table else mapped_if_large(path, settings))
-                rows.files = rows.files or _files_under(path)
-                return rows
+                return replace(rows, files=rows.files or _files_under(path))
         held = ", ".join(sorted(other.name for other in path.glob("*"))[:10]) or "nothing"
         raise UserError(
             f"It is not a Minari dataset's folder, nor LeRobot's, and has no tables or arrays in it; it holds "

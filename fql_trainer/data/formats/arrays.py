@@ -68,8 +68,7 @@ def parts_of(path: Path, name: str) -> Iterator[Part]:
 def read_columns(columns: Columns, settings: DatasetSettings) -> Rows:
     refuse_table_keys(settings)
     rows = next((layout for layout in LAYOUTS if layout.claims(columns)), flat).read(columns, settings)
-    rows.warnings += about_unread_frames(columns, rows.unread, settings)
-    return rows
+    return rows.with_warnings(*about_unread_frames(columns, rows.unread, settings))
 
 
 def refuse_table_keys(settings: DatasetSettings) -> None:

@@ -1,5 +1,7 @@
 """Flat arrays with one row for each step: D4RL, d3rlpy 1.x, stable-baselines and DI-engine."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fql_trainer.data.checks import columns as checks
@@ -25,13 +27,17 @@ def read(columns: Columns, settings: DatasetSettings, ordered: bool = False) -> 
         if observed == steps + len(edges := np.unique(np.concatenate([[-1, steps - 1], *ends])) + 1) - 1:
             return split.at(edges, named, settings)
     rows = to_rows(named, settings, ordered=ordered)
-    if rows.terminated is None and rows.ends is None and not (settings.max_episode_steps or settings.columns.given()):
+    if (
+        rows.marks.terminated is None
+        and rows.marks.ends is None
+        and not (settings.max_episode_steps or settings.columns.given())
+    ):
         raise UserError(
             f"It has no array named terminals, nor any other that marks episodes; it holds {', '.join(tops(columns))}. "
             "Add terminals and timeouts, or set dataset.max_episode_steps."
         )
-    rows.causes_known |= settings.columns.terminated is not None
-    if "discrete_action" in columns:
-        rows.discrete = bool(columns["discrete_action"].load())
-        rows.unread.remove("discrete_action")
-    return rows
+    rows = rows.with_marks(causes_known=rows.marks.causes_known or settings.columns.terminated is not None)
+    if "discrete_action" not in columns:
+        return rows
+    rows = rows.with_declared(discrete=bool(columns["discrete_action"].load()))
+    return replace(rows, unread=[name for name in rows.unread if name != "discrete_action"])

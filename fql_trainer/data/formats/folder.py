@@ -33,9 +33,8 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
             own = {key: _closed(source, file, key, name) for key, source in columns.items()}
         episodes += groups.by_episode(own).values() if groups.claims(own) else [own]
     rows = from_episodes(episodes, settings, surely_single=False)
-    rows.notes.append(f"The data is in {amount(len(files), 'file')}, from {names[0]} to {names[-1]}.")
-    rows.files = files
-    return rows
+    note = f"The data is in {amount(len(files), 'file')}, from {names[0]} to {names[-1]}."
+    return dataclasses.replace(rows.with_notes(note), files=files)
 
 
 def _closed(source: Column, file: Path, key: str, label: str) -> Column:

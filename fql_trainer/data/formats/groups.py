@@ -1,6 +1,7 @@
 """A group of arrays for each episode, such as robomimic's `data/demo_0/…`."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from fql_trainer.data.column import Column
 from fql_trainer.data.fields import Columns
@@ -52,9 +53,9 @@ def read(columns: Columns, settings: DatasetSettings) -> Rows:
     subset = settings.keep if isinstance(settings.keep, str) and settings.keep != "successful" else None
     chosen = list(episodes) if subset is None else _subset(subset, columns, list(episodes))
     rows = from_episodes([episodes[name] for name in chosen], settings, surely_single=robomimic)
-    rows.subset = subset
-    rows.notes += [f"{len(chosen):,} of {len(episodes):,} episodes are in {subset}."] if subset else []
-    return rows
+    if subset is None:
+        return rows
+    return replace(rows, subset=subset).with_notes(f"{len(chosen):,} of {len(episodes):,} episodes are in {subset}.")
 
 
 def _subset(name: str, columns: Columns, episodes: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The Arrow folders that imitation writes. A row is a whole episode, with `obs`, `acts`, `rews` and `terminal`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +48,9 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         terminals[-1:] = episode["terminal"].load()
         episodes.append(episode | {"terminal": column("terminal" + label, terminals)})
     rows = from_episodes(episodes, settings)
-    rows.sources = {field: names.replace(" of episode 0, …", "") for field, names in rows.sources.items()}
-    rows.causes_known = settings.columns.terminated is not None  # imitation may set `terminal` at a time limit
-    return rows
+    sources = {field: names.replace(" of episode 0, …", "") for field, names in rows.sources.items()}
+    # imitation may set `terminal` at a time limit.
+    return replace(rows, sources=sources).with_marks(causes_known=settings.columns.terminated is not None)
 
 
 def _array(cells: Any, name: str) -> np.ndarray:

@@ -5,22 +5,24 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fql_trainer.data.cameras import FRAME, describe_resizing, load_cameras
+from fql_trainer.data.cameras import load_cameras
 from fql_trainer.data.column import Column, joined
 from fql_trainer.data.formats.lerobot_meta import (
     Listed,
-    compare_with_the_description,
+    compared_with_the_description,
     is_struck,
-    joints_of,
     listed_episodes,
+    with_joints,
 )
 from fql_trainer.data.formats.pictures import picture_column, video_column
 from fql_trainer.data.formats.table import read_files
+from fql_trainer.data.intake import with_cameras
 from fql_trainer.data.names import matching
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
@@ -56,15 +58,13 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     only = None if listed is None else ("episode_index", list(listed))
     rows = read_files(path, files, settings.model_copy(update={"columns": columns}), lists_episodes=True, only=only)
     held = _read(files, ["episode_index"])["episode_index"].value_counts().to_dict() if listed else {}
-    compare_with_the_description(rows, info, listed, held, struck_files=len(every) - len(files))
-    rows.joints = joints_of(rows, info, states)
-    rows.corrected |= bool(left_out)
+    rows = compared_with_the_description(rows, info, listed, held, struck_files=len(every) - len(files))
+    rows = replace(with_joints(rows, info, states), corrected=rows.corrected or bool(left_out))
     if unseen:
-        rows.warnings.append(f"The policy does not see {', '.join(unseen)}: the folder has no videos.")
-    rows.warnings += _about_depth(left_out, [name for name in depths if name in chosen])
+        rows = rows.with_warnings(f"The policy does not see {', '.join(unseen)}: the folder has no videos.")
+    rows = rows.with_warnings(*_about_depth(left_out, [name for name in depths if name in chosen]))
     if seen := [name for name in chosen if name in cameras]:
-        _name_the_states(rows, states)
-        _add_cameras(rows, path, files, info, seen, listed, settings)
+        return _with_its_cameras(_with_states_named(rows, states), path, files, info, seen, listed, settings)
     return rows
 
 
@@ -109,16 +109,22 @@ def _tables(folder: Path) -> list[Path]:
     return files
 
 
-def _name_the_states(rows: Rows, states: Sequence[str]) -> None:
+def _with_states_named(rows: Rows, states: Sequence[str]) -> Rows:
     """Beside a camera, even a single column needs its name."""
     if not states:
-        rows.current["observation"] = rows.observations[:, :0]
-        rows.observation_keys, rows.observation_prefix, rows.sources["observations"] = {}, "observation.", ""
-    elif not rows.observation_keys:
-        rows.observation_keys = {states[0]: rows.observations.shape[-1]}
+        current, sources = (
+            {**rows.current, "observation": rows.observations[:, :0]},
+            {**rows.sources, "observations": ""},
+        )
+        return replace(rows, current=current, sources=sources).with_declared(
+            observation_keys={}, observation_prefix="observation."
+        )
+    return rows.with_declared(
+        observation_keys=rows.declared.observation_keys or {states[0]: rows.observations.shape[-1]}
+    )
 
 
-def _add_cameras(
+def _with_its_cameras(
     rows: Rows,
     path: Path,
     files: list[Path],
@@ -126,23 +132,24 @@ def _add_cameras(
     names: list[str],
     listed: Listed | None,
     settings: DatasetSettings,
-) -> None:
+) -> Rows:
     steps = _read(files, ["episode_index", "timestamp"])
     steps = steps if listed is None else steps[steps["episode_index"].isin(listed)]
     episodes, times = steps["episode_index"].to_numpy(), steps["timestamp"].to_numpy(float)
     if (np.lexsort((times, episodes)) != np.arange(len(times))).any():
         raise UserError("Its rows are not in the order of their episodes and times. Save it again with lerobot.")
     sources = {
-        name.removeprefix(rows.observation_prefix): _videos(path, info, name, episodes, times)
+        name.removeprefix(rows.declared.observation_prefix): _videos(path, info, name, episodes, times)
         if info["features"][name]["dtype"] == "video"
         else _pictures(path, files, name, listed)
         for name in names
     }
-    rows.cameras, (numbers,) = load_cameras([sources], settings)
-    rows.current[FRAME] = numbers if rows.file_order is None else numbers[rows.file_order]
-    rows.sources["observations"] = ", ".join(filter(None, [rows.sources["observations"], *names]))
-    rows.unread = [name for name in rows.unread if name.removesuffix(".bytes").removesuffix(".path") not in names]
-    rows.notes += describe_resizing(rows.cameras)
+    cameras, (numbers,) = load_cameras([sources], settings)
+    return replace(
+        with_cameras(rows, cameras, [numbers if rows.file_order is None else numbers[rows.file_order]]),
+        sources={**rows.sources, "observations": ", ".join(filter(None, [rows.sources["observations"], *names]))},
+        unread=[name for name in rows.unread if name.removesuffix(".bytes").removesuffix(".path") not in names],
+    )
 
 
 def _read(files: Sequence[Path], columns: list[str]) -> Any:

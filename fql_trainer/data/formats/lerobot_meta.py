@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,29 +36,29 @@ def is_struck(file: Path, listed: Listed | None) -> bool:
     return bool(listed and found and int(found[1]) not in listed)
 
 
-def compare_with_the_description(
+def compared_with_the_description(
     rows: Rows, info: Mapping[str, Any], listed: Listed | None, held: Mapping[int, int], struck_files: int
-) -> None:
+) -> Rows:
     """`held` has the number of rows of each episode in the files that were opened."""
     if struck := struck_files + len(held.keys() - (listed or {}).keys()):
-        rows.notes.append(f"The list of episodes in the meta folder lacks {amount(struck, 'episode')}, now left out.")
-        rows.corrected = True
+        note = f"The list of episodes in the meta folder lacks {amount(struck, 'episode')}, now left out."
+        rows = replace(rows.with_notes(note), corrected=True)
     elif len(rows) != info.get("total_frames", len(rows)):
-        rows.warnings.append(
+        return rows.with_warnings(
             f"meta/info.json counts {info['total_frames']:,} frames, but the files hold {len(rows):,}. "
             "If the copy was cut off, download it again."
         )
-        return
     lengths = (listed or {}).items()
     if wrong := [number for number, length in lengths if held.get(number, 0) != (length or held.get(number))]:
-        rows.warnings.append(
+        return rows.with_warnings(
             f"The meta folder lists {amount(len(wrong), 'episode')} that the files hold with another length, or not at "
             f"all. The first is episode {wrong[0]}. If the copy was cut off, download it again."
         )
+    return rows
 
 
-def joints_of(rows: Rows, info: Mapping[str, Any], states: Sequence[str]) -> Joints:
-    """The names of the numbers that were read."""
+def with_joints(rows: Rows, info: Mapping[str, Any], states: Sequence[str]) -> Rows:
+    """With the names of the numbers that were read."""
 
     def names(field: str, width: int) -> tuple[str, ...]:
         features = [info["features"].get(column, {}) for column in rows.sources[field].split(", ")]
@@ -66,10 +67,10 @@ def joints_of(rows: Rows, info: Mapping[str, Any], states: Sequence[str]) -> Joi
 
     observed = names("observations", rows.observations.shape[-1]) if states else ()
     joints = Joints(observed, names("actions", rows.actions.shape[-1]))
-    for kind, own in (("observation", joints.observation), ("action", joints.action)):
-        if own:
-            rows.notes.append(f"The numbers of an {kind} are {', '.join(name or 'unnamed' for name in own[:40])}.")
-    return joints
+    for kind, numbers in vars(joints).items():
+        if listed := ", ".join(name or "unnamed" for name in numbers[:40]):
+            rows = rows.with_notes(f"The numbers of an {kind} are {listed}.")
+    return rows.with_declared(joints=joints)
 
 
 def _names(feature: Mapping[str, Any]) -> list[str]:

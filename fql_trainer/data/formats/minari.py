@@ -72,10 +72,8 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
             raise UserError(f"It has {len(names):,} of its {metadata['total_episodes']:,} episodes. Copy it again.")
         episodes = [_arrow_episode(folder / name, metadata, infos) for name in names]
         rows = from_episodes(episodes, _with_second_axis(settings, acted, episodes))
-    _describe_spaces(rows, observed, acted, settings)
-    _describe_simulator(rows, metadata)
-    rows.recorded_by_us = str(metadata.get("description")).startswith(RECORDED_BY_US)
-    return rows
+    rows = _with_simulator(_with_spaces(rows, observed, acted, settings), metadata)
+    return rows.with_declared(recorded_by_us=str(metadata.get("description")).startswith(RECORDED_BY_US))
 
 
 def _with_second_axis(
@@ -169,60 +167,60 @@ def _space(text: str | None) -> gym.Space | None:
         return None
 
 
-def _describe_spaces(
-    rows: Rows, observed: gym.Space | None, acted: gym.Space | None, settings: DatasetSettings
-) -> None:
+def _with_spaces(rows: Rows, observed: gym.Space | None, acted: gym.Space | None, settings: DatasetSettings) -> Rows:
     """The declared spaces count, as far as `dataset.columns` has not put other arrays in their place."""
     width = rows.actions.shape[-1]
-    if len(rows.action_keys) > 1 and settings.columns.action:  # they may be fewer, or in another order
+    if len(rows.declared.action_keys) > 1 and settings.columns.action:  # they may be fewer, or in another order
         acted = None
     if isinstance(acted, gym.spaces.Box):
         low, high = acted.low.reshape(-1, width).min(0), acted.high.reshape(-1, width).max(0)  # over a team's agents
-        rows.discrete, rows.declared_actions = False, ActionSpec.continuous(low, high)
+        rows = rows.with_declared(discrete=False, actions=ActionSpec.continuous(low, high))
     elif isinstance(acted, gym.spaces.MultiDiscrete) and width == 1:
         choice = ActionSpec.choice(int(acted.nvec.max()), start=int(acted.start.min()))
-        rows.discrete, rows.declared_actions = True, choice
+        rows = rows.with_declared(discrete=True, actions=choice)
     elif isinstance(acted, gym.spaces.Discrete) or (acted is not None and rows.agents == 1):
-        rows.discrete, rows.declared_actions = isinstance(acted, gym.spaces.Discrete), parts.action_spec(acted)
-    inner, keys = parts.leaves(observed) if observed is not None else {}, list(rows.observation_keys) or [""]
+        rows = rows.with_declared(discrete=isinstance(acted, gym.spaces.Discrete), actions=parts.action_spec(acted))
+    inner, keys = parts.leaves(observed) if observed is not None else {}, list(rows.declared.observation_keys) or [""]
     if rows.agents == 1 and inner.keys() >= set(keys):
         spaces = [inner[key] for key in keys]
         if sum(map(parts.width, spaces)) == rows.observations.shape[-1]:
-            rows.observation_parts = parts.observation_parts(spaces)
+            return rows.with_declared(observation_parts=parts.observation_parts(spaces))
+    return rows
 
 
-def _describe_simulator(rows: Rows, metadata: dict[str, Any]) -> None:
+def _with_simulator(rows: Rows, metadata: dict[str, Any]) -> Rows:
     spec = json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}")
     if not spec:
-        return
+        return rows
     low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
     scored = low is not None and high is not None and low < high
-    rows.simulator = SimulatorSpec(
+    kwargs = {name: value for name, value in (spec.get("kwargs") or {}).items() if name != "render_mode"}
+    recorded_with = json.loads(metadata.get("env_spec") or "{}").get("kwargs") or {}
+    if turned := _turned_to_match(kwargs.get("maze_map"), recorded_with.get("maze_map")):
+        kwargs["maze_map"] = turned
+        rows = rows.with_notes(
+            "The dataset's evaluation maze is a mirror image of the recorded one, and is turned to match."
+        )
+    simulator = SimulatorSpec(
         id=spec["id"],
-        kwargs={name: value for name, value in (spec.get("kwargs") or {}).items() if name != "render_mode"},
+        kwargs=kwargs,
         max_episode_steps=spec.get("max_episode_steps"),
         min_return=low if scored else None,
         max_return=high if scored else None,
         **{name: metadata[key] for name, key in OWN_METADATA.items() if key in metadata},
     )
     if str(metadata.get("dataset_id")).startswith("D4RL/"):
-        rows.simulator = rows.simulator.with_caveat(NOT_D4RLS)
-    _match_the_maze(rows, json.loads(metadata.get("env_spec") or "{}").get("kwargs") or {})
-    rows.wrappers = [w["name"] for w in spec.get("additional_wrappers") or () if not w["name"].startswith("Record")]
+        simulator = simulator.with_caveat(NOT_D4RLS)
+    wrappers = [w["name"] for w in spec.get("additional_wrappers") or () if not w["name"].startswith("Record")]
+    return rows.with_declared(simulator=simulator, wrappers=wrappers)
 
 
-def _match_the_maze(rows: Rows, recorded_with: dict[str, Any]) -> None:
+def _turned_to_match(named: list[list[Any]] | None, recorded: list[list[Any]] | None) -> list[list[Any]] | None:
     """Minari's U-mazes for the ant name an evaluation map that opens to the other side (its issue 304)."""
-    assert rows.simulator is not None
-    recorded, named = recorded_with.get("maze_map"), rows.simulator.kwargs.get("maze_map")
     if not recorded or not named:
-        return
+        return None
     turned = [row[::-1] for row in named[::-1]]  # this keeps the start and the goal where the data has them
-    if _walls(named) != _walls(recorded) == _walls(turned):
-        rows.simulator.kwargs["maze_map"] = turned
-        rows.notes.append(
-            "The dataset's evaluation maze is a mirror image of the recorded one, and is turned to match."
-        )
+    return turned if _walls(named) != _walls(recorded) == _walls(turned) else None
 
 
 def _walls(maze: list[list[Any]]) -> list[list[bool]]:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -82,8 +83,10 @@ def read(path: Path, simulator: SimulatorSpec, settings: DatasetSettings) -> Row
         rows = to_rows(prepared({name: column(name, array) for name, array in arrays.items()}, plain), plain)
         if frames is not None:
             cached = settings.model_copy(update={"cache": str(cache_folder(settings.cache))})
-            rows.cameras, (numbers,) = load_cameras([{"": frames}], cached)
-            for side, name in ((rows.current, "observations"), (rows.next, "next_observations")):
-                side |= {"observation": side["observation"][:, :0], FRAME: numbers[arrays[name]]}
-    rows.notes.append(f"OGBench worked out the rewards and masks for {simulator.id}.")
-    return rows
+            cameras, (numbers,) = load_cameras([{"": frames}], cached)
+            current, after = (
+                {"observation": rows.observations[:, :0], FRAME: numbers[arrays[name]]}
+                for name in ("observations", "next_observations")
+            )
+            rows = replace(rows, cameras=cameras, current=current, next=after)
+    return rows.with_notes(f"OGBench worked out the rewards and masks for {simulator.id}.")

@@ -1,5 +1,7 @@
 """Arrays whose second axis holds parallel environments or an episode's steps, and not a team's agents."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fql_trainer.data.checks.columns import refuse_pickle
@@ -38,10 +40,11 @@ def read(columns: Columns, settings: DatasetSettings, ordered: bool) -> Rows:
     rows = from_episodes(
         logs, settings.without_columns(), surely_single=False, ordered=ordered or settings.columns.ordered
     )
-    rows.sources = {field: names.replace(f" of {what} 0, …", "") for field, names in rows.sources.items()}
-    rows.unread = [name for name in tops(columns) if name not in tops({own.name: own for own in used.values()})]
+    sources = {field: names.replace(f" of {what} 0, …", "") for field, names in rows.sources.items()}
+    unread = [name for name in tops(columns) if name not in tops({own.name: own for own in used.values()})]
+    rows = replace(rows, sources=sources, unread=unread)
     if axis:
-        rows.notes.append(f"The logs of {count:,} parallel environments are read one after another.")
+        return rows.with_notes(f"The logs of {count:,} parallel environments are read one after another.")
     return rows
 
 

@@ -1,5 +1,7 @@
 """PyMARL's episode batches: arrays of [episodes, slots, …], padded to one length, with `filled` on the real slots."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fql_trainer.data.checks import columns as checks
@@ -50,8 +52,9 @@ def read(columns: Columns, settings: DatasetSettings) -> Rows:
             }
         )
     rows = from_episodes(episodes, settings.without_columns())
-    rows.sources = {field: names.get(field, own) for field, own in rows.sources.items()} | {"padding": "filled"}
-    rows.unread = [name for name in columns if name not in (*names.values(), "filled")]
-    rows.causes_known = "timeouts" in names  # `terminated` is often set at the time limit too
-    rows.flag_is_meant = True
-    return rows
+    sources = {field: names.get(field, source) for field, source in rows.sources.items()} | {"padding": "filled"}
+    unread = [name for name in columns if name not in (*names.values(), "filled")]
+    # `terminated` is often set at the time limit too.
+    return replace(rows, sources=sources, unread=unread).with_marks(
+        causes_known="timeouts" in names, flag_is_meant=True
+    )

@@ -38,8 +38,8 @@ def read(columns: Columns, settings: DatasetSettings) -> Rows:
     if (np.diff(points) < 0).any() or (points < 0).any() or (points > steps).any():
         raise UserError(f"{name} must rise from 0 to at most {steps:,}, the number of actions. Save it again.")
     rows = at(np.unique([0, *points, steps]), columns, settings)
-    rows.causes_known = settings.columns.terminated is not None  # imitation may set `terminal` at a time limit
-    return rows
+    # imitation may set `terminal` at a time limit.
+    return rows.with_marks(causes_known=settings.columns.terminated is not None)
 
 
 def at(edges: np.ndarray, columns: Columns, settings: DatasetSettings) -> Rows:

@@ -92,7 +92,8 @@ def read_files(
     table = gather(settings, fill)
     rows = rows_of(table, lists_episodes)
     if root.is_dir():
-        rows.notes.append(f"The data is in {amount(len(files), 'file')}, from {table.files[0]} to {table.files[-1]}.")
+        first, last = table.files[0], table.files[-1]
+        rows = rows.with_notes(f"The data is in {amount(len(files), 'file')}, from {first} to {last}.")
     if table.title_lines:
-        rows.notes.append(f"The table starts after {amount(table.title_lines, 'line')} of other text.")
+        rows = rows.with_notes(f"The table starts after {amount(table.title_lines, 'line')} of other text.")
     return rows

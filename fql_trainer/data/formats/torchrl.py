@@ -32,5 +32,5 @@ def read(columns: Columns, settings: DatasetSettings) -> Rows:
     rows = flat.read(kept, settings.without_columns().model_copy(update=changes), settings.columns.ordered)
     action = next(iter(find(named)["actions"].values()))
     if np.dtype(action.dtype).kind in "biu" and looks_one_hot(rows.actions):  # TorchRL's default for a choice
-        rows.discrete = True
+        return rows.with_declared(discrete=True)
     return rows

@@ -60,7 +60,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         columns = {name if name in others else f"observations/{name}": own for name, own in arrays.items()}
         ends = np.isin(np.arange(steps), points - 1)
         rows = to_rows(prepared(columns, settings), settings, ends, ordered=settings.columns.ordered)
-    rows.ends, rows.ends_decide = ends, True
+    rows = rows.with_marks(ends=ends, ends_decide=True)
     return rows
 
 

@@ -26,7 +26,7 @@ from fql_trainer.data.tables.cells import (
 )
 from fql_trainer.data.tables.dates import date_columns
 from fql_trainer.data.tables.fields import Fields, choose
-from fql_trainer.data.tables.sheets import Batch, Sheet
+from fql_trainer.data.tables.sheets import Cells, Sheet
 from fql_trainer.data.tables.times import look_like_dates
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import plain
@@ -116,7 +116,7 @@ class Gathered:
 
     def add(self, sheet: Sheet, file: str = "") -> None:
         chosen = choose(sheet.names, self.settings)
-        batches: Iterator[Batch] = (batch for batch in sheet.batches if len(batch[1]))
+        batches: Iterator[Cells] = (batch for batch in sheet.batches if len(batch[1]))
         if not self.fields and self._lacks_a_time(chosen) and (first := next(batches, None)):
             self._look_for_the_time(chosen, first[0])
             chosen, batches = choose(sheet.names, self.settings), itertools.chain([first], batches)

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -58,22 +59,27 @@ def _require_clean(name: str, labels: tuple[str, ...], only_action: bool) -> Non
         )
 
 
-def add_text(rows: Rows, table: Gathered, labels: Labels, extras: dict[str, np.ndarray]) -> None:
-    observed = table.places("observations")
-    rows.warnings += _about_labels(labels, [*observed, *table.fields["actions"]], len(rows))
-    for name, place in observed.items():
-        if name in table.labels:
-            rows.observation_parts[place.start] = Category(len(labels[name]), labels[name])
+def with_text(rows: Rows, table: Gathered, labels: Labels, extras: dict[str, np.ndarray]) -> Rows:
+    observed, actions = table.places("observations"), table.fields["actions"]
+    categories = {
+        observed[name].start: Category(len(labels[name]), labels[name]) for name in observed if name in table.labels
+    }
+    levels = {}
     for name, place in table.places("actions").items():
-        if own := labels.get(name):
-            rows.action_levels[place.start] = Levels(tuple(map(float, range(len(own)))), own, ordered=len(own) < 3)
-    if len(actions := table.fields["actions"]) == 1 and actions[0] in table.labels:
-        rows.action_labels = list(labels[actions[0]])
-    for field, values in extras.items():
-        key, name = field.removeprefix(EXTRA), table.fields[field][0]
-        rows.extras[key] = Values(values, labels.get(name, ()))
-        rows.observed_extras |= {key: observed[name]} if name in observed else {}
-        rows.sources |= {"success": name} if key == SUCCESS else {}
+        if words := labels.get(name):
+            levels[place.start] = Levels(tuple(map(float, range(len(words)))), words, ordered=len(words) < 3)
+    rows = rows.with_declared(
+        observation_parts={**rows.declared.observation_parts, **categories},
+        action_levels=levels,
+        action_labels=labels[actions[0]] if len(actions) == 1 and actions[0] in table.labels else (),
+    )
+    names = {field.removeprefix(EXTRA): table.fields[field][0] for field in extras}
+    return replace(
+        rows.with_warnings(*_about_labels(labels, [*observed, *actions], len(rows))),
+        extras={key: Values(extras[EXTRA + key], labels.get(name, ())) for key, name in names.items()},
+        observed_extras={key: observed[name] for key, name in names.items() if name in observed},
+        sources={**rows.sources, "success": names[SUCCESS]} if SUCCESS in names else rows.sources,
+    )
 
 
 def _about_labels(labels: Labels, names: list[str], rows: int) -> Iterator[str]:
@@ -92,17 +98,24 @@ def _about_labels(labels: Labels, names: list[str], rows: int) -> Iterator[str]:
             )
 
 
-def add_clocks(rows: Rows, periods: list, reading: times.Times, order: np.ndarray | None) -> None:
+def with_clocks(rows: Rows, periods: list, reading: times.Times, order: np.ndarray | None) -> Rows:
     """Appends each clock to the observation. A stored next observation is one usual step later."""
     written = reading.as_written() if order is None else reading.as_written()[order]
     step = float(np.nanmedian(np.diff(written))) if len(written) > 1 else 0.0
     written = np.where(np.isnan(written), np.roll(written, 1) + step, written)  # a final observation may have no time
     rise = np.diff(written, append=np.inf)
     later = written + np.where((rise > 0) & (rise < 1.5 * step), rise, step)
-    for period in dict.fromkeys(periods):
-        rows.observation_parts[rows.observations.shape[-1]] = Clock(period, reading.source)
-        rows.observation_keys[f"time of {period}"] = 1
-        for observed, seconds in ((rows.current, written), (rows.next, later)):
-            if "observation" in observed:
-                share = times.share_of(period, seconds)[:, None]
-                observed["observation"] = np.hstack([observed["observation"], share], dtype=np.float32)
+    clocks = dict(
+        enumerate((Clock(period, reading.source) for period in dict.fromkeys(periods)), rows.observations.shape[-1])
+    )
+
+    def extended(side: Mapping[str, np.ndarray], seconds: np.ndarray) -> Mapping[str, np.ndarray]:
+        if "observation" not in side:
+            return side
+        shares = [times.share_of(clock.period, seconds)[:, None] for clock in clocks.values()]
+        return {**side, "observation": np.hstack([side["observation"], *shares], dtype=np.float32)}
+
+    return replace(rows, current=extended(rows.current, written), next=extended(rows.next, later)).with_declared(
+        observation_parts={**rows.declared.observation_parts, **clocks},
+        observation_keys={**rows.declared.observation_keys, **{f"time of {period}": 1 for period in periods}},
+    )

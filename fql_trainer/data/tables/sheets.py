@@ -39,13 +39,13 @@ BYTES_FOR_A_CHARACTER = 3
 SEPARATORS = "\t;|, "
 
 #: Columns by name, and each row's number as the user would count it.
-Batch = tuple[dict[str, pa.Array], np.ndarray]
+Cells = tuple[dict[str, pa.Array], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Sheet:
     names: list[str]
-    batches: Iterable[Batch]
+    batches: Iterable[Cells]
     #: The lines above the header.
     title_lines: int = 0
     #: How many rows the file says it has, if it does.
@@ -54,7 +54,7 @@ class Sheet:
     def where(self, name: str, values: list[int]) -> "Sheet":
         """Only the rows that have one of those values in that column."""
 
-        def batches() -> Iterator[Batch]:
+        def batches() -> Iterator[Cells]:
             for cells, numbers in self.batches:
                 kept = np.isin(cells[name].to_numpy(zero_copy_only=False), values)
                 yield {key: own.filter(kept) for key, own in cells.items()}, numbers[kept]
@@ -72,7 +72,7 @@ def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
 
 
 def from_arrow(schema: pa.Schema, batches: Iterable[pa.RecordBatch], rows: int) -> Sheet:
-    def numbered() -> Iterator[Batch]:
+    def numbered() -> Iterator[Cells]:
         first = 1
         for batch in batches:
             yield leaves(batch), np.arange(first, first + len(batch))
@@ -89,7 +89,7 @@ def from_records(records: Iterable[tuple[int, Any]]) -> Sheet:
     """From a dict for each row, with its number. A key that a row lacks is an empty cell."""
     remaining = iter(records)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[Cells]:
         while batch := list(itertools.islice(remaining, ROWS_IN_A_BATCH // 4)):
             if other := next((number for number, record in batch if not isinstance(record, dict)), None):
                 raise UserError(f"Row {other:,} is not an object with named values. Save one for each step.")
@@ -193,7 +193,7 @@ def distinct(names: list[str]) -> list[str]:
     return [name + " " * names[:i].count(name) for i, name in enumerate(names)]
 
 
-def _csv_batches(file: BinaryIO, names: list[str], separator: str, skip: int, encoding: str) -> Iterator[Batch]:
+def _csv_batches(file: BinaryIO, names: list[str], separator: str, skip: int, encoding: str) -> Iterator[Cells]:
     blank: list[int] = []
     ragged: list[pyarrow.csv.InvalidRow] = []
 

@@ -1,16 +1,19 @@
 """From a gathered table to rows: in order, with final observations found and every other empty cell refused."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from fql_trainer.data.column import column, spans
+from fql_trainer.data.episodes.final_rows import may_be_final
+from fql_trainer.data.episodes.flags import ending_with_the_ids
+from fql_trainer.data.episodes.step_types import marks_episodes, rewards_are_moved_up, with_idle_cells_filled
 from fql_trainer.data.extras import EXTRA, SUCCESS
-from fql_trainer.data.final_rows import may_be_final
-from fql_trainer.data.flags import believe_the_ids
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import ENVIRONMENT_IDS
 from fql_trainer.data.rows import Rows
-from fql_trainer.data.step_types import fill_idle_cells, marks_episodes, rewards_are_moved_up
 from fql_trainer.data.tables import parts, times
 from fql_trainer.data.tables.gather import Gathered
 from fql_trainer.data.tables.order import Arrangement, arrange
@@ -78,21 +81,22 @@ def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
     columns = {field: column(", ".join(table.fields[field]), array) for field, array in arrays.items()}
     rows = to_rows(columns, settings, ends if marked or ends[:-1].any() else None, final)
     if has_ids:
-        believe_the_ids(rows, ends, always=lists_episodes)
-    rows.gaps, rows.pauses, rows.decimal = gaps, pauses, table.numbers.decimal_to_keep()
-    rows.file_order, rows.counted = order, counted
-    rows.rewards_moved_up |= rewards_moved_up
-    rows.corrected |= corrected or table.found_the_time
-    if reading is not None:
-        rows.timing = Timing(reading.source, (table.zone,) if table.zone else reading.zones(), longest_step)
-    rows.causes_known |= settings.columns.terminated is not None
-    rows.warnings += warnings
-    _describe(rows, table, reordered=order is not None)
-    parts.add_text(rows, table, labels, extras)
-    if settings.clock:
-        assert reading is not None
-        parts.add_clocks(rows, settings.clock, reading, order)
-    return rows
+        rows = ending_with_the_ids(rows, ends, always=lists_episodes)
+    rows = rows.with_marks(
+        gaps=gaps,
+        pauses=pauses,
+        counted=counted,
+        rewards_moved_up=rows.marks.rewards_moved_up or rewards_moved_up,
+        causes_known=rows.marks.causes_known or settings.columns.terminated is not None,
+    )
+    rows = replace(rows, file_order=order, corrected=rows.corrected or corrected or table.found_the_time)
+    rows = parts.with_text(_described(rows.with_warnings(*warnings), table), table, labels, extras)
+    if reading is None:
+        return rows
+    rows = rows.with_declared(
+        timing=Timing(reading.source, (table.zone,) if table.zone else reading.zones(), longest_step)
+    )
+    return parts.with_clocks(rows, settings.clock, reading, order) if settings.clock else rows
 
 
 def _empty_steps(arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +128,7 @@ def _check_step_types(table: Gathered, order: np.ndarray | None, ends_by_id: np.
             del arrays[field], table.fields[field]
         return False
     moved_up = "rewards" in arrays and rewards_are_moved_up(types, arrays["rewards"])
-    fill_idle_cells(types, *(arrays[field] for field in arrays.keys() & {"actions", "rewards"}))
+    arrays |= {field: with_idle_cells_filled(types, arrays[field]) for field in arrays.keys() & {"actions", "rewards"}}
     if "discounts" in arrays:
         np.nan_to_num(arrays["discounts"], copy=False, nan=1)
     return moved_up
@@ -239,32 +243,37 @@ def _complete_final_rows(arrays: dict[str, np.ndarray], final: np.ndarray) -> No
             array[final] = array[final - 1]
 
 
-def _describe(rows: Rows, table: Gathered, reordered: bool) -> None:
+def _described(rows: Rows, table: Gathered) -> Rows:
     observations = table.fields["observations"]
     root = observations[0].partition(".")[0] + "."
     nested = all(name.startswith(root) for name in observations)
     if len(observations) > 1 or nested or table.settings.clock or table.widths[observations[0]] == 1:
-        rows.observation_keys = {name.removeprefix(root * nested): table.widths[name] for name in observations}
-        rows.observation_prefix = root * nested
-    rows.action_keys = {name: table.widths[name] for name in table.fields["actions"]}
-    rows.sources = {field: ", ".join(names) for field, names in table.fields.items() if not field.startswith(EXTRA)}
-    read = {name for names in table.fields.values() for name in names}
-    rows.unread = [name for name in table.names if name.strip() and name not in read]
-    rows.notes += table.notes
-    if reordered:
-        rows.notes.append("The rows were not in order, and were sorted.")
+        prefix = root if nested else ""
+        keys = {name.removeprefix(prefix): table.widths[name] for name in observations}
+        rows = rows.with_declared(observation_keys=keys, observation_prefix=prefix)
+    action_keys = {name: table.widths[name] for name in table.fields["actions"]}
+    rows = rows.with_declared(action_keys=action_keys, decimal=table.numbers.decimal_to_keep()).with_notes(*table.notes)
+    if rows.file_order is not None:
+        rows = rows.with_notes("The rows were not in order, and were sorted.")
     if rows.final.any():
         episodes = amount(rows.final.sum(), "episode")
-        rows.notes.append(f"The last row of {episodes} holds no step, so it is read as a final observation.")
+        rows = rows.with_notes(f"The last row of {episodes} holds no step, so it is read as a final observation.")
+    sources = {field: ", ".join(names) for field, names in table.fields.items() if not field.startswith(EXTRA)}
+    read = {name for names in table.fields.values() for name in names}
+    unread = [name for name in table.names if name.strip() and name not in read]
+    return replace(rows, sources=sources, unread=unread).with_warnings(*_about_unread(table, unread))
+
+
+def _about_unread(table: Gathered, unread: list[str]) -> Iterator[str]:
     if table.unread_dates:
-        rows.warnings.append(
+        yield (
             f"The dates in {' and '.join(table.unread_dates[:5])} were not read, so the rows are taken in the file's "
             "order, with no pauses between them. Name the column that gives each row's time in dataset.columns.time, "
             "or set that key to [] if there is none."
         )
-    for name in rows.unread:
+    for name in unread:
         if plain(name) in ("agent", "agent_id", "env_id", "env_index", "env_idx") and "episodes" not in table.fields:
-            rows.warnings.append(
+            yield (
                 f"The column {name} was not read. If it says which of several interleaved logs a row belongs to, set "
                 f"dataset.columns.episode={name}. Multi-agent data must be saved as arrays."
             )

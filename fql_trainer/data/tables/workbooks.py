@@ -14,7 +14,7 @@ from fql_trainer.data.column import require_memory
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.tables.fields import likeness_to_a_header, require_a_header
 from fql_trainer.data.tables.packed import require_reason
-from fql_trainer.data.tables.sheets import LINES_TO_FIND_THE_HEADER_IN, ROWS_IN_A_BATCH, Batch, Sheet, distinct
+from fql_trainer.data.tables.sheets import LINES_TO_FIND_THE_HEADER_IN, ROWS_IN_A_BATCH, Cells, Sheet, distinct
 from fql_trainer.support.errors import UserError, did_you_mean, first_line
 
 #: In calamine's grid and as a Python object.
@@ -46,7 +46,7 @@ def read_workbook(path: Path, settings: DatasetSettings) -> Sheet:
     columns = distinct(tops[name][header])
     filled = [number for number in range(header + 1, len(rows)) if any(cell != "" for cell in rows[number])]
 
-    def batch(numbers: list[int]) -> Batch:
+    def batch(numbers: list[int]) -> Cells:
         cells = zip(*(rows[number] for number in numbers), strict=True)
         return dict(zip(columns, map(_column, cells), strict=True)), np.array(numbers) + 1
 

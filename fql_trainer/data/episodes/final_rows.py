@@ -1,9 +1,11 @@
 """Rows that hold only an episode's final observation, and are known by having no action."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from fql_trainer.data.outcomes import standing_out
-from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.data.episodes.outcomes import standing_out
+from fql_trainer.data.rows import Rows, of_the_team, with_rows
 
 
 def may_be_final(rewards: np.ndarray, no_action: np.ndarray) -> np.ndarray:
@@ -14,31 +16,29 @@ def may_be_final(rewards: np.ndarray, no_action: np.ndarray) -> np.ndarray:
     return no_action & ((own == 0) | standing_out(own, own[~no_action])[0])
 
 
-def mark_rows_without_actions(rows: Rows) -> None:
+def with_actionless_rows_final(rows: Rows) -> Rows:
     """For arrays, in which such a row ends its episode or follows an end flag."""
     no_action = np.isnan(rows.actions).reshape(len(rows), -1).all(1)
     if not no_action.any() or no_action[0]:
-        return
+        return rows
     closing = np.arange(len(rows)) == len(rows) - 1
-    if rows.ends is not None:
-        closing |= rows.ends
-    if rows.flagged is not None:
-        closing |= rows.flagged | np.roll(rows.flagged, 1)
+    if rows.marks.ends is not None:
+        closing |= rows.marks.ends
+    if rows.marks.flagged is not None:
+        closing |= rows.marks.flagged | np.roll(rows.marks.flagged, 1)
     final = may_be_final(rows.rewards, no_action) & closing & ~np.roll(no_action | rows.final, 1)
-    if final.any():
-        close_episodes_at(rows, final)
-        rows.rewards = with_outcomes_moved_up(rows.rewards, final)
-        rows.corrected = True
+    if not final.any():
+        return rows
+    return replace(closed_at(rows, final), rewards=with_outcomes_moved_up(rows.rewards, final), corrected=True)
 
 
-def close_episodes_at(rows: Rows, final: np.ndarray) -> None:
-    """Makes those rows final observations. A termination in one of them belongs to the step before."""
-    rows.final = rows.final | final
-    rows.ends = final if rows.ends is None else rows.ends | final
-    rows.actions = rows.actions[np.arange(len(rows)) - final]
-    if rows.terminated is not None:
-        rows.terminated[np.roll(final & of_the_team(rows.terminated), -1)] = True
-        rows.terminated[final] = False
+def closed_at(rows: Rows, final: np.ndarray) -> Rows:
+    """With those rows as final observations. A termination in one of them belongs to the step before."""
+    ends, terminated = rows.marks.ends, rows.marks.terminated
+    if terminated is not None:
+        terminated = with_rows(with_rows(terminated, np.roll(final & of_the_team(terminated), -1), True), final, False)
+    rows = rows.with_marks(ends=final if ends is None else ends | final, terminated=terminated)
+    return replace(rows, final=rows.final | final, actions=rows.actions[np.arange(len(rows)) - final])
 
 
 def with_outcomes_moved_up(rewards: np.ndarray, final: np.ndarray) -> np.ndarray:

@@ -4,22 +4,24 @@ import numpy as np
 
 from fql_trainer.data.checks import columns as checks
 from fql_trainer.data.column import Column
-from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.data.rows import Rows, of_the_team, with_rows
 from fql_trainer.support.errors import UserError
 
 
-def read_marks(rows: Rows, marks: dict[str, np.ndarray]) -> None:
+def read_marks(rows: Rows, marks: dict[str, np.ndarray]) -> Rows:
     """Work out `terminated` and `ends` from whichever flags the file has."""
 
     def either(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return (first.T | second.T).T  # one of them may lack the agent axis
 
     terminated, done, timeouts = (marks.get(field) for field in ("terminals", "dones", "timeouts"))
-    ends = [flags for flags in (rows.ends, marks.get("episodes"), marks.get("episode_terminals")) if flags is not None]
+    ends = [
+        flags for flags in (rows.marks.ends, marks.get("episodes"), marks.get("episode_terminals")) if flags is not None
+    ]
     if "episode_starts" in marks:
         ends.append(np.roll(marks["episode_starts"], -1, 0))
     if "masks" in marks:  # OGBench's way: `terminals` only marks where a trajectory stops
-        terminated, done, rows.ends_decide = ~marks["masks"], done if terminated is None else terminated, True
+        terminated, done = ~marks["masks"], done if terminated is None else terminated
         ends.append(np.zeros(len(rows), bool) if done is None else done)
     elif terminated is not None and done is not None:
         ends.append(done)
@@ -27,35 +29,41 @@ def read_marks(rows: Rows, marks: dict[str, np.ndarray]) -> None:
         terminated = done if timeouts is None else ~either(~done, timeouts)
     if timeouts is not None:
         ends.append(timeouts if timeouts.ndim == 1 or terminated is None else either(timeouts, terminated))
-    rows.causes_known = timeouts is not None or ("terminals" in marks and (bool(ends) or done is not None))
-    rows.ends = np.any([of_the_team(flags) for flags in ends], 0) if ends else None
+    causes_known = timeouts is not None or ("terminals" in marks and (bool(ends) or done is not None))
     if "episode_terminals" in marks and terminated is not None:
         # It alone decides: d3rlpy may also set `terminals` on the row before an end.
         terminated = ~either(~terminated, ~marks["episode_terminals"])
-    rows.terminated = terminated
     flags = [marks[field] for field in ("terminals", "dones", "timeouts") if field in marks]
-    rows.flagged = np.any([of_the_team(own) for own in flags], 0) if flags else None
+    return rows.with_marks(
+        terminated=terminated,
+        ends=np.any([*map(of_the_team, ends)], 0) if ends else None,
+        ends_decide="masks" in marks,
+        causes_known=causes_known,
+        flagged=np.any([*map(of_the_team, flags)], 0) if flags else None,
+    )
 
 
 def flags_divide(rows: Rows, ends: np.ndarray) -> bool:
     """Whether end flags mark resets inside an episode. A flag that stays set marks a goal or a limit, and no reset."""
-    flagged = np.any([of_the_team(flags) for flags in (rows.ends, rows.terminated) if flags is not None], 0)
+    flagged = np.any([of_the_team(flags) for flags in (rows.marks.ends, rows.marks.terminated) if flags is not None], 0)
     inside = flagged & ~ends & ~np.roll(rows.final, -1)
     return bool((inside & ~np.roll(flagged, 1) & ~np.roll(flagged, -1)).sum() > inside.sum() / 2)
 
 
-def believe_the_ids(rows: Rows, ends: np.ndarray, always: bool = False) -> None:
+def ending_with_the_ids(rows: Rows, ends: np.ndarray, always: bool = False) -> Rows:
     """A flag that stays set until its episode's id changes ends that episode only once, at its last row.
 
-    A file that lists its episodes is `always` believed, wherever its flags are set.
+    In a file that lists its episodes, the ids `always` decide, wherever its flags are set.
     """
-    if rows.flagged is None or not (inside := rows.flagged & ~ends & ~np.roll(rows.final, -1)).any():
-        return
-    trailing = inside & np.roll(rows.flagged, -1)
-    if always or (np.array_equal(inside, trailing) and not rows.flagged.all()):
-        rows.ends, rows.ends_decide = ends, True
-        if rows.terminated is not None and "terminals" not in rows.sources:  # `done` only says that the end has come
-            rows.terminated[trailing] = False
+    flagged, terminated = rows.marks.flagged, rows.marks.terminated
+    if flagged is None or not (inside := flagged & ~ends & ~np.roll(rows.final, -1)).any():
+        return rows
+    trailing = inside & np.roll(flagged, -1)
+    if not (always or (np.array_equal(inside, trailing) and not flagged.all())):
+        return rows
+    if terminated is not None and "terminals" not in rows.sources:  # `done` only says that the end has come
+        terminated = with_rows(terminated, trailing, False)
+    return rows.with_marks(ends=ends, ends_decide=True, terminated=terminated)
 
 
 def changes(source: Column) -> np.ndarray:

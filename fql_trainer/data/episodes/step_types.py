@@ -1,8 +1,10 @@
 """dm_env's `step_type` and `discount`, which V-D4RL, DrQ and TF-Agents store."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from fql_trainer.data.rows import Rows
+from fql_trainer.data.rows import Rows, with_rows
 
 FIRST, MID, LAST = 0, 1, 2
 
@@ -29,25 +31,22 @@ def rewards_are_moved_up(types: np.ndarray, rewards: np.ndarray) -> bool:
     return bool(np.isnan(rewards[types == LAST]).all() and not np.isnan(rewards[types == FIRST]).any())
 
 
-def fill_idle_cells(types: np.ndarray, *arrays: np.ndarray) -> None:
+def with_idle_cells_filled(types: np.ndarray, array: np.ndarray) -> np.ndarray:
     """One of an episode's two outer rows has no reward, and one has no action. Such cells become zeros."""
-    for array in arrays:
-        if np.isnan(outer := array[types != MID]).any():
-            array[types != MID] = np.nan_to_num(outer)
+    return with_rows(array, types != MID, np.nan_to_num(array[types != MID]))
 
 
-def read_step_types(rows: Rows, types: np.ndarray, discounts: np.ndarray | None) -> None:
+def read_step_types(rows: Rows, types: np.ndarray, discounts: np.ndarray | None) -> Rows:
     """A discount of 0 marks a termination. dm_env has it in the last row, and TF-Agents in the row before."""
-    ends = _ends(types)
-    rows.step_types, rows.corrected = types, True
-    rows.rewards_moved_up = rewards_are_moved_up(types, rows.rewards)
-    rows.actions, rows.rewards = rows.actions.copy(), rows.rewards.copy()  # they may be the user's own arrays
-    fill_idle_cells(types, rows.actions, rows.rewards)
-    rows.ends = ends if rows.ends is None else rows.ends | ends
-    if discounts is not None and rows.terminated is None:
+    ends, moved_up = _ends(types), rewards_are_moved_up(types, rows.rewards)
+    if discounts is not None and rows.marks.terminated is None:
         stops = (discounts == 0) & (types != FIRST)
-        rows.terminated, rows.causes_known = ends & (stops | np.roll(stops, 1)), True
-        rows.rewards_moved_up |= bool((stops & ~ends).any())
+        rows = rows.with_marks(terminated=ends & (stops | np.roll(stops, 1)), causes_known=True)
+        moved_up |= bool((stops & ~ends).any())
+    ends = ends if rows.marks.ends is None else rows.marks.ends | ends
+    actions, rewards = (with_idle_cells_filled(types, array) for array in (rows.actions, rows.rewards))
+    rows = rows.with_marks(ends=ends, step_types=types, rewards_moved_up=moved_up)
+    return replace(rows, actions=actions, rewards=rewards, corrected=True)
 
 
 def _ends(types: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fql_trainer.data.episodes import Episodes, last_steps
-from fql_trainer.data.outcomes import FEWEST_OUTCOMES, outcomes_among
-from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.data.episodes.find import Episodes, last_steps
+from fql_trainer.data.episodes.outcomes import FEWEST_OUTCOMES, outcomes_among
+from fql_trainer.data.rows import Rows, of_the_team, with_rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.plurals import amount
 
@@ -53,24 +53,23 @@ def _ending_by_outcome(rows: Rows, episodes: Episodes, outcomes: np.ndarray, onl
     open_ends = ~of_the_team(episodes.terminated)[last]
     if rows.sources.keys() & {"terminals", "masks", "discounts"} or not (outcomes & open_ends).any():
         return episodes
-    if "timeouts" in rows.sources and rows.flagged is not None:
-        open_ends &= ~rows.flagged[last]
+    if "timeouts" in rows.sources and rows.marks.flagged is not None:
+        open_ends &= ~rows.marks.flagged[last]
     ending = outcomes & open_ends
     if only_outcomes and ending.any():  # then 0 is an outcome too, unless the episode was cut off
         timed_out = steps == (episodes.limit or time_limit_among(steps))
         ending |= open_ends & ~timed_out & ~episodes.holes[episodes.ends]
     if not ending.any():
         return episodes
-    terminated = episodes.terminated.copy()
-    terminated[last[ending]], rows.corrected = True, True
+    episodes = replace(episodes, terminated=with_rows(episodes.terminated, last[ending], True), corrected=True)
     note = f"Episodes pay their outcome in their last step. It counts as terminal in {amount(ending.sum(), 'episode')}."
-    return replace(episodes, terminated=terminated, notes=[*episodes.notes, note])
+    return replace(episodes, notes=[*episodes.notes, note])
 
 
 def _ending_by_time(rows: Rows, episodes: Episodes, outcomes: np.ndarray, settings: DatasetSettings) -> Episodes:
     """Flagged ends at the time limit are truncations. If the user has not given it, the lengths may show it."""
     (last, steps), limit = last_steps(episodes.ends, rows.final), settings.max_episode_steps
-    guessed = limit is None and settings.columns.terminated is None and not rows.flag_is_meant
+    guessed = limit is None and settings.columns.terminated is None and not rows.marks.flag_is_meant
     limit = time_limit_among(steps) if guessed else limit
     if limit is None or limit == 1:
         return episodes
@@ -78,12 +77,10 @@ def _ending_by_time(rows: Rows, episodes: Episodes, outcomes: np.ndarray, settin
     flagged = of_the_team(episodes.terminated)[at_limit]
     if not flagged.any():
         return episodes
-    stays_set = rows.flagged is not None and rows.flagged[at_limit - 1].any()  # as it does at a goal
+    stays_set = rows.marks.flagged is not None and rows.marks.flagged[at_limit - 1].any()  # as it does at a goal
     if guessed and (stays_set or not flagged.all() or _look_alike(rows, at_limit, last)):
         return episodes
-    terminated = episodes.terminated.copy()
-    terminated[at_limit], rows.corrected = False, True
-    episodes = replace(episodes, terminated=terminated)
+    episodes = replace(episodes, terminated=with_rows(episodes.terminated, at_limit, False), corrected=True)
     if not guessed:
         note = f"Episodes that end after exactly {limit:,} steps count as truncated, whatever their flag."
         return replace(episodes, notes=[*episodes.notes, note])

@@ -26,6 +26,8 @@ class Episodes:
     warnings: list[str]
     #: Whether rewards for outcomes show that episodes really end, also at any length that looks like a time limit.
     rewards_outcomes: bool = False
+    #: As for `Rows`.
+    corrected: bool = False
 
     @property
     def starts(self) -> np.ndarray:
@@ -43,10 +45,10 @@ class Episodes:
 def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int | None = None) -> Episodes:
     """The simulator's time limit only cuts data that marks no ends. The user's limit also marks truncations."""
     limit, notes, warnings = settings.max_episode_steps, [], []
-    terminated = np.zeros(len(rows), bool) if rows.terminated is None else rows.terminated.copy()
-    ends = np.zeros(len(rows), bool) if rows.ends is None else rows.ends.copy()
+    terminated = np.zeros(len(rows), bool) if rows.marks.terminated is None else rows.marks.terminated.copy()
+    ends = np.zeros(len(rows), bool) if rows.marks.ends is None else rows.marks.ends.copy()
     inside = of_the_team(terminated) & ~ends
-    goes_on = settings.terminals == "continue" or (settings.terminals == "auto" and rows.ends_decide)
+    goes_on = settings.terminals == "continue" or (settings.terminals == "auto" and rows.marks.ends_decide)
     if settings.terminals == "auto" and not goes_on and _in_runs(inside) and not _resets_after(rows, inside):
         goes_on = bool(ends.any())
         warnings.append(
@@ -63,16 +65,16 @@ def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int |
     ends &= ~np.roll(rows.final, -1)  # the flags are on the last step, but the episode has one more row
     ends[-1] = True  # a log that stops in mid-episode keeps its tail
 
-    holes = ends & rows.pauses if rows.pauses is not None else np.zeros(len(rows), bool)
+    holes = ends & rows.marks.pauses if rows.marks.pauses is not None else np.zeros(len(rows), bool)
     one_step = len(rows) > 1 and not rows.next and not rows.final.any() and not holes.any()
     if one_step and (limit == 1 or ends.all()):
-        if not terminated.any() and not rows.causes_known:
+        if not terminated.any() and not rows.marks.causes_known:
             terminated[:] = True
             notes.append("Every episode has a single step, which counts as terminated.")
         ends[:] = True
-    elif limit is not None and not rows.causes_known:
+    elif limit is not None and not rows.marks.causes_known:
         last, steps = last_steps(ends, rows.final)
-        if rows.terminated is None and rows.ends is not None:
+        if rows.marks.terminated is None and rows.marks.ends is not None:
             whole = ~holes[ends] & ~np.roll(holes[ends], 1)  # how long the others were is not known
             terminated[last[(steps < limit) & whole]] = True
             if whole.any():
@@ -80,7 +82,7 @@ def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int |
         elif terminated[last[steps == limit]].any():
             terminated[last[steps == limit]] = False
             notes.append(f"Episodes that end after exactly {limit:,} steps count as truncated, whatever their flag.")
-    if cut := limit or (simulators_limit if rows.ends is None else None):
+    if cut := limit or (simulators_limit if rows.marks.ends is None else None):
         last, steps = last_steps(ends, rows.final)
         for stop, length in zip(last[steps > cut], steps[steps > cut], strict=True):
             ends[stop - length + cut : stop : cut] = True
@@ -123,7 +125,7 @@ def last_steps(ends: np.ndarray, final: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _gaps(rows: Rows, ends: np.ndarray) -> np.ndarray:
-    gaps = np.zeros(len(rows), bool) if rows.gaps is None else rows.gaps.copy()
+    gaps = np.zeros(len(rows), bool) if rows.marks.gaps is None else rows.marks.gaps.copy()
     if (after := rows.next.get("observation")) is not None:
         for span in spans(len(rows) - 1, after[0].size):
             same = np.isclose(after[span], rows.observations[1:][span], rtol=1e-4, atol=1e-6, equal_nan=True)

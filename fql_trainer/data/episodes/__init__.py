@@ -1,0 +1,1 @@
+"""Dividing rows into episodes. `find.py` decides, from the marks that the other modules read and align."""
