@@ -31,6 +31,7 @@ CHECKS = {
             f"{CLONE} model.history=3",
             f"{CLONE} model.history=3 model.history_actions=true",
             FQL,
+            f"{FQL} algo.alpha=10",
             f"{FQL} algo.td_steps=1",
         ],
     ),
@@ -47,7 +48,7 @@ def check(name: str, folder: Path, more: list[str]) -> None:
         share = log_tasks.write_demonstrations(data, DEMONSTRATIONS, seed=0, stops=name == "reacher")
         lines = [f"{name}: {share:.0%} of {DEMONSTRATIONS} demonstrations succeed"]
     for number, row in enumerate(rows):
-        command = f"{COMMON} {keys} {row} {SMALL_FQL * row.startswith(FQL)}".split()
+        command = f"{COMMON} {keys} {row} {SMALL_FQL if row.startswith(FQL) else ''}".split()
         (setting,) = train({str(number): [*command, *more]}, folder, {"DATA": data}).settings
         values = [value * (100 if metric == "success_rate" else 1) for value in setting.values(metric)]
         lines.append(f"| `{row}` | {figure(values, ',.0f')} |")

@@ -1,12 +1,12 @@
 """Behaviour cloning: regression onto the logged actions."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.algorithm import Algorithm, Phase, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch
-from fql_trainer.algorithms.base.loss import Loss, Reduction
+from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import cloning_error
 from fql_trainer.preprocessing.parts import Observation
@@ -17,10 +17,6 @@ class BCLosses(Losses):
 
     Args:
         loss_actor: The squared distance from the policy's action to the data's.
-
-    Example:
-        >>> BCLosses.field_names()
-        ['loss_actor']
     """
 
     loss_actor: Tensor
@@ -31,7 +27,7 @@ class BCLoss(Loss):
 
     Args:
         actor_network: A module like `DeterministicActor`.
-        chunk, reduction, return_tensorclass: As for `Loss`.
+        options: As for `Loss`.
 
     Example:
         >>> from fql_trainer.models import DeterministicActor
@@ -41,15 +37,8 @@ class BCLoss(Loss):
     inputs = ("observation", "action")
     outputs = BCLosses
 
-    def __init__(
-        self,
-        actor_network: nn.Module,
-        *,
-        chunk: int = 1,
-        reduction: Reduction = "mean",
-        return_tensorclass: bool = False,
-    ) -> None:
-        super().__init__(chunk=chunk, reduction=reduction, return_tensorclass=return_tensorclass)
+    def __init__(self, actor_network: nn.Module, **options: Any) -> None:
+        super().__init__(**options)
         self.add_network("actor", actor_network)
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
@@ -58,15 +47,7 @@ class BCLoss(Loss):
 
 @register_algorithm("bc")
 class BC(Algorithm):
-    """`algo=bc`: behaviour cloning by regression.
-
-    Args:
-        name, lr, lr_schedule, max_grad_norm, chunk: As for `Algorithm`.
-
-    Example:
-        >>> BC.roles
-        {'actor': 'deterministic'}
-    """
+    """`algo=bc`: behaviour cloning by regression."""
 
     loss_class: ClassVar[type[BCLoss]] = BCLoss
     roles: ClassVar = {"actor": "deterministic"}

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch, Noise
 from fql_trainer.algorithms.base.choices import best, draw, one_hot, or_all, without_illegal
-from fql_trainer.algorithms.base.loss import Loss, Reduction
+from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss
 from fql_trainer.algorithms.base.terms import critic_terms
@@ -36,10 +36,6 @@ class DQNLosses(Losses):
         loss_cql: 2 × `cql_weight` × the gap. Trains both too.
         cql_gap: How far the soft maximum over actions lies above the value of the data's action.
         q_mean, q_min, q_max: The mean and the range of Q for the data's actions, after mixing.
-
-    Example:
-        >>> DQNLosses(**{name: torch.tensor(1.0) for name in DQNLosses.field_names()}).aggregate_loss
-        tensor(2.)
     """
 
     loss_qvalue: Tensor
@@ -61,7 +57,7 @@ class DQNLoss(TeamLoss):
             and the memory starts from zeros at its first step and after each `done`.
         mixer, agent_ids: As for `TeamLoss`.
         cql_weight: The weight of the conservative term, beside half the squared TD error.
-        reduction, return_tensorclass: As for `Loss`.
+        options: As for `Loss`.
 
     Example:
         >>> from tensordict import TensorDict
@@ -93,10 +89,9 @@ class DQNLoss(TeamLoss):
         *,
         agent_ids: bool = False,
         cql_weight: float | Tensor = 0.0,
-        reduction: Reduction = "mean",
-        return_tensorclass: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(mixer, agent_ids=agent_ids, reduction=reduction, return_tensorclass=return_tensorclass)
+        super().__init__(mixer, agent_ids=agent_ids, **options)
         self.add_network("critic", value_network, target=True)
         self.add_scalar("cql_weight", cql_weight)
         self.hidden_size = hidden_size(value_network)
@@ -107,19 +102,19 @@ class DQNLoss(TeamLoss):
         y = self.td_target(batch, self.mix(batch, self.next_value(batch, next_values, target_values), "target"))
 
         taken = one_hot(batch.action, values)
-        own = (values * taken).sum(-1)
+        chosen = (values * taken).sum(-1)
         # Were the data's action not among the legal ones, the gap could fall without end.
         legal = torch.ones_like(taken) if batch.action_mask is None else batch.action_mask | taken
         if self.mixer is None or self.mixer.independent:
-            q, soft_maximum = own, without_illegal(values, legal).logsumexp(-1)
+            q, soft_maximum = chosen, without_illegal(values, legal).logsumexp(-1)
         else:
             drawn = (values * draw(legal, batch.noise["joint_actions"].movedim(-1, 0))).sum(-1)
-            joint = self.mix(batch, torch.cat([own[None], drawn]))
+            joint = self.mix(batch, torch.cat([chosen[None], drawn]))
             q, soft_maximum = joint[0], joint[..., :1].logsumexp(0)
         gap = soft_maximum - q
         # Twice og-marl's ½·TD² + c·gap, which Adam does not notice. So the TD loss is TorchRL's, and c is og-marl's.
         conservative = {"loss_cql": 2 * self.cql_weight * gap, "cql_gap": batch.mean(gap)}
-        return critic_terms(batch, q[None], y) | conservative | {"action_value": values, "value": own[..., None]}
+        return critic_terms(batch, q[None], y) | conservative | {"action_value": values, "value": chosen[..., None]}
 
     def next_value(self, batch: Batch, values: Tensor, target_values: Tensor) -> Tensor:
         """Double Q: the online network's `values` of s' choose, and the target network says what that is worth."""
@@ -144,8 +139,8 @@ class DQNLoss(TeamLoss):
     # Where a discrete batch differs.
 
     def _beside_the_action(self) -> dict[str, str]:
-        own = {"action_mask": "action_mask", "action_value": "action_value", "value": "chosen_action_value"}
-        return super()._beside_the_action() | own
+        names = {"action_mask": "action_mask", "action_value": "action_value", "value": "chosen_action_value"}
+        return super()._beside_the_action() | names
 
     def _extras(self) -> list[str]:
         return [*super()._extras(), "action_mask"]
@@ -179,10 +174,6 @@ class DQN(ValueAlgorithm):
         sequence_length: The steps in each row of a batch, for a recurrent network.
         epsilon: The chance of a random choice when exploring.
         epsilon_start, epsilon_steps: Online, that chance starts at this value and falls over this many steps.
-
-    Example:
-        >>> DQN.discrete
-        True
     """
 
     loss_class: ClassVar[type[DQNLoss]] = DQNLoss

@@ -1,12 +1,12 @@
 """Behaviour cloning by flow matching, which keeps the modes of the logged actions apart."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.algorithm import Algorithm, Phase, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch
-from fql_trainer.algorithms.base.loss import Loss, Reduction
+from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, flow_matching
 from fql_trainer.preprocessing.parts import Observation
@@ -18,10 +18,6 @@ class FlowBCLosses(Losses):
 
     Args:
         loss_flow: The flow-matching error.
-
-    Example:
-        >>> FlowBCLosses.field_names()
-        ['loss_flow']
     """
 
     loss_flow: Tensor
@@ -32,7 +28,7 @@ class FlowBCLoss(Loss):
 
     Args:
         flow_policy: A module like `FlowPolicy`.
-        chunk, reduction, return_tensorclass: As for `Loss`.
+        options: As for `Loss`.
 
     Example:
         >>> from fql_trainer.models import FlowPolicy
@@ -43,10 +39,8 @@ class FlowBCLoss(Loss):
     outputs = FlowBCLosses
     noise: ClassVar = FLOW_NOISE
 
-    def __init__(
-        self, flow_policy: nn.Module, *, chunk: int = 1, reduction: Reduction = "mean", return_tensorclass: bool = False
-    ) -> None:
-        super().__init__(chunk=chunk, reduction=reduction, return_tensorclass=return_tensorclass)
+    def __init__(self, flow_policy: nn.Module, **options: Any) -> None:
+        super().__init__(**options)
         self.add_network("flow", flow_policy)
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
@@ -59,10 +53,6 @@ class FlowBC(Algorithm):
 
     Args:
         flow_steps: The Euler steps that make an action.
-
-    Example:
-        >>> FlowBC.roles
-        {'flow': 'flow'}
     """
 
     loss_class: ClassVar[type[FlowBCLoss]] = FlowBCLoss

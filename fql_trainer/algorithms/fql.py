@@ -1,13 +1,13 @@
 """Flow Q-learning (Park, Li and Levine 2025, arXiv 2502.02538), and its Q-chunking (arXiv 2507.07969)."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch, Noise
-from fql_trainer.algorithms.base.loss import Loss, Reduction, one_of
+from fql_trainer.algorithms.base.loss import Loss, one_of
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.team import TeamLoss
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, critic_terms, flow_matching, q_scale
@@ -28,11 +28,6 @@ class FQLLosses(Losses):
         q_mean: The mean Q of the data's actions.
         q_min: The lowest such Q in the batch.
         q_max: The highest.
-
-    Example:
-        >>> losses = FQLLosses(**{name: torch.tensor(1.0) for name in FQLLosses.field_names()})
-        >>> losses.aggregate_loss
-        tensor(3.)
     """
 
     loss_qvalue: Tensor
@@ -60,10 +55,8 @@ class FQLLoss(TeamLoss):
         q_aggregation: How the target combines the critics, `"mean"` or `"min"`.
         normalize_q_loss: Whether the actor's Q term is divided by the batch's mean |Q|.
         flow_steps: Euler steps of the flow policy.
-        chunk: The h of Q-chunking, as for `Loss`.
         mixer, agent_ids: For a team, as for `TeamLoss`. Q then stands for each critic's mixed value.
-        reduction: How rows are combined: `"mean"`, `"sum"` or `"none"`.
-        return_tensorclass: Whether to return `FQLLosses` in place of a TensorDict.
+        options: As for `Loss`. Its `chunk` is the h of Q-chunking.
 
     Example:
         >>> from tensordict import TensorDict
@@ -94,15 +87,11 @@ class FQLLoss(TeamLoss):
         q_aggregation: Literal["mean", "min"] = "mean",
         normalize_q_loss: bool = False,
         flow_steps: int = 10,
-        chunk: int = 1,
         mixer: Mixer | None = None,
         agent_ids: bool = False,
-        reduction: Reduction = "mean",
-        return_tensorclass: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(
-            mixer, agent_ids=agent_ids, chunk=chunk, reduction=reduction, return_tensorclass=return_tensorclass
-        )
+        super().__init__(mixer, agent_ids=agent_ids, **options)
         if flow_steps < 1:
             raise ValueError(f"flow_steps must be at least 1, not {flow_steps}.")
         self.add_network("flow", flow_policy)
@@ -164,10 +153,6 @@ class FQL(ValueAlgorithm):
         alpha, normalize_q_loss, flow_steps: As for `FQLLoss`.
         q_agg: Its `q_aggregation`.
         alpha_warmup_steps, alpha_warmup_factor: For that many updates at the start, α is multiplied by the factor.
-
-    Example:
-        >>> FQL.loss_class is FQLLoss
-        True
     """
 
     loss_class: ClassVar[type[FQLLoss]] = FQLLoss

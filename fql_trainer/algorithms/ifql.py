@@ -1,13 +1,13 @@
 """IFQL, a baseline of the FQL paper: IQL's values choose among a flow policy's actions."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch
 from fql_trainer.algorithms.base.guidance import for_each_candidate
-from fql_trainer.algorithms.base.loss import Loss, Reduction
+from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, flow_matching
 from fql_trainer.algorithms.iql import Expectile, implicit_terms
@@ -21,10 +21,6 @@ class IFQLLosses(Losses):
     Args:
         loss_flow: The flow-matching error. Trains the flow policy.
         loss_qvalue, loss_value, value_mean, q_mean, q_min, q_max: As in `IQLLosses`.
-
-    Example:
-        >>> IFQLLosses.field_names()[:3]
-        ['loss_flow', 'loss_qvalue', 'loss_value']
     """
 
     loss_flow: Tensor
@@ -44,7 +40,7 @@ class IFQLLoss(Loss):
         qvalue_network: A module like `CriticEnsemble`.
         value_network: A module like `ValueNetwork`.
         expectile: As for `IQLLoss`.
-        chunk, reduction, return_tensorclass: As for `Loss`.
+        options: As for `Loss`.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -65,11 +61,9 @@ class IFQLLoss(Loss):
         value_network: nn.Module,
         *,
         expectile: float | Tensor = 0.9,
-        chunk: int = 1,
-        reduction: Reduction = "mean",
-        return_tensorclass: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(chunk=chunk, reduction=reduction, return_tensorclass=return_tensorclass)
+        super().__init__(**options)
         self.add_network("flow", flow_policy)
         self.add_network("critic", qvalue_network, target=True)
         self.add_network("value", value_network)
@@ -87,10 +81,6 @@ class IFQL(ValueAlgorithm):
         expectile: As for `IQLLoss`.
         flow_steps: The Euler steps that make an action.
         candidates: How many actions the critics choose among.
-
-    Example:
-        >>> list(IFQL.roles)
-        ['flow', 'critic', 'value']
     """
 
     loss_class: ClassVar[type[IFQLLoss]] = IFQLLoss

@@ -1,6 +1,6 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine 2021, arXiv 2110.06169), as d3rlpy has it."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch
-from fql_trainer.algorithms.base.loss import Loss, Reduction
+from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import critic_terms
 from fql_trainer.preprocessing.parts import Observation
@@ -27,10 +27,6 @@ class IQLLosses(Losses):
         weight_mean: The mean of those weights.
         value_mean: The mean of V.
         q_mean, q_min, q_max: The mean and the range of Q for the data's actions.
-
-    Example:
-        >>> IQLLosses(**{name: torch.tensor(1.0) for name in IQLLosses.field_names()}).aggregate_loss
-        tensor(3.)
     """
 
     loss_qvalue: Tensor
@@ -72,7 +68,7 @@ class IQLLoss(Loss):
         expectile: The expectile of Q that V learns: 0.5 is the behaviour's value, and near 1 the best action's.
         temperature: The multiplier of the advantage in the actor's weights.
         max_weight: The cap on those weights.
-        chunk, reduction, return_tensorclass: As for `Loss`.
+        options: As for `Loss`.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -94,11 +90,9 @@ class IQLLoss(Loss):
         expectile: float | Tensor = 0.7,
         temperature: float | Tensor = 3.0,
         max_weight: float | Tensor = 100.0,
-        chunk: int = 1,
-        reduction: Reduction = "mean",
-        return_tensorclass: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(chunk=chunk, reduction=reduction, return_tensorclass=return_tensorclass)
+        super().__init__(**options)
         self.add_network("actor", actor_network)
         self.add_network("critic", qvalue_network, target=True)
         self.add_network("value", value_network)
@@ -133,10 +127,6 @@ class IQL(ValueAlgorithm):
     Args:
         expectile, max_weight: As for `IQLLoss`.
         weight_temp: Its `temperature`.
-
-    Example:
-        >>> list(IQL.roles)
-        ['actor', 'critic', 'value']
     """
 
     loss_class: ClassVar[type[IQLLoss]] = IQLLoss

@@ -1,13 +1,13 @@
 """ReBRAC (Tarasov et al. 2023), as the FQL paper's code has it. TD3+BC is a setting of it."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.algorithm import MainKey, PerRun, Phase, ValueAlgorithm, register_algorithm
 from fql_trainer.algorithms.base.batch import Batch, Noise
-from fql_trainer.algorithms.base.loss import Loss, Reduction, one_of
+from fql_trainer.algorithms.base.loss import Loss, one_of
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import critic_terms, q_scale
 from fql_trainer.preprocessing.parts import Observation
@@ -23,10 +23,6 @@ class ReBRACLosses(Losses):
         action_mse: The mean squared difference between the actor's action and the data's.
         policy_q: The mean Q of the actor's actions.
         q_mean, q_min, q_max: The mean and the range of Q for the data's actions.
-
-    Example:
-        >>> ReBRACLosses(**{name: torch.tensor(1.0) for name in ReBRACLosses.field_names()}).aggregate_loss
-        tensor(2.)
     """
 
     loss_qvalue: Tensor
@@ -57,7 +53,7 @@ class ReBRACLoss(Loss):
         alpha_critic: The weight of the target's penalty.
         penalty: Whether squared differences are a `"sum"` (ReBRAC) or a `"mean"` (TD3+BC) over an action's coordinates.
         actor_q: Whether the actor reads the critics' `"min"` (ReBRAC) or the `"first"` critic (TD3+BC).
-        chunk, reduction, return_tensorclass: As for `Loss`.
+        options: As for `Loss`.
 
     Example:
         >>> from torchrl.objectives import SoftUpdate
@@ -80,11 +76,9 @@ class ReBRACLoss(Loss):
         alpha_critic: float | Tensor = 0.01,
         penalty: Literal["sum", "mean"] = "sum",
         actor_q: Literal["min", "first"] = "min",
-        chunk: int = 1,
-        reduction: Reduction = "mean",
-        return_tensorclass: bool = False,
+        **options: Any,
     ) -> None:
-        super().__init__(chunk=chunk, reduction=reduction, return_tensorclass=return_tensorclass)
+        super().__init__(**options)
         self.add_network("actor", actor_network, target=True)
         self.add_network("critic", qvalue_network, target=True)
         self.add_scalar("alpha", alpha)
@@ -127,10 +121,6 @@ class ReBRAC(ValueAlgorithm):
     Args:
         alpha, alpha_critic, penalty, actor_q: As for `ReBRACLoss`.
         actor_every: The actor and the targets move once in this many updates.
-
-    Example:
-        >>> list(ReBRAC.roles)
-        ['actor', 'critic']
     """
 
     loss_class: ClassVar[type[ReBRACLoss]] = ReBRACLoss

@@ -26,5 +26,5 @@ def run(arguments: list[str]) -> None:
         print(f"Finished. The policy is in {result.path}")
     elif isinstance(result, fql_trainer.Tuning):
         print(f"\n{result}")
-    elif error := shortfall([SavedRun(own.path) for own in result]):
+    elif error := shortfall([SavedRun(run.path) for run in result]):
         raise error

@@ -219,8 +219,8 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         choices = f"{did_you_mean(name, error.options)} The choices: {', '.join(error.options)}."
-        own = " For one of your own, import its module first, or add plugins=[MODULE]." if group == "algo" else ""
-        return f"There is no {group}={name}.{choices}{own}"
+        plugin = " For one of your own, import its module first, or add plugins=[MODULE]." if group == "algo" else ""
+        return f"There is no {group}={name}.{choices}{plugin}"
     if found := re.match(r"Ambiguous value for argument '(.*)'", text):
         return (
             f"{found[1]} has several values. A sweep needs -m on the command line, or fql_trainer.sweep in Python. "

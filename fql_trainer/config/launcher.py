@@ -53,23 +53,23 @@ def launch(
     configs, jobs = [], []
     try:
         for number, overrides in enumerate(job_overrides, first_number):
-            own = hydra_context.config_loader.load_sweep_config(config, list(overrides))
-            with open_dict(own):
-                own.hydra.job.id = own.hydra.job.num = number
-            HydraConfig.instance().set_config(own)
-            places = folder / str(own.hydra.sweep.subdir), as_stored(own.hydra.runtime)["cwd"]
+            job_config = hydra_context.config_loader.load_sweep_config(config, list(overrides))
+            with open_dict(job_config):
+                job_config.hydra.job.id = job_config.hydra.job.num = number
+            HydraConfig.instance().set_config(job_config)
+            places = folder / str(job_config.hydra.sweep.subdir), as_stored(job_config.hydra.runtime)["cwd"]
             setting = setting_of([override for override in overrides if override not in shared])
-            job = make_job(resolve(own), *places, task_function.given)
+            job = make_job(resolve(job_config), *places, task_function.given)
             jobs.append(dataclasses.replace(job, sweep=folder, setting=setting))
-            with read_write(own.hydra.runtime):
-                own.hydra.runtime.output_dir = escaped(str(job.folder))
-            configs.append(own)
+            with read_write(job_config.hydra.runtime):
+                job_config.hydra.runtime.output_dir = escaped(str(job.folder))
+            configs.append(job_config)
 
         from fql_trainer.sweeps.cluster import Cluster  # late, so that a wrong setting need not wait for them
         from fql_trainer.sweeps.sweep import run_sweep, shortfall
 
-        for own in configs:
-            hydra_context.callbacks.on_job_start(config=own, task_function=task_function)
+        for job_config in configs:
+            hydra_context.callbacks.on_job_start(config=job_config, task_function=task_function)
         runs = run_sweep(jobs, folder, Cluster({"cluster": cluster, **parameters}) if cluster else None)
     except UserError:
         if new:
@@ -78,12 +78,12 @@ def launch(
 
     task_function.folders += [run.path for run in runs]
     results: list[JobReturn] = []
-    for own, overrides, run in zip(configs, job_overrides, runs, strict=True):
-        result = _Result(overrides=overrides, cfg=own, working_dir=str(run.path), status=JobStatus.COMPLETED)
+    for job_config, overrides, run in zip(configs, job_overrides, runs, strict=True):
+        result = _Result(overrides=overrides, cfg=job_config, working_dir=str(run.path), status=JobStatus.COMPLETED)
         result.return_value = run.figure("return_mean")
         if run.status != "finished":
             result.status, result.return_value = JobStatus.FAILED, shortfall(runs)
-        hydra_context.callbacks.on_job_end(config=own, job_return=result)
+        hydra_context.callbacks.on_job_end(config=job_config, job_return=result)
         results.append(result)
     return results
 

@@ -57,16 +57,16 @@ def what_differs(runs: Sequence[RunSettings]) -> list[str]:
 
     def differs(key: str) -> bool:
         """A key that another algorithm does not have does not count as a difference."""
-        having = [own for own in flat if key in own or not key.startswith(("algo.", "model."))]
-        return len({spelled(value(own, key)).removesuffix(".0") for own in having}) > 1
+        having = [run for run in flat if key in run or not key.startswith(("algo.", "model."))]
+        return len({spelled(value(run, key)).removesuffix(".0") for run in having}) > 1
 
     differing = list(filter(differs, keys))
     differing += [key for key in flat[0] if re.fullmatch(r"model\.\w+\.name", key) and _varies_within_algo(flat, key)]
-    if len({own.get("model.encoder.kind", "small") for own in flat}) > 1:
+    if len({run.get("model.encoder.kind", "small") for run in flat}) > 1:
         differing.append("model.encoder.kind")
     shown = without(differing, *INCIDENTAL)
     return [
-        " ".join(f"{key}={spelled(value(own, key))}" for key in shown if value(own, key) is not None) for own in flat
+        " ".join(f"{key}={spelled(value(run, key))}" for key in shown if value(run, key) is not None) for run in flat
     ]
 
 
@@ -86,7 +86,7 @@ def _flat(settings: RunSettings) -> dict[str, Any]:
 
 
 def _varies_within_algo(flat: Sequence[dict[str, Any]], key: str) -> bool:
-    return len({(own["algo.name"], own.get(key)) for own in flat}) > len({own["algo.name"] for own in flat})
+    return len({(run["algo.name"], run.get(key)) for run in flat}) > len({run["algo.name"] for run in flat})
 
 
 def _choices(wanted: dict[str, Any]) -> list[str]:

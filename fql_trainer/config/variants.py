@@ -23,8 +23,8 @@ def inheriting(names: Sequence[str], files: Mapping[str, list[str]]) -> Iterator
         for name in names:
             variant = ALGORITHMS.get(name)
             if variant and (base := next((kind for kind in variant.__mro__ if kind in with_files), None)):
-                parent, own = with_files[base], {"name": name, **_new_defaults(variant, base)}
-                store.store(name, {"defaults": [parent, "_self_"], "algo": own}, "algo", "_global_")
+                parent, defaults = with_files[base], {"name": name, **_new_defaults(variant, base)}
+                store.store(name, {"defaults": [parent, "_self_"], "algo": defaults}, "algo", "_global_")
                 for group in PRESETS:
                     for preset in (option for option in files[group] if option.endswith(f"_{parent}")):
                         store.store(preset.removesuffix(parent) + name, {"defaults": [preset]}, group, "_global_")

@@ -43,7 +43,7 @@ class Actions:
 def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> Actions:
     """What the settings say wins over the simulator and the file, and the values are the last resort."""
     values, simulators = rows.actions, spaces.spec.action if spaces else None
-    words = [own.labels for own in rows.declared.action_levels.values() if not switches_off_or_on(own.labels)]
+    words = [part.labels for part in rows.declared.action_levels.values() if not switches_off_or_on(part.labels)]
     if settings.actions == "continuous" and (rows.declared.action_labels or words):
         label = (rows.declared.action_labels or words[0])[0]
         raise UserError(
@@ -66,8 +66,8 @@ def read_actions(name: str, rows: Rows, settings: DatasetSettings, spaces: Space
     if discrete:
         return _choices(name, rows, settings, simulators)
     # The later one wins. Where the shapes differ, the comparison of the specs has the better message.
-    stated = [own for own in (rows.declared.actions, simulators) if own and own.stored_size == values.shape[-1]]
-    low, high = _bounds(name, rows, settings, [own for own in stated if not own.discrete])
+    stated = [spec for spec in (rows.declared.actions, simulators) if spec and spec.stored_size == values.shape[-1]]
+    low, high = _bounds(name, rows, settings, [spec for spec in stated if not spec.discrete])
     levels = _levels(name, rows, settings, stated, low, high)
     return Actions(values, ActionSpec.continuous(low, high, rows.declared.action_keys, levels))
 
@@ -81,11 +81,11 @@ def _levels(
     if mixed or not (stated or rows.declared.discrete is False):
         levels = guess_levels(rows, low, high, fractions=mixed) | levels
     if stated:
-        for at, own in levels.items():
-            if (wrong := ~np.isin(rows.actions[..., at], np.array(own.values, np.float32))).any():
+        for at, part in levels.items():
+            if (wrong := ~np.isin(rows.actions[..., at], np.array(part.values, np.float32))).any():
                 raise UserError(
                     f"{name}: action column {rows.action_columns[at]} holds {rows.actions[..., at][wrong][0]:g}, but "
-                    f"its space has only the whole numbers from {own.values[0]:g} to {own.values[-1]:g}. Correct the "
+                    f"its space has only the whole numbers from {part.values[0]:g} to {part.values[-1]:g}. Correct the "
                     "data, or check that its action columns are in the simulator's order."
                 )
     return {**levels, **rows.declared.action_levels}
@@ -93,7 +93,7 @@ def _levels(
 
 def _choices(name: str, rows: Rows, settings: DatasetSettings, simulators: ActionSpec | None) -> Actions:
     values, mask = rows.actions, rows.current.get("action_mask")
-    stated = next((own for own in (rows.declared.actions, simulators) if own and own.discrete), None)
+    stated = next((spec for spec in (rows.declared.actions, simulators) if spec and spec.discrete), None)
     known = mask.shape[-1] if mask is not None else stated.size if stated else None
     if values.shape[-1] > 1:
         if not looks_one_hot(values):
@@ -133,7 +133,7 @@ def _bounds(
     """For each column, the first finite bound among the settings, the simulator, the file and the data's own range."""
     actions = rows.actions.reshape(-1, rows.actions.shape[-1])
     low, high = actions.min(0), actions.max(0)
-    for stated_low, stated_high in (own.bounds for own in stated):
+    for stated_low, stated_high in (spec.bounds for spec in stated):
         low = np.where(np.isfinite(stated_low), stated_low, low)
         high = np.where(np.isfinite(stated_high), stated_high, high)
     low = _given(settings.action_low, low, "dataset.action_low")

@@ -146,4 +146,4 @@ def _frames(source: Column) -> Iterator[np.ndarray]:
 def _digests(source: Column) -> Iterator[bytes]:
     """One for each row. They are read without decoding where the source allows it."""
     plain = (frame.data for part in _frames(source) for frame in np.ascontiguousarray(part))
-    return (hashlib.sha256(own).digest()[:16] for own in (source.encoded() if source.encoded else plain))
+    return (hashlib.sha256(content).digest()[:16] for content in (source.encoded() if source.encoded else plain))

@@ -99,7 +99,9 @@ def require_room(columns: Iterable[Column], could_map: bool = False) -> None:
     unread = [source for source in columns if source.whole is None and not source.encoded]
     if unread:
         largest = max(unread, key=lambda source: math.prod(source.shape))
-        size = sum(math.prod(own.shape) * (1 if len(own.shape) > 3 and own.dtype == np.uint8 else 4) for own in unread)
+        size = sum(
+            math.prod(array.shape) * (1 if len(array.shape) > 3 and array.dtype == np.uint8 else 4) for array in unread
+        )
         require_memory(size, f"The data, whose {largest.name} has shape {largest.shape},", could_map)
 
 

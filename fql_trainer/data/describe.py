@@ -59,7 +59,7 @@ def _sources(dataset: Dataset) -> Iterator[str]:
     }
     found |= (
         {"clock": ", ".join(clocks)}
-        if (clocks := [own.period for own in rows.declared.observation_parts.values() if isinstance(own, Clock)])
+        if (clocks := [part.period for part in rows.declared.observation_parts.values() if isinstance(part, Clock)])
         else {}
     )
     for field, names in (found | {"not read": ", ".join(rows.unread)}).items():
@@ -107,7 +107,7 @@ def _ranges(dataset: Dataset) -> Iterator[str]:
     if not actions.discrete:
         bounds = [f"bounds {low:.4g} to {high:.4g}" for low, high in zip(actions.low, actions.high, strict=True)]
         few = {at: part for at, part in levels.items() if len(part.values) <= MOST_COLUMNS}
-        remarks = [f"whole numbers, {own}" if at in levels else own for at, own in enumerate(bounds)]
+        remarks = [f"whole numbers, {text}" if at in levels else text for at, text in enumerate(bounds)]
         table += _columns("action", rows.action_columns, chosen, few, remarks)
     table += _columns("reward", [""], rows.rewards[dataset.index][..., None], {}) if rows.reward_origin else []
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -121,8 +121,8 @@ def _ranges(dataset: Dataset) -> Iterator[str]:
                     f"observation {rows.observation_columns[at]}", rows.observations[..., at], values, part.labels
                 )
     if not actions.discrete and len(few) <= MOST_COLUMNS:
-        for at, own in few.items():
-            yield from _shares(f"action {rows.action_columns[at]}", chosen[..., at], own.values, own.labels)
+        for at, allowed in few.items():
+            yield from _shares(f"action {rows.action_columns[at]}", chosen[..., at], allowed.values, allowed.labels)
     if actions.discrete:
         start = spec.action.start
         yield from _shares("choices", chosen, range(start, start + actions.size), spec.action.labels)
@@ -158,10 +158,10 @@ def _columns(
     lines = [
         [
             names[i] if names[i].lower().startswith(kind[:3]) else f"{kind} {names[i]}",
-            *(f"{figure + 0.0:.4g}" for figure in own),
+            *(f"{figure + 0.0:.4g}" for figure in statistics),
             remarks[i] if remarks else "",
         ]
-        for i, own in enumerate(figures)
+        for i, statistics in enumerate(figures)
         if i not in left_out
     ]
     if len(names) > MOST_COLUMNS:

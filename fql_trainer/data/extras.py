@@ -23,7 +23,12 @@ SUCCESS_NAMES = ("success", "is_success", "successful", "succeeded", "successes"
 def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
     """For each name that the settings use, the one among a file's `names` that it stands for."""
     texts = {"dataset.reward": filter(None, [settings.reward]), "dataset.limits": settings.limits}
-    used = [(key, name) for key, own in texts.items() for text in own for name in Expression(key, text).names]
+    used = [
+        (key, name)
+        for key, expressions in texts.items()
+        for text in expressions
+        for name in Expression(key, text).names
+    ]
     found = {name: _resolve(key, name, names) for key, name in used}
     if settings.success is not None:
         found[SUCCESS] = _resolve("dataset.success", settings.success, names)
@@ -63,7 +68,7 @@ def extra_columns(columns: dict[str, Column], settings: DatasetSettings) -> dict
     """For arrays. It is empty if a reader has added them already."""
     if any(name.startswith(EXTRA) for name in columns):
         return {}
-    return {EXTRA + name: columns[own] for name, own in wanted(settings, list(columns)).items()}
+    return {EXTRA + name: columns[source] for name, source in wanted(settings, list(columns)).items()}
 
 
 def for_each_step(name: str, source: Column, steps: int) -> Column:

@@ -95,8 +95,8 @@ def find(columns: Columns, ordered: bool = False) -> dict[str, Group]:
         found.pop("masks", None)  # then it is not OGBench's "bootstrap here"
     steps = next(iter(found["actions"].values())).shape[:1]
     for field in ("step_types", "discounts"):  # dm_env's, of which the second means nothing without the first
-        own = found.get(field, {}).get("")
-        if own is None or own.shape[:1] != steps or own.dtype.kind not in "biuf" or "step_types" not in found:
+        array = found.get(field, {}).get("")
+        if array is None or array.shape[:1] != steps or array.dtype.kind not in "biuf" or "step_types" not in found:
             found.pop(field, None)
     return {field: group for field, group in found.items() if field.removeprefix("next_") in found}
 

@@ -42,11 +42,13 @@ def from_episodes(
         final = all(len(source) == steps + 1 for source in observed)
         checks.require_equal_lengths(others if final else [*observed, *others])
         if steps:
-            own = {
+            by_field = {
                 f"{field}/{key}".removesuffix("/"): source for field in found for key, source in found[field].items()
             }
-            own |= {name: extras.for_each_step(name, named[name], steps) for name in named if name.startswith(EXTRA)}
-            for name, source in own.items():
+            by_field |= {
+                name: extras.for_each_step(name, named[name], steps) for name in named if name.startswith(EXTRA)
+            }
+            for name, source in by_field.items():
                 parts[name].append(with_last_row_twice(source) if final and len(source) == steps else source)
             lengths.append(steps + final)
             closed.append(final)
@@ -100,7 +102,9 @@ def to_rows(
         if field.endswith(("observations", "actions")) and not by_agent and "" not in group:
             return shapes.side_by_side(group, agents, may_be_empty)
         numbers = field.endswith(("observations", "actions", "rewards", "states"))
-        arrays = [checks.floats(own, None, may_be_empty) if numbers else checks.flags(own) for own in group.values()]
+        arrays = [
+            checks.floats(source, None, may_be_empty) if numbers else checks.flags(source) for source in group.values()
+        ]
         return shapes.shaped(arrays[0] if "" in group else np.stack(arrays, 1), field, group, agents)
 
     rows = Rows(
@@ -170,7 +174,7 @@ def _step_types(found: dict[str, Group]) -> np.ndarray | None:
         return None
     types = found["step_types"][""].load()
     ends_by_id = changes(found["episodes"][""]) if "episodes" in found else None
-    is_observed = any(own is found["step_types"][""] for own in found["observations"].values())
+    is_observed = any(source is found["step_types"][""] for source in found["observations"].values())
     if types.size == len(types) and not is_observed and marks_episodes(types.ravel(), ends_by_id):
         return types.ravel()
     del found["step_types"]

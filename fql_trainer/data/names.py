@@ -64,20 +64,20 @@ def matching(key: str, patterns: Sequence[str], names: Sequence[str], strict: bo
     found = []
     for pattern in patterns:
         glob = "*" in pattern or "?" in pattern
-        own = [name for name in names if name.strip() == pattern] or [
+        matches = [name for name in names if name.strip() == pattern] or [
             name
             for name in names
             if fnmatchcase(name.lower(), pattern.lower())
             or (glob and fnmatchcase(plain(name), pattern.lower()))
             or (not glob and plain(pattern) in (plain(name), plain(name.partition(".")[0])))
         ]
-        own = own or [name for name in names if not glob and plain(pattern) == bare(name)]
-        if strict and not own:
+        matches = matches or [name for name in names if not glob and plain(pattern) == bare(name)]
+        if strict and not matches:
             raise UserError(
                 f"dataset.columns.{key} names {pattern}, which it does not have.{did_you_mean(pattern, names)} "
                 f"It has {', '.join(names[:40])}."
             )
-        found += sorted(own, key=lambda name: natural(plain(name)))
+        found += sorted(matches, key=lambda name: natural(plain(name)))
     return list(dict.fromkeys(found))
 
 

@@ -141,10 +141,10 @@ def _join(parts: Sequence[Path], file: Path) -> None:
         atomically(parts[0].with_name("whole")) as stream,
         zipfile.ZipFile(stream, "w") as archive,
     ):
-        for name, own in first.items():
+        for name, array in first.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                shape = (len(parts) * len(own), *own.shape[1:])
-                header = np.lib.format.header_data_from_array_1_0(own) | {"shape": shape}
+                shape = (len(parts) * len(array), *array.shape[1:])
+                header = np.lib.format.header_data_from_array_1_0(array) | {"shape": shape}
                 np.lib.format.write_array_header_1_0(member, header)
                 for part in parts:
                     with np.load(part) as episode:

@@ -36,7 +36,7 @@ def count_agents(found: Mapping[str, Group], may_be_a_team: bool) -> int:
     if all(len(source.shape) == 3 and source.shape[1] == actions.shape[1] for source in members):
         return actions.shape[1]
     by_agent = [source for field in ("actions", "action_masks") for source in found.get(field, {}).values()]
-    if any(len(own.shape) > 2 and own.shape[1] > 1 for own in by_agent):
+    if any(len(array.shape) > 2 and array.shape[1] > 1 for array in by_agent):
         source = next(iter(members))
         raise UserError(
             f"{source.name} has shape {source.shape}, and {actions.name} {actions.shape}. For multi-agent data, save "
@@ -71,9 +71,9 @@ def matrices(group: Group) -> dict[int, ObservationPart]:
 
 def side_by_side(group: Group, agents: int, may_be_empty: bool) -> np.ndarray:
     """A dict as one vector."""
-    own = places(group, agents)
-    out = np.empty((len(next(iter(group.values()))), *_agent_axis(agents), own[-1].stop), np.float32)
-    for source, place in zip(group.values(), own, strict=True):
+    slices = places(group, agents)
+    out = np.empty((len(next(iter(group.values()))), *_agent_axis(agents), slices[-1].stop), np.float32)
+    for source, place in zip(group.values(), slices, strict=True):
         checks.floats(source, out[..., place], may_be_empty)
     return out
 
@@ -91,8 +91,8 @@ def side_by_side_on_disk(group: Group, agents: int, may_be_empty: bool, cache: P
             for number, reader in enumerate(readers):
                 while len(left[number]) < count:
                     left[number] = np.concatenate([left[number], next(reader)])
-            yield np.concatenate([own[:count].reshape(count, *shape[1:-1], -1) for own in left], -1)
-            left = [own[count:] for own in left]
+            yield np.concatenate([piece[:count].reshape(count, *shape[1:-1], -1) for piece in left], -1)
+            left = [piece[count:] for piece in left]
 
     task = f"Copying {name_of(group)}"
     require_disk(cache, 4 * math.prod(shape), task, may_be_cached=True)

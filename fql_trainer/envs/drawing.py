@@ -38,5 +38,5 @@ def prepare_mujocos_renderer() -> None:
 
 def _close_renderers() -> None:
     """OGBench never closes its own, and one that is freed while Python shuts down prints a traceback."""
-    for renderer in [own for own in gc.get_objects() if type(own) is mujoco.Renderer]:
+    for renderer in [thing for thing in gc.get_objects() if type(thing) is mujoco.Renderer]:
         renderer.close()

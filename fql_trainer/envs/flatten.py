@@ -71,7 +71,7 @@ class FlatObservations(_Unnamed, gym.ObservationWrapper):
             return Named(observation).look_up(key) if key else observation
 
         parts = [*map(part, self._vectors), *(_frame(np.asarray(part(key))) for key in self._images)]
-        return np.hstack([np.ravel(own) for own in parts], dtype=np.float32)
+        return np.hstack([np.ravel(part) for part in parts], dtype=np.float32)
 
 
 def _holds_pixels(space: Any) -> bool:

@@ -86,7 +86,9 @@ class Player:
             if oracle.done:
                 oracle = self._aimed(*world.set_new_target(p_stack=stacking))
         arrays = {name: np.array(values) for name, values in rows.items()}
-        arrays = {name: own.astype(np.float32) if own.dtype.kind == "f" else own for name, own in arrays.items()}
+        arrays = {
+            name: array.astype(np.float32) if array.dtype.kind == "f" else array for name, array in arrays.items()
+        }
         return arrays | {"terminals": np.arange(ROWS_IN_AN_EPISODE) == ROWS_IN_AN_EPISODE - 1}
 
     def _aimed(self, observation: np.ndarray, info: dict[str, Any]) -> Any:

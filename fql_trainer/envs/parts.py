@@ -38,9 +38,9 @@ def observation_parts(spaces: Sequence[gym.Space]) -> dict[int, ObservationPart]
     position = 0
     for space in spaces:
         if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-            own = enumerate(_ranges(space), position)
+            ranges = enumerate(_ranges(space), position)
             parts |= {
-                at: Category(len(values), start=values[0]) for at, values in own if len(values) <= MOST_CATEGORIES
+                at: Category(len(values), start=values[0]) for at, values in ranges if len(values) <= MOST_CATEGORIES
             }
         elif len(space.shape or ()) > 1:
             parts[position] = Vector(width(space), shape=tuple(space.shape or ()))
@@ -53,21 +53,21 @@ def action_spec(space: gym.Space) -> ActionSpec | None:
     if isinstance(space, gym.spaces.Discrete):
         return ActionSpec.choice(int(space.n), start=int(space.start))
     inner = leaves(space)
-    if not inner or not all(isinstance(own, NUMERIC) for own in inner.values()):
+    if not inner or not all(isinstance(leaf, NUMERIC) for leaf in inner.values()):
         return None
     low: list[np.ndarray] = []
     high: list[np.ndarray] = []
     levels = {}
-    for own in inner.values():
-        if isinstance(own, gym.spaces.Box):
-            low, high = [*low, own.low.ravel()], [*high, own.high.ravel()]
+    for leaf in inner.values():
+        if isinstance(leaf, gym.spaces.Box):
+            low, high = [*low, leaf.low.ravel()], [*high, leaf.high.ravel()]
             continue
-        for values in _ranges(own):
+        for values in _ranges(leaf):
             if len(values) <= MOST_CATEGORIES:
                 ordered = not 2 < len(values) <= MOST_UNORDERED
                 levels[sum(map(len, low))] = Levels(tuple(map(float, values)), ordered=ordered)
             low, high = [*low, np.array(values[:1], np.float32)], [*high, np.array(values[-1:], np.float32)]
-    keys = {key: width(own) for key, own in inner.items() if key}
+    keys = {key: width(leaf) for key, leaf in inner.items() if key}
     return ActionSpec.continuous(np.concatenate(low), np.concatenate(high), keys, levels)
 
 

@@ -61,11 +61,11 @@ class EnvPool:
         self._name = simulator.id
         _release_freed_memory()
         memory = math.inf if strict else MEMORY / processes
-        own = Envs(simulator, filmer=filmer, memory=memory, tolerant=not strict)
-        self._own = [] if isolated and forkable() else [own]
+        local = Envs(simulator, filmer=filmer, memory=memory, tolerant=not strict)
+        self._local = [] if isolated and forkable() else [local]
         self._pipes: list[Connection] = []
         self._workers: list[BaseProcess] = []
-        for _ in range(processes - len(self._own)):
+        for _ in range(processes - len(self._local)):
             # A fork starts at once, and knows the environments that the user's program has registered.
             context = multiprocessing.get_context("fork")
             ours, theirs = context.Pipe()
@@ -77,7 +77,7 @@ class EnvPool:
             theirs.close()
 
     def reset(self, seeds: Sequence[int]) -> Outcome:
-        shares = np.array_split(np.arange(len(seeds)), min(len(seeds), len(self._own) + len(self._pipes)))
+        shares = np.array_split(np.arange(len(seeds)), min(len(seeds), len(self._local) + len(self._pipes)))
         outcomes = self._everywhere("reset", [([seeds[i] for i in share],) for share in shares])
         counts = [len(outcome.observation) for outcome in outcomes]
         self.begun = np.concatenate([share[:count] for share, count in zip(shares, counts, strict=True)])
@@ -99,22 +99,22 @@ class EnvPool:
             for worker in self._workers:
                 worker.kill()
                 worker.join()
-        for own in self._own:
-            own.close()
+        for envs in self._local:
+            envs.close()
 
     def _everywhere(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Outcome]:
-        sent = arguments[len(self._own) :]
+        sent = arguments[len(self._local) :]
         pipes = self._pipes[: len(sent)]
         try:
             for pipe, theirs in zip(pipes, sent, strict=True):
                 pipe.send((method, theirs))
-            answers = [getattr(own, method)(*arguments[0]) for own in self._own] + [pipe.recv() for pipe in pipes]
+            answers = [getattr(envs, method)(*arguments[0]) for envs in self._local] + [pipe.recv() for pipe in pipes]
         except (EOFError, ConnectionError):
             raise SimulatorError(
                 f"The simulator {self._name} crashed, or was killed: its process has ended without an answer."
             ) from None
-        for error in (answer for answer in answers if isinstance(answer, Exception)):
-            raise error
+        if errors := [answer for answer in answers if isinstance(answer, Exception)]:
+            raise errors[0]
         return answers
 
 

@@ -28,6 +28,6 @@ def _episode(env: Guarded) -> list[float]:
     outcomes = [env.reset(0)]
     while len(outcomes) <= STEPS and not (outcomes[-1].terminated.all() or outcomes[-1].truncated):
         outcomes.append(env.step(np.asarray(env.env.action_space.sample())))
-    observations, rewards = (np.array([own[field] for own in outcomes], float) for field in range(2))
+    observations, rewards = (np.array([outcome[field] for outcome in outcomes], float) for field in range(2))
     moves = np.abs(np.diff(observations, axis=0))
-    return [float(own) for own in (len(outcomes), rewards.sum(), np.abs(observations).sum(), moves.sum())]
+    return [float(figure) for figure in (len(outcomes), rewards.sum(), np.abs(observations).sum(), moves.sum())]

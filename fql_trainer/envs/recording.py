@@ -65,7 +65,7 @@ def record(
         for start in range(0, episodes, EPISODES_AT_ONCE):
             buffers = list(_episodes(envs, actor(), seeds[start : start + EPISODES_AT_ONCE]))
             require_space(partial / "data/main_data.hdf5", sum(map(_most_bytes, buffers)))
-            storage.update_episodes([_with_images(own, spec) for own in buffers] if spec else buffers)
+            storage.update_episodes([_with_images(episode, spec) for episode in buffers] if spec else buffers)
             returns += [np.sum(buffer.rewards, 0).mean() for buffer in buffers]
         partial.replace(folder)
     return np.array(returns)

@@ -131,13 +131,13 @@ class EnvSettings(Settings):
         `env=gym` asks for the plain environment, and takes only the reference returns from the data, with their
         caveat. They do not hold for it if they were for episodes that end by another rule.
         """
-        own = {name: value for name, value in self if name in SimulatorSpec.model_fields and value is not None}
+        given = {name: value for name, value in self if name in SimulatorSpec.model_fields and value is not None}
         if self.name == LEARNED:
-            return SimulatorSpec(id=LEARNED_ID, **own)
+            return SimulatorSpec(id=LEARNED_ID, **given)
         if self.name == "none" or recorded_in is None or self.id not in (None, recorded_in.id):
-            return SimulatorSpec(**own) if self.id else None
+            return SimulatorSpec(**given) if self.id else None
         if self.name not in BY_ID:
-            return recorded_in.model_copy(update=own | {"kwargs": recorded_in.kwargs | self.kwargs})
+            return recorded_in.model_copy(update=given | {"kwargs": recorded_in.kwargs | self.kwargs})
         if recorded_in.terminate_below != self.terminate_below:
-            return SimulatorSpec(**own)
-        return SimulatorSpec(**recorded_in.model_dump(include={"min_return", "max_return", "caveat"}) | own)
+            return SimulatorSpec(**given)
+        return SimulatorSpec(**recorded_in.model_dump(include={"min_return", "max_return", "caveat"}) | given)

@@ -25,9 +25,9 @@ class Spaces:
         """Raise a `UserError` about `what`, unless data or a policy with that `spec` suits the simulator."""
         keys = spec.observation.keys
         for key, width in self.spec.observation.keys.items():
-            if (own := keys.get(key, width)) != width:
+            if (size := keys.get(key, width)) != width:
                 raise UserError(
-                    f"{what} does not fit {self.name}: its {key} has size {own}, and the simulator's {width}. "
+                    f"{what} does not fit {self.name}: its {key} has size {size}, and the simulator's {width}. "
                     "Check env.id and env.kwargs, or use env=none."
                 )
         if not spec.without_state().same_shapes(self.spec):

@@ -62,7 +62,7 @@ class TeamEnv(gym.Env):
         return self._view(*self._env.reset(seed=seed, options=options))
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, Any, bool, dict[str, Any]]:
-        actions = {agent: own for agent, own in zip(self.names, action, strict=True) if agent in self._env.agents}
+        actions = {agent: move for agent, move in zip(self.names, action, strict=True) if agent in self._env.agents}
         observed, rewards, terminated, _, infos = self._env.step(actions)
         self._steps += 1
         self._terminated = self._terminated | [bool(terminated.get(agent)) for agent in self.names]
@@ -83,11 +83,11 @@ class TeamEnv(gym.Env):
     def _view(self, observed: dict[str, Any], infos: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
         observation, masks = np.zeros(self.observation_space.shape or (), np.float32), {}
         for i, agent in enumerate(self.names):
-            own = observed.get(agent, 0)
-            own = own if isinstance(own, dict) else {**infos.get(agent, {}), "observation": own}
-            observation[i] = own["observation"]
-            if own.get("action_mask") is not None:
-                masks[i] = own["action_mask"]
+            seen = observed.get(agent, 0)
+            seen = seen if isinstance(seen, dict) else {**infos.get(agent, {}), "observation": seen}
+            observation[i] = seen["observation"]
+            if seen.get("action_mask") is not None:
+                masks[i] = seen["action_mask"]
         info: dict[str, Any] = {"read_state": self._state}
         self._masked |= bool(masks)
         if self._masked and isinstance(choices := self.metadata["team"][-1], gym.spaces.Discrete):

@@ -80,5 +80,8 @@ def average(evaluations: Sequence[Evaluation]) -> Evaluation:
         episodes=last.episodes,
         normalized_score=None if last.normalized_score is None else mean("normalized_score"),
         success_rate=None if last.success_rate is None else mean("success_rate"),
-        info={name: float(np.mean([own.info[name] for own in evaluations if name in own.info])) for name in last.info},
+        info={
+            name: float(np.mean([evaluation.info[name] for evaluation in evaluations if name in evaluation.info]))
+            for name in last.info
+        },
     )

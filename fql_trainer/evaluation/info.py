@@ -33,7 +33,7 @@ def info_figures(names: Sequence[str], by_episode: np.ndarray) -> dict[str, floa
     """The means over the episodes. One that never reports a number has the sum 0, and is left out of the others."""
     return {
         f"{name}_{kind}": float(np.nanmean(values))
-        for name, own in zip(names, np.moveaxis(by_episode, 0, -1), strict=True)
-        if np.isfinite(own[0]).any()
-        for kind, values in zip(KINDS, own, strict=True)
+        for name, by_kind in zip(names, np.moveaxis(by_episode, 0, -1), strict=True)
+        if np.isfinite(by_kind[0]).any()
+        for kind, values in zip(KINDS, by_kind, strict=True)
     }

@@ -43,7 +43,7 @@ class LimitCheck:
             return logged_column(self._rows, dataset.has_next_row, name, later)
 
         holds = {limit.text: np.broadcast_to(limit.evaluate(logged), len(self._rows)) for limit in self._limits}
-        self.logged = {text: float((own[dataset.index] == 0).mean()) for text, own in holds.items()}
+        self.logged = {text: float((kept[dataset.index] == 0).mean()) for text, kept in holds.items()}
 
     def broken(self, policy: Policy, episodes: int, **options: float | None) -> dict[str, float]:
         """By limit, the share of the policy's steps that break it. `options` are as for `Policy.step`."""

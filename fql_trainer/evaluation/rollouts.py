@@ -54,7 +54,7 @@ class Evaluator:
             raise
         if played["fault"].any():
             self.close()  # a simulator that has failed may not recover
-        return [self._figures(own) for own in played]
+        return [self._figures(episodes) for episodes in played]
 
     def close(self) -> None:
         pool, self._pool = self._pool, None

@@ -79,7 +79,9 @@ class Feed:
         self._draws: list[Draw] = []
         #: The first of the steps that are prepared.
         self._first: int | None = None
-        self._on_disk = {run: own for run, own in enumerate(sources) if isinstance(own, OnDisk) and own.on_disk}
+        self._on_disk = {
+            run: source for run, source in enumerate(sources) if isinstance(source, OnDisk) and source.on_disk
+        }
         #: The first of those whose rows were last asked for from disk.
         self._fetched: int | None = None
         self._cursor = torch.zeros(1, dtype=torch.long, device=device)
@@ -138,7 +140,7 @@ class Feed:
         algorithm, phases = self._algorithms[0], self._algorithms[0].phases()
         block = first - first % BLOCK  # vectorised arithmetic may round by position, which must not depend on memory
         done = torch.arange(block, block + BLOCK, dtype=torch.float64)[:, None]
-        lr = torch.tensor([own.lr for own in self._algorithms], dtype=torch.float64)
+        lr = torch.tensor([member.lr for member in self._algorithms], dtype=torch.float64)
         factors = algorithm.scalar_factors(done.expand(BLOCK, len(lr)))
         lr = lr * factors.get("lr", 1.0)
         scheduled = lr * adam.schedule_factor(algorithm.lr_schedule, done, self._settings)

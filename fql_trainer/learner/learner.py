@@ -95,7 +95,10 @@ class Learner:
         self.layout, draws = Layout.separate(len(agents)), list(zip(seeds, map(id, sources), strict=True))
         if len(set(draws)) < len(draws) and not settings.debug:
             self.layout = stacking.best_layout(traced(), states, [algorithm.lr for algorithm in algorithms], draws)
-        given = {run: {name: own[name] for name in states[0] if name in own} for run, own in (starts or {}).items()}
+        given = {
+            run: {name: tensors[name] for name in states[0] if name in tensors}
+            for run, tensors in (starts or {}).items()
+        }
         if not stacking.starts_alike(self.layout, given):
             self.layout = Layout.separate(len(agents))
         self.state, self.step = self._stack(states, given), 0

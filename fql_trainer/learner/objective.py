@@ -53,10 +53,10 @@ class Objective:
         """The clipped gradient of a phase's losses for its networks, and its outputs."""
         moved = {name: state[name].detach().requires_grad_() for name in self.weights_of(*phase.networks)}
         outputs = self._call({name: state[name] for name in self._keys} | moved, batch)
-        for name in {*filter(is_loss, outputs.keys())} - {*self.loss.out_keys, *phase.outputs}:
+        if stray := sorted({*filter(is_loss, outputs.keys())} - {*self.loss.out_keys, *phase.outputs}):
             raise UserError(
-                f"{type(self.loss).__name__} returns {name}, which would not be minimised because its `outputs` class "
-                f"has no such field. Set `outputs` to a subclass of {self.loss.outputs.__name__} that has it."
+                f"{type(self.loss).__name__} returns {stray[0]}, which would not be minimised because its `outputs` "
+                f"class has no such field. Set `outputs` to a subclass of {self.loss.outputs.__name__} that has it."
             )
         losses = [outputs[name] for name in phase.outputs if is_loss(name) and outputs[name].requires_grad]
         if losses and moved:

@@ -81,9 +81,9 @@ def rewrite(
     reduced = [reducible(graph, observations) if recipe.bfloat16 else [] for graph in copies]
     read = {base_of(operand) for nodes in reduced for node in nodes for operand in node.args[-2:]}
     inputs = [inputs_of(graph) for graph in copies]
-    copied = [position for position in weights if any(own[position] in read for own in inputs)]
-    for graph, nodes, own in zip(copies, reduced, inputs, strict=True):
-        _Rewriter(graph.graph, recipe, [own[position] for position in copied]).run(set(nodes))
+    copied = [position for position in weights if any(nodes[position] in read for nodes in inputs)]
+    for graph, nodes, graph_inputs in zip(copies, reduced, inputs, strict=True):
+        _Rewriter(graph.graph, recipe, [graph_inputs[position] for position in copied]).run(set(nodes))
         graph.graph.eliminate_dead_code()
         graph.recompile()
     return copies, copied

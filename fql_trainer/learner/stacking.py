@@ -66,8 +66,8 @@ class TracedGradient:
         names: list[list[str]] = []
 
         def flat(*tensors: Tensor) -> list[Tensor]:
-            own = dict(zip(state, tensors, strict=False)), dict(zip(batch, tensors[len(state) :], strict=True))
-            gradients, outputs = gradient(*own)
+            named = dict(zip(state, tensors, strict=False)), dict(zip(batch, tensors[len(state) :], strict=True))
+            gradients, outputs = gradient(*named)
             names.extend([[*gradients], [*outputs]])
             return [*gradients.values(), *outputs.values()]
 
@@ -132,8 +132,8 @@ def best_layout(
     for count in range(1, len(swept) + 1):
         for differing in itertools.combinations(swept, count):
             alike = defaultdict(list)
-            for run, (draw, own) in enumerate(zip(draws, settings, strict=True)):
-                alike[draw, *(value for name, value in own.items() if name not in differing)].append(run)
+            for run, (draw, run_settings) in enumerate(zip(draws, settings, strict=True)):
+                alike[draw, *(value for name, value in run_settings.items() if name not in differing)].append(run)
             members = math.gcd(*map(len, alike.values()))  # vmap needs groups of one size
             separate = _affected(needs, set(differing))
             common = sum(cost for reads, cost in costs.items() if reads.isdisjoint(separate))

@@ -96,7 +96,9 @@ def _merge_repeated_work(graph: Graph) -> None:
         if changes_its_input(node):
             writes.update(map(base_of, node.args[0] if isinstance(node.args[0], list) else node.args[:1]))
         elif node.op == "call_function" and not (written_by(node) or any(map(changes_its_input, node.users))):
-            key = repr((node.target, node.args, node.kwargs, [writes[base_of(own)] for own in node.all_input_nodes]))
+            key = repr(
+                (node.target, node.args, node.kwargs, [writes[base_of(parent)] for parent in node.all_input_nodes])
+            )
             node.replace_all_uses_with(made.setdefault(key, node))
 
 
@@ -118,7 +120,7 @@ def flops(node: Node) -> int:
     if node.target is aten.convolution.default:
         return int(2 * node.meta["val"].numel() * arguments[1].meta["val"].shape[1:].numel())
     if node.target is aten.convolution_backward.default:  # for the input, for the weights, or for both
-        gradient, _, weight = (own.meta["val"] for own in arguments[:3])
+        gradient, _, weight = (argument.meta["val"] for argument in arguments[:3])
         return int(2 * gradient.numel() * weight.shape[1:].numel() * sum(arguments[-1][:2]))
     if node.target not in PRODUCTS:
         return 0

@@ -82,4 +82,4 @@ def register_network(name: str, settings: type[NetworkSettings] = MLPSettings, k
 
 
 def networks_of_kind(kind: str) -> list[str]:
-    return [name for name, (_, own) in _REGISTERED.items() if own == kind]
+    return [name for name, (_, its_kind) in _REGISTERED.items() if its_kind == kind]

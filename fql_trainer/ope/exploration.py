@@ -76,14 +76,21 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
     variances = torch.where(held, changes.mean(0), variances)
     errors = torch.where(~held & (errors < (resolution / 2) ** 2), 0.0, errors)  # rounding alone causes as much
 
-    own = dataset.spec.action
-    sizes = {at: len(part.values) for at, part in own.levels.items() if isinstance(part, Levels) and not part.ordered}
-    widths = [own.size] if own.discrete else [sizes.get(at, 1) for at in range(own.size)]
+    action = dataset.spec.action
+    sizes = {
+        at: len(part.values) for at, part in action.levels.items() if isinstance(part, Levels) and not part.ordered
+    }
+    widths = [action.size] if action.discrete else [sizes.get(at, 1) for at in range(action.size)]
     names = (
-        own.columns if own.keys and own.stored_size == sum(own.keys.values()) else [f"action {n}" for n in own.columns]
+        action.columns
+        if action.keys and action.stored_size == sum(action.keys.values())
+        else [f"action {n}" for n in action.columns]
     )
     columns = zip(
-        names if len(names) > 1 or own.keys else ["action"], errors.split(widths), variances.split(widths), strict=True
+        names if len(names) > 1 or action.keys else ["action"],
+        errors.split(widths),
+        variances.split(widths),
+        strict=True,
     )
     return {
         name: min(1.0, float(error.sum() / variance.sum())) if variance.sum() > 1e-12 else 0.0
@@ -94,7 +101,7 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
 def _resolutions(actions: Tensor) -> Tensor:
     """For each column, the smallest step between its values. It is 0 for a column that has only a few."""
     steps = [column.unique().diff() for column in actions.T]
-    return torch.tensor([float(own.min()) if len(own) + 1 >= FEWEST_ROUNDED_VALUES else 0.0 for own in steps])
+    return torch.tensor([float(rises.min()) if len(rises) + 1 >= FEWEST_ROUNDED_VALUES else 0.0 for rises in steps])
 
 
 def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> tuple[Parts, Tensor]:
@@ -121,7 +128,7 @@ def exploration_warnings(unexplained: dict[str, float]) -> list[str]:
 def _held_out_errors(inputs: Tensor, targets: Tensor, held_out: Tensor, generator: torch.Generator) -> Tensor:
     """The mean squared error in each column, of a linear fit plus a network for what that leaves."""
     (x, test_x), (y, test_y) = (
-        [own[rows].flatten(0, 1) for rows in (~held_out, held_out)] for own in (inputs, targets)
+        [values[rows].flatten(0, 1) for rows in (~held_out, held_out)] for values in (inputs, targets)
     )
     mean, scale = y.mean(0), y.std(0).clamp(min=1e-6)
     with torch.random.fork_rng(devices=[]):

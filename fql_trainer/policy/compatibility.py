@@ -26,8 +26,8 @@ def require_same_spec(what: str, policy: TaskSpec, data: TaskSpec) -> None:
 
 def _require_same_parts(what: str, policy: TaskSpec, data: TaskSpec) -> None:
     """A number that stands for a label must stand for the same one in both."""
-    own, other = _meanings(policy), _meanings(data)
-    for (column, mine), theirs in zip(own.items(), other.values(), strict=True):
+    stored, other = _meanings(policy), _meanings(data)
+    for (column, mine), theirs in zip(stored.items(), other.values(), strict=True):
         if mine and mine != theirs:
             raise UserError(
                 f"{what} has {mine} in its {column}, but this data has {theirs or 'plain numbers'} there. "
@@ -38,23 +38,23 @@ def _require_same_parts(what: str, policy: TaskSpec, data: TaskSpec) -> None:
 def _require_same_joints(what: str, policy: TaskSpec, data: TaskSpec) -> None:
     """Joints may have been renamed, but a name that both have must be in the same place."""
     for kind in ("observation", "action"):
-        own, other = getattr(policy.joints, kind), getattr(data.joints, kind)
-        if any(mine != theirs and mine and mine in other for mine, theirs in zip(own, other, strict=False)):
+        stored, other = getattr(policy.joints, kind), getattr(data.joints, kind)
+        if any(mine != theirs and mine and mine in other for mine, theirs in zip(stored, other, strict=False)):
             raise UserError(
-                f"{what} has {', '.join(filter(None, own))} in its {kind}, but this data has them in the order "
+                f"{what} has {', '.join(filter(None, stored))} in its {kind}, but this data has them in the order "
                 f"{', '.join(filter(None, other))}. Save the data in the first order, or train a new policy on it."
             )
 
 
 def _require_same_images(what: str, policy: TaskSpec, data: TaskSpec) -> None:
-    for own, other in zip(policy.observation.images, data.observation.images, strict=True):
-        if own.name and other.name and own.name != other.name:
+    for stored, other in zip(policy.observation.images, data.observation.images, strict=True):
+        if stored.name and other.name and stored.name != other.name:
             raise UserError(
-                f"{what} has the camera {own.name} where this data has {other.name}. List the same ones in the same "
+                f"{what} has the camera {stored.name} where this data has {other.name}. List the same ones in the same "
                 "order in dataset.columns.observation."
             )
-        if own.resized != other.resized:
-            height, width = own.resized or own.shape[:2]
+        if stored.resized != other.resized:
+            height, width = stored.resized or stored.shape[:2]
             raise UserError(f"{what} saw frames of {height} × {width}. Set dataset.image_size=[{height},{width}].")
 
 

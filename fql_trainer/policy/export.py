@@ -148,7 +148,7 @@ def _example_inputs(policy: Policy, masked: bool, deterministic: bool) -> dict[s
     for name, image in spec.cameras.items():
         inputs[name] = torch.zeros(ROWS, *image.shape, dtype=torch.uint8)
     # NaN spreads to whatever reads it, so this tells for a plugin's policy too whether its test action is random.
-    reads_noise = not torch.equal(*(_unrounded(policy, observation, own) for own in (noise, noise + torch.nan)))
+    reads_noise = not torch.equal(*(_unrounded(policy, observation, drawn) for drawn in (noise, noise + torch.nan)))
     if reads_noise and not deterministic:
         inputs["noise"] = noise
     if masked:

@@ -83,9 +83,9 @@ def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Cl
         )
     columns = spec.action.columns
     lines += [
-        f"In `action`, {columns[at]} is {_numbered(own.labels)}."
-        for at, own in spec.action.levels.items()
-        if own.labels
+        f"In `action`, {columns[at]} is {_numbered(part.labels)}."
+        for at, part in spec.action.levels.items()
+        if part.labels
     ]
     if spec.action.labels:
         lines.append(f"`action` is {_numbered(spec.action.labels)}.")

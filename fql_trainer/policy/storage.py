@@ -79,9 +79,9 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         ]
         encoder = Features(Pretrained(backbone["config"], backbone["grid"]), backbone["grid"], projections)
     scaling = Preprocessor(spec, encoder)
-    if coverage := {name.removeprefix(COVERAGE): own for name, own in tensors.items() if name.startswith(COVERAGE)}:
+    if coverage := {name.removeprefix(COVERAGE): value for name, value in tensors.items() if name.startswith(COVERAGE)}:
         scaling.coverage = Coverage(**coverage)
-    if ranges := {name.removeprefix(RANGES): own for name, own in tensors.items() if name.startswith(RANGES)}:
+    if ranges := {name.removeprefix(RANGES): value for name, value in tensors.items() if name.startswith(RANGES)}:
         scaling.ranges = Ranges(**ranges)
     scaling.load_state_dict({name: tensors[f"scaling.{name}"] for name in scaling.state_dict()})
     origin = Origin.parse(description["origin"])

@@ -102,6 +102,6 @@ def action_cells(actions: np.ndarray, spec: ActionSpec) -> dict[str, Any]:
             columns[at] = levels[np.abs(columns[at][:, None] - levels).argmin(1)]
     cells, start = {}, 0
     for key, width in keys.items():
-        own = columns[start : start + width]
-        cells[key], start = own[0] if width == 1 else list(np.stack(own, 1)), start + width
+        pieces = columns[start : start + width]
+        cells[key], start = pieces[0] if width == 1 else list(np.stack(pieces, 1)), start + width
     return cells

@@ -59,8 +59,8 @@ class Coverage(nn.Module):
         with warnings.catch_warnings(action="ignore"):  # of clusters that end up empty
             labels = torch.from_numpy(kmeans2(points.numpy(), count, minit="points", rng=rng)[1])
         clusters = [points[labels == label] for label in labels.unique()]
-        whitening = torch.stack([_whitening(own) for own in clusters])
-        centres = torch.stack([own.mean(0) @ matrix for own, matrix in zip(clusters, whitening, strict=True)])
+        whitening = torch.stack([_whitening(cluster) for cluster in clusters])
+        centres = torch.stack([cluster.mean(0) @ matrix for cluster, matrix in zip(clusters, whitening, strict=True)])
         whitening = whitening.transpose(0, 1).flatten(1)
         unscaled, scattered = cls(mean, projection, whitening, centres), torch.arange(len(steps)) % 5 == 4
         distances = torch.cat([unscaled(part) for part in steps.split(ROWS_AT_ONCE)])

@@ -36,7 +36,7 @@ class Features(nn.Module):
     def __init__(self, backbone: Pretrained | None, grid: int, projections: Sequence[Tensor] = ()) -> None:
         super().__init__()
         self.backbone, self.grid = backbone, grid
-        self.projections = nn.ParameterList(nn.Parameter(own, requires_grad=False) for own in projections)
+        self.projections = nn.ParameterList(nn.Parameter(matrix, requires_grad=False) for matrix in projections)
 
     @classmethod
     def fitted(
@@ -89,7 +89,7 @@ class Features(nn.Module):
         self, camera: Camera, shape: tuple[int, int], make: Callable[[], Iterable[np.ndarray]], task: str
     ) -> np.ndarray:
         """Only a backbone's work is worth caching."""
-        weights = (own.cpu().contiguous().numpy().tobytes() for own in self.state_dict().values())
+        weights = (weight.cpu().contiguous().numpy().tobytes() for weight in self.state_dict().values())
         key = key_of(weights, camera.key, self.backbone and self.backbone.config, self.grid, shape, task)
         folder = camera.cache if self.backbone else None
         return stored(folder, key, shape, np.float32, make, f"{task} {camera.spec.name or 'the frames'}")

@@ -65,7 +65,9 @@ def _fit_coverage(dataset: Dataset, preprocessor: Preprocessor) -> Coverage | No
     count = min(MOST_ROWS, max(FEWEST_ROWS, MOST_NUMBERS // (spec.observation.size + spec.action.size)))
     numbers = np.random.default_rng(0).choice(len(dataset), min(count, len(dataset)), replace=False)
     rows = dataset.index[numbers]
-    observations, actions = (torch.from_numpy(own[rows]) for own in (dataset.rows.observations, dataset.actions.values))
+    observations, actions = (
+        torch.from_numpy(values[rows]) for values in (dataset.rows.observations, dataset.actions.values)
+    )
     order = torch.from_numpy(numbers.argsort().argsort())
     return Coverage.fitted(preprocessor.step_in(observations, actions), is_held_out(order, len(order)))
 

@@ -163,7 +163,9 @@ def _finder(values: Any, spec: ObservationSpec | ActionSpec, field: str) -> Call
             return named.look_up(without_unit[0])
         clocks = {part.name: part.source.names for part in spec.parts if isinstance(part, Clock)}
         names = {
-            name: own for own in getattr(spec, "names", spec.keys) for name in clocks.get(own, [(prefix or "") + own])
+            name: part_name
+            for part_name in getattr(spec, "names", spec.keys)
+            for name in clocks.get(part_name, [(prefix or "") + part_name])
         }
         missing = key if key in names else (prefix or "") + key
         raise UserError(f"The {field} have no {missing}. This policy takes {', '.join(names)}.")

@@ -170,7 +170,7 @@ class Preprocessor(nn.Module):
         if self._unordered:
             parts = self.network_spec.action.parts
             pieces = zip(parts, action.split([part.size for part in parts], -1), strict=True)
-            action = torch.cat([_winner(own) if isinstance(part, OneHot) else own for part, own in pieces], -1)
+            action = torch.cat([_winner(piece) if isinstance(part, OneHot) else piece for part, piece in pieces], -1)
         centre, reach = self._action_range()
         action = (centre + reach * action).clamp(self.action_low, self.action_high)  # rounding may overshoot
         action = _with_columns(action, self._levels, lambda at, part: nearest(action[..., at : at + 1], part.values))

@@ -75,9 +75,9 @@ class Pretrained(nn.Module):
                 )
                 backbone = cls(config, settings.grid, model)
                 with contextlib.suppress(OSError, KeyError, TypeError):
-                    own = json.loads(Path(library.utils.cached_file(name, "preprocessor_config.json")).read_bytes())
+                    scaling = json.loads(Path(library.utils.cached_file(name, "preprocessor_config.json")).read_bytes())
                     backbone.mean, backbone.std = (
-                        torch.tensor(own[key]).float() for key in ("image_mean", "image_std")
+                        torch.tensor(scaling[key]).float() for key in ("image_mean", "image_std")
                     )
         except UserError:
             raise
@@ -116,8 +116,10 @@ def _checked(config: Mapping[str, Any]) -> dict[str, Any]:
             f"type {', '.join(WITH_STAGES + WITH_PATCHES)}, such as microsoft/resnet-50 or facebook/dinov2-small."
         )
     with _transformers() as library:
-        own = library.AutoConfig.for_model(config["model_type"]).to_dict().keys() - library.PreTrainedConfig().to_dict()
-    return {key: config[key] for key in config if key == "model_type" or (key in own and key not in NOT_READ)}
+        known = (
+            library.AutoConfig.for_model(config["model_type"]).to_dict().keys() - library.PreTrainedConfig().to_dict()
+        )
+    return {key: config[key] for key in config if key == "model_type" or (key in known and key not in NOT_READ)}
 
 
 def _options(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,7 +44,9 @@ class Ranges(nn.Module):
     @classmethod
     def fitted(cls, dataset: Dataset) -> Self:
         rows = dataset.rows
-        low, high = np.hstack([_bounds(own, dataset.index) for own in (rows.observations, dataset.actions.values)])
+        low, high = np.hstack(
+            [_bounds(values, dataset.index) for values in (rows.observations, dataset.actions.values)]
+        )
         centre = (low + high) / 2
         reach = np.maximum((0.5 + MARGIN) * (high - low), 1e-5 * np.abs(centre))
         reach = np.where(high > low, reach, np.maximum(reach, 0.05))
@@ -56,9 +58,9 @@ class Ranges(nn.Module):
         observations, within = rows.observations[:count], dataset.has_next_row[:count][:-1]
         repeats = (observations[1:] == observations[:-1]) & within[:, None]
         restless = repeats.sum(0) < within.sum() / 2
-        silence = np.array([longest_run(own) for own in (repeats & restless).T])
+        silence = np.array([longest_run(column) for column in (repeats & restless).T])
         patience = np.maximum(FEWEST_STEPS, LONGER * np.maximum(silence, rows.longest_held or 0))
-        numbers = (torch.tensor(own, dtype=torch.float32) for own in (centre, reach, restless, patience))
+        numbers = (torch.tensor(values, dtype=torch.float32) for values in (centre, reach, restless, patience))
         return cls(*numbers)
 
 

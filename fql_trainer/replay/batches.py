@@ -65,7 +65,7 @@ def rows_read(
 ) -> tuple[Tensor, Tensor]:
     """The rows whose `current` entries `gather` reads, and those whose `next` ones it reads."""
     windows = find_windows(rows, index, numbers.to(index.device), spec)
-    read = [find_history(rows, own, task.history.steps)[0].flatten() for own in (windows.first, windows.last)]
+    read = [find_history(rows, ends, task.history.steps)[0].flatten() for ends in (windows.first, windows.last)]
     return torch.cat([*read, windows.successor.flatten()]), windows.last.flatten()
 
 

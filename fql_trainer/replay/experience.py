@@ -75,14 +75,14 @@ class Experience:
         self._dataset.fetch_ahead(numbers.clamp(max=len(self._dataset) - 1), spec)
 
     def read(self, numbers: Tensor, spec: BatchSpec = SINGLE_STEPS) -> TensorDict:
-        shared, own = len(self._dataset), len(self._buffer)
+        shared, added = len(self._dataset), len(self._buffer)
         raw = self._dataset.read_raw(numbers.clamp(max=shared - 1), spec)
         if self._masked:
             for step in (raw, raw["next"]):
                 shape = (*numbers.shape, *self.spec.team, self.spec.action.size)
                 step.setdefault("action_mask", torch.ones(shape, dtype=torch.bool, device=self.device))
-        if own:
-            index = torch.arange(own, device=self.device)
+        if added:
+            index = torch.arange(added, device=self.device)
             task = self._dataset.preprocessor.spec
             new = gather(stored_rows(self._buffer), index, (numbers - shared).clamp(min=0), spec, task, self._frames)
             raw = new.where(numbers >= shared, raw.select(*new.keys(True, True)))

@@ -68,7 +68,7 @@ class Replay:
         self.on_host = home != device
         self._index = torch.from_numpy(dataset.index).to(home)
         self._arrays = rows.current["observation"], rows.next.get("observation"), frames
-        mapped = sum(own.nbytes for own in (*self._arrays[:2], *frames) if own is not None and is_mapped(own))
+        mapped = sum(array.nbytes for array in (*self._arrays[:2], *frames) if array is not None and is_mapped(array))
         #: Whether its rows must be expected to lie on disk, and not in the operating system's cache.
         self.on_disk = home.type == "cpu" and mapped > SHARE_FOR_DATA * free_host_memory()
 
@@ -92,11 +92,11 @@ class Replay:
         fetch_ahead(observations, current.numpy())
         if next_observations is not None:
             fetch_ahead(next_observations, after.numpy())
-        for own in frames:
+        for array in frames:
             sides = [
                 rows[side, FRAME][at] for side, at in (("current", current), ("next", after)) if FRAME in rows[side]
             ]
-            fetch_ahead(own, torch.cat(sides).numpy())
+            fetch_ahead(array, torch.cat(sides).numpy())
 
     def read(self, numbers: Tensor, spec: BatchSpec = SINGLE_STEPS) -> TensorDict:
         return preprocess(self.read_raw(numbers, spec), self.preprocessor)

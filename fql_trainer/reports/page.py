@@ -106,13 +106,13 @@ def _section(study: Study, datasets: int, figures: Figures) -> dict[str, Any]:
     prefix = f"{Path(study.dataset.name).name}_{study.dataset.fingerprint[:6]}_" if datasets > 1 else ""
     rows = [_row(setting) for setting in study.settings]
     configs = [dict(flatten(run.settings.model_dump())) for setting in study.settings for run in setting.runs]
-    shared = {key: value for key, value in configs[0].items() if all(own.get(key) == value for own in configs)}
+    shared = {key: value for key, value in configs[0].items() if all(config.get(key) == value for config in configs)}
     return {
         "data": study.dataset,
         "notes": [*study.caveats, *study.dataset.warnings],
         "headings": list(dict.fromkeys(heading for row in rows for heading in row)),
         "settings": list(zip(study.settings, colours(len(rows)), rows, strict=True)),
-        "charts": {metric: figures.add(own, prefix + metric) for metric, own in charts(study, POINTS // datasets)},
+        "charts": {metric: figures.add(chart, prefix + metric) for metric, chart in charts(study, POINTS // datasets)},
         "shared": {key: spelled(value) for key, value in shared.items() if value not in (None, {}, [])},
     }
 

@@ -103,7 +103,7 @@ def _by_environment(label: str, runs: Sequence[Result]) -> list[Setting]:
     """Environments that were passed as `env=` may differ although the settings do not."""
     groups: list[list[Result]] = []
     for run in runs:
-        alike = (own for own in groups if not differ(own[0].summary.simulator_probe, run.summary.simulator_probe))
+        alike = (group for group in groups if not differ(group[0].summary.simulator_probe, run.summary.simulator_probe))
         if (group := next(alike, None)) is None:
             groups.append(group := [])
         group.append(run)

@@ -45,23 +45,23 @@ def verdict_section(folder: Path, figures: Figures, prefix: str = "") -> dict[st
 
 def _rows(candidates: list[CandidateEvidence], evidence: Evidence) -> list[dict[str, str]]:
     """Each column has one number format."""
-    estimates = style_for([own.estimate for own in candidates])
-    rows = [{"Fitted Q": f"{own.estimate:{estimates}}"} for own in candidates]
-    if not (simulated := [own.simulated for own in candidates if own.simulated]):
+    estimates = style_for([candidate.estimate for candidate in candidates])
+    rows = [{"Fitted Q": f"{candidate.estimate:{estimates}}"} for candidate in candidates]
+    if not (simulated := [candidate.simulated for candidate in candidates if candidate.simulated]):
         return rows
-    style, trusted = style_for([own.mean for own in simulated]), evidence.check and not evidence.check.fault
-    styles = {name: _fixed_point([own.columns[name] for own in simulated]) for name in simulated[0].columns}
+    style, trusted = style_for([backtest.mean for backtest in simulated]), evidence.check and not evidence.check.fault
+    styles = {name: _fixed_point([backtest.columns[name] for backtest in simulated]) for name in simulated[0].columns}
     return [
         {
-            "Return in the model": f"{own.mean:{style}}",
-            "Ensemble's range": f"{own.low:{style}} to {own.high:{style}}" if number else "",
-            "Sure gain": f"{own.sure_gain:+{style}}" if number and trusted else "",
-            "Unfamiliar": f"{own.unfamiliar:.1%}",
-            **{f"Mean {name}": f"{mean:{styles[name]}}" for name, mean in own.columns.items()},
-            **{f"Breaks {limit}": _breaks(own, limit, in_the_model=number > 0) for limit in own.broken},
+            "Return in the model": f"{backtest.mean:{style}}",
+            "Ensemble's range": f"{backtest.low:{style}} to {backtest.high:{style}}" if number else "",
+            "Sure gain": f"{backtest.sure_gain:+{style}}" if number and trusted else "",
+            "Unfamiliar": f"{backtest.unfamiliar:.1%}",
+            **{f"Mean {name}": f"{mean:{styles[name]}}" for name, mean in backtest.columns.items()},
+            **{f"Breaks {limit}": _breaks(backtest, limit, in_the_model=number > 0) for limit in backtest.broken},
             **row,
         }
-        for number, (own, row) in enumerate(zip(simulated, rows, strict=True))
+        for number, (backtest, row) in enumerate(zip(simulated, rows, strict=True))
     ]
 
 
@@ -75,21 +75,21 @@ def _fixed_point(values: list[float]) -> str:
     return f",.{max(0, 2 - math.floor(math.log10(largest)))}f"
 
 
-def _breaks(own: Simulated, limit: str, in_the_model: bool) -> str:
+def _breaks(backtest: Simulated, limit: str, in_the_model: bool) -> str:
     where = " in the model" if in_the_model else " in the log"
-    if share := own.broken[limit]:
+    if share := backtest.broken[limit]:
         return f"{100 * share:.3g}%{where}"
-    return "unknown (leaves the data)" if own.leaves_the_data else f"never{where}"
+    return "unknown (leaves the data)" if backtest.leaves_the_data else f"never{where}"
 
 
 def _returns(evidence: Evidence, chosen: str | None) -> Figure:
-    simulated = {own.run: own.simulated for own in evidence.candidates if own.simulated}
+    simulated = {candidate.run: candidate.simulated for candidate in evidence.candidates if candidate.simulated}
     figure = Figure(figsize=(7.5, 1.1 + 0.26 * len(simulated)), layout="constrained")
     axes = figure.add_subplot()
-    for place, (name, own) in enumerate(simulated.items()):
-        colour = CHOSEN_COLOUR if name == chosen else RULED_OUT_COLOUR if own.objection else OTHER_COLOUR
-        axes.plot([own.low, own.high], [place, place], color=colour, linewidth=2)
-        axes.plot(own.mean, place, "o", color=colour)
+    for place, (name, backtest) in enumerate(simulated.items()):
+        colour = CHOSEN_COLOUR if name == chosen else RULED_OUT_COLOUR if backtest.objection else OTHER_COLOUR
+        axes.plot([backtest.low, backtest.high], [place, place], color=colour, linewidth=2)
+        axes.plot(backtest.mean, place, "o", color=colour)
     assert evidence.logged.simulated is not None
     line = axes.axvline(evidence.logged.simulated.mean, color=LOG_COLOUR, linestyle="--", label="the logged behaviour")
     kinds = {"chosen": CHOSEN_COLOUR, "other candidates": OTHER_COLOUR} if chosen else {"candidates": OTHER_COLOUR}
@@ -104,7 +104,11 @@ def _returns(evidence: Evidence, chosen: str | None) -> Figure:
 
 
 def _actions(evidence: Evidence, names: list[str]) -> Figure:
-    by_name = {own.run: own.simulated.actions for own in (evidence.logged, *evidence.candidates) if own.simulated}
+    by_name = {
+        candidate.run: candidate.simulated.actions
+        for candidate in (evidence.logged, *evidence.candidates)
+        if candidate.simulated
+    }
     shown = {"logged": by_name[evidence.logged.run]} | {name: by_name[name] for name in names if name in by_name}
     figure = Figure(figsize=(10, 0.9 + 1.5 * len(shown["logged"])), layout="constrained")
     every = figure.subplots(len(shown["logged"]), sharex=True, squeeze=False)[:, 0]

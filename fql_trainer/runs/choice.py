@@ -87,7 +87,7 @@ def prepare_to_train(run: Path, with_its_sweep: bool) -> None:
 def verdict_on(place: Path) -> Verdict | None:
     """For a run's folder or a file in it. It is None unless the run is one of `tune`'s candidates."""
     place = place.resolve()
-    run = next((own for own in (place, *place.parents[:2]) if (own / POLICY_FILE).is_file()), place)
+    run = next((folder for folder in (place, *place.parents[:2]) if (folder / POLICY_FILE).is_file()), place)
     if (choice := _choice_beside(run)) is None:
         return None
     judged = (choice.weights or {}).get(run.name)

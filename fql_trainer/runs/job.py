@@ -61,10 +61,13 @@ class Job:
             return random_start(self.settings.dataset, self.settings.env)
         return load_task(self.settings.dataset, self.settings.env, self.given.data, warn)
 
-    def checked(self, task: Task) -> Task:
-        """The job's `task`, as any policy in its folder describes it. What does not suit the job is refused."""
+    def checked(self, task: Task, saved: SavedRun) -> Task:
+        """The job's `task`, as any policy that is `saved` in its folder describes it.
+
+        What does not suit the job is refused.
+        """
         load = functools.partial(load_task, env=self.settings.env, data=self.given.data, warn=False)
-        task = as_its_policy_describes(SavedRun(self.folder), task, self.settings.dataset, load)
+        task = as_its_policy_describes(saved, task, self.settings.dataset, load)
         data, settings, chunk = task.training, self.settings, self.agent.algorithm.chunk
         if self.agent.algorithm.needs_rewards:
             data.require_rewards()

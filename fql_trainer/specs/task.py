@@ -71,8 +71,8 @@ class TaskSpec:
             frame = observation.size + self.history.actions * (action.size + 1)
             observation = ObservationSpec((Vector(self.history.steps * frame),))
         steps, images = self.history.steps, self.observation.images
-        features = [Vector(steps * own.features, own.name) for own in images if own.features]
-        shapes = {own.name: own.stored_shape for own in images if not own.features}
+        features = [Vector(steps * image.features, image.name) for image in images if image.features]
+        shapes = {image.name: image.stored_shape for image in images if not image.features}
         stacks = tuple(Image((height, width, steps * depth), name) for name, (height, width, depth) in shapes.items())
         observation = replace(observation, parts=(*observation.parts, *features), images=stacks)
         return replace(self, observation=observation, action=action, history=NO_HISTORY)

@@ -53,12 +53,7 @@ class NoMemoryError(UnfinishedError):
 
 
 class DivergedError(UnfinishedError):
-    """A loss or a weight became NaN or infinite. The run's folder keeps its last good checkpoint.
-
-    Example:
-        >>> issubclass(DivergedError, UserError)  # valid settings can diverge too
-        False
-    """
+    """A loss or a weight became NaN or infinite. The run's folder keeps its last good checkpoint."""
 
 
 class StopTraining(Exception):

@@ -65,8 +65,8 @@ class Cluster:
             else:
                 log.info("%s %d has ended.", noun, number)
             results.append(None if failed else job.result())
-        for refusal in (result for result in results if isinstance(result, UserError | UnfinishedError)):
-            raise refusal
+        if refusals := [result for result in results if isinstance(result, UserError | UnfinishedError)]:
+            raise refusals[0]
         return results
 
     def _executor(self, folder: Path) -> Any:

@@ -81,9 +81,10 @@ def load_tasks(jobs: Sequence[Job]) -> dict[Path, Task]:
                 if tasks:  # so that it is clear which runs any further warning is about
                     log.info(f"Reading the data for {job.setting or job.name}.")
                 tasks[_task_key(job)] = job.load_task()
-    checked = {job.folder: job.checked(tasks[_task_key(job)]) for job in jobs}
-    for folder, task in checked.items():
-        require_same_task(SavedRun(folder), task)
+    checked = {}
+    for job in jobs:
+        checked[job.folder] = job.checked(tasks[_task_key(job)], saved := SavedRun(job.folder))
+        require_same_task(saved, checked[job.folder])
     return checked
 
 

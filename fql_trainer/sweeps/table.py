@@ -28,10 +28,10 @@ def results_table(jobs: Sequence["Job"], runs: Sequence[SavedRun]) -> str:
         groups[label, run.summary and run.summary.dataset.fingerprint].append(run)
     datasets = Counter(setting for setting, fingerprint in groups if fingerprint)
     rows = []
-    for (setting, fingerprint), own in groups.items():
-        summary = own[0].summary
+    for (setting, fingerprint), group in groups.items():
+        summary = group[0].summary
         data = f" on {summary.dataset.name} ({fingerprint})" if summary and datasets[setting] > 1 else ""
-        rows.append({"Setting": setting + data} | table_row(own))
+        rows.append({"Setting": setting + data} | table_row(group))
     return aligned(rows)
 
 

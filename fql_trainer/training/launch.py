@@ -64,7 +64,7 @@ def train_stack(
             for warning in task.dataset.warnings:
                 log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
         else:
-            task = jobs[0].checked(jobs[0].load_task())
+            task = jobs[0].checked(jobs[0].load_task(), saved[0])
             require_room(jobs, task.dataset.spec, free_memory(device))
         for run in saved:  # only now are the folders locked
             require_same_task(run, task)

@@ -48,7 +48,9 @@ class Collector:
     def metrics(self) -> list[dict[str, float]]:
         """For each run, the episodes that have ended since the last call."""
         ended, self._ended = self._ended, [[] for _ in self._ended]
-        return [{"return_mean": float(np.mean(own)), "episodes": len(own)} if own else {} for own in ended]
+        return [
+            {"return_mean": float(np.mean(returns)), "episodes": len(returns)} if returns else {} for returns in ended
+        ]
 
     def close(self) -> None:
         self._envs.close()

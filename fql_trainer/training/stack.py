@@ -58,7 +58,8 @@ class Stack:
 
         switches = _earlier_switches(settings.trainer, saved.summary, device) if step else settings.trainer
         starts = {
-            run: read_archive(own.checkpoints.path(step))[0] if step else weights for run, own in start.runs.items()
+            run: read_archive(stored.checkpoints.path(step))[0] if step else weights
+            for run, stored in start.runs.items()
         }
         agents, seeds = [job.agent for job in jobs], [job.settings.seed for job in jobs]
         self.learner = Learner(agents, seeds, [*self.experiences] or replay, switches, starts)

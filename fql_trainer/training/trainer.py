@@ -203,7 +203,9 @@ class Trainer:
             if self.signals.received:
                 raise Interrupted(self.signals.received[0])
             try:
-                results = self._evaluator([own.policy for own in records], [own.job.settings.seed for own in records])
+                results = self._evaluator(
+                    [record.policy for record in records], [record.job.settings.seed for record in records]
+                )
             except Exception as error:
                 log.info("The evaluation's error in full:", exc_info=True, extra={"quiet": True})
                 results = [error] * len(records)

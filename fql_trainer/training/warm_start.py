@@ -27,7 +27,7 @@ def warm_start(source: str, agent: Agent, fitted: Preprocessor) -> tuple[Tensors
         raise UserError(f"{what} has {keys}. Set the same here.")
     if fitted.spec.observation.images and (before := _encoder(policy.agent)) != _encoder(agent):
         keys = " ".join(
-            f"model.encoder.{key}={str(own).replace(' ', '')}" for key, own in before.items() if key != "kind"
+            f"model.encoder.{key}={str(value).replace(' ', '')}" for key, value in before.items() if key != "kind"
         )
         raise UserError(f"{what} has model/encoder={before['kind']} {keys}. Set the same here.")
     shared = _shared_networks(policy.agent, agent, what)

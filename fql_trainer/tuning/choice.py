@@ -40,7 +40,7 @@ def by_simulator(
     `logged` are the data's returns, if the simulator's can be compared with them. `objection_to` checks the limits.
     """
     figures = {run.path: run.summary.eval for run in runs if run.summary and run.summary.eval}
-    returns = {run: own.return_mean for run, own in figures.items() if own.return_mean is not None}
+    returns = {run: evaluation.return_mean for run, evaluation in figures.items() if evaluation.return_mean is not None}
     order, objections, kept = sorted(returns, key=returns.__getitem__, reverse=True), [], []
     for run in order:
         if objection := objection_to(run):
@@ -57,11 +57,14 @@ def by_simulator(
     if logged is None:
         reason += " That cannot be compared with the log, whose rewards or episodes are not the simulator's."
     else:
-        own, mean = figures[best], float(np.mean(logged))
+        evaluation, mean = figures[best], float(np.mean(logged))
         chance = math.hypot(
-            (own.return_std or 0) / math.sqrt(max(1, own.episodes - 1)), np.std(logged) / math.sqrt(len(logged))
+            (evaluation.return_std or 0) / math.sqrt(max(1, evaluation.episodes - 1)),
+            np.std(logged) / math.sqrt(len(logged)),
         )
-        better = own.episodes > 1 and returns[best] - mean > (SURE + 1) * chance  # one more, for being the best of many
+        better = (
+            evaluation.episodes > 1 and returns[best] - mean > (SURE + 1) * chance
+        )  # one more, for being the best of many
         reason += f" The log has {mean:,.1f}" + (
             ", which it beats by more than chance." if better else ", and it is not surely above that."
         )
@@ -97,28 +100,30 @@ def by_estimates(ranking: Ranking, advice: Callable[[], str]) -> Decision:
         )
         return _choice("better", top, f"{figures} {care}", hopeful)
     highest = max(judgements, key=lambda run: judgements[run].gain)
-    if (own := judgements[highest]).gain <= 0:
+    if (judgement := judgements[highest]).gain <= 0:
         cause = "None even seems to in the learned simulator."
     else:
-        doubt = own.objection or "that is within the error of the estimate"
-        cause = f"In the model, {highest.name} gains {own.gain:,.4g}, but {doubt}."
+        doubt = judgement.objection or "that is within the error of the estimate"
+        cause = f"In the model, {highest.name} gains {judgement.gain:,.4g}, but {doubt}."
     return _choice("unproven", None, f"No candidate is shown to beat the logged behaviour. {cause} {advice()}", hopeful)
 
 
 def _figures(simulation: Simulation, run: Path) -> str:
-    own, logged = simulation.backtests[run], simulation.logged.returns.mean()
-    style = style_for([logged, own.returns.mean()])
-    limits = ", and it keeps the limits at least as well as the log" if own.broken else ""
+    backtest, logged = simulation.backtests[run], simulation.logged.returns.mean()
+    style = style_for([logged, backtest.returns.mean()])
+    limits = ", and it keeps the limits at least as well as the log" if backtest.broken else ""
     return (
-        f"In the learned simulator it returns {own.returns.mean():{style}}, where the log has {logged:{style}}. "
+        f"In the learned simulator it returns {backtest.returns.mean():{style}}, where the log has {logged:{style}}. "
         f"After allowing for errors, its gain is still {simulation.judgements[run].sure_gain:{style}}. "
-        f"In the model, {own.unfamiliar:.1%} of its steps are unfamiliar (unlike the log){limits}."
+        f"In the model, {backtest.unfamiliar:.1%} of its steps are unfamiliar (unlike the log){limits}."
     )
 
 
 def _least_straying(ranking: Ranking) -> list[Path]:
     gains = {
-        run: own.estimate - ranking.data.estimate for run, own in ranking.runs.items() if own.surely_above(ranking.data)
+        run: estimate.estimate - ranking.data.estimate
+        for run, estimate in ranking.runs.items()
+        if estimate.surely_above(ranking.data)
     }
     large = [run for run, gain in gains.items() if gain >= SHARE_OF_THE_GAIN * max(gains.values())]
     return sorted(large, key=lambda run: ranking.runs[run].stray)

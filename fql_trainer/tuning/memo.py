@@ -23,4 +23,4 @@ class Memo(dict[str, Estimate]):
 
     def __setitem__(self, key: str, estimate: Estimate) -> None:
         super().__setitem__(key, estimate)
-        write_output(self._file, json.dumps({key: dataclasses.asdict(own) for key, own in self.items()}).encode())
+        write_output(self._file, json.dumps({key: dataclasses.asdict(known) for key, known in self.items()}).encode())

@@ -117,18 +117,22 @@ def _estimates(
 def _simulate(
     subjects: Subjects, device: torch.device, steps: int | None, trusted: tuple[Estimate, dict[Path, Estimate]] | None
 ) -> Simulation:
-    settings, history = subjects.settings, History(max(own.history.steps for own in subjects.candidates.values()))
+    settings, history = (
+        subjects.settings,
+        History(max(candidate.history.steps for candidate in subjects.candidates.values())),
+    )
     model = Model(
         subjects.dataset, settings.dataset, device, steps, history, settings.env.max_episode_steps, fit_progress
     )
     checked, logged = check(model), logged_backtest(model)
     log.info(f"Playing {len(subjects.candidates)} policies in the learned simulator.")
     backtests = {
-        run: backtest(model, own.load().to(device))
-        for run, own in progress_bar(subjects.candidates.items(), unit="policy")
+        run: backtest(model, candidate.load().to(device))
+        for run, candidate in progress_bar(subjects.candidates.items(), unit="policy")
     }
     judgements = {
-        run: judge(own, logged, checked, trusted and (trusted[1][run], trusted[0])) for run, own in backtests.items()
+        run: judge(played, logged, checked, trusted and (trusted[1][run], trusted[0]))
+        for run, played in backtests.items()
     }
     return Simulation(checked, logged, backtests, judgements)
 
@@ -136,4 +140,4 @@ def _simulate(
 def _labels(dataset: Dataset) -> dict[str, list[str]]:
     action = dataset.spec.action
     labels = {0: action.labels} | {at: list(part.labels) for at, part in action.levels.items()}
-    return {action.columns[at]: own for at, own in labels.items() if own}
+    return {action.columns[at]: words for at, words in labels.items() if words}

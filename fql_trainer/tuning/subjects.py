@@ -149,8 +149,8 @@ def _remembered_spaces(policy: Policy, summary: Summary | None, simulator: Simul
     elif (limit := simulator.max_episode_steps) is None:  # an earlier release's run
         with contextlib.suppress(UserError):
             limit = read_spaces(simulator).max_episode_steps
-    own = policy.spec.observation
-    unnamed = replace(ObservationSpec.of(own.size, special=own.special), images=own.images)
+    observation = policy.spec.observation
+    unnamed = replace(ObservationSpec.of(observation.size, special=observation.special), images=observation.images)
     return Spaces(simulator.id, TaskSpec(unnamed, policy.spec.action, policy.spec.agents), limit)
 
 

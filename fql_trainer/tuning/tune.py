@@ -59,7 +59,7 @@ def train_and_choose(
     """A run that diverges is just not chosen. A grid that is `resumed` gains no candidates."""
     first = dataclasses.replace(grid.jobs[0], given=given)
     _require_ours(grid.folder)
-    task = first.checked(first.load_task(warn=False))
+    task = first.checked(first.load_task(warn=False), SavedRun(first.folder))
     grid = grid if resumed else grid.for_task(task, fit_steps)
     jobs = [dataclasses.replace(job, given=given) for job in grid.jobs]
     trained = run_sweep(jobs, grid.folder, cluster, notes={"tune": {"fit_steps": fit_steps}})
@@ -126,9 +126,9 @@ def _limit_objections(task: Task, jobs: Sequence[Job]) -> Callable[[Path], str |
     check = LimitCheck(task.dataset, jobs[0].settings.dataset, task.simulator)
 
     def objection_to(run: Path) -> str | None:
-        own = settings[run].eval
+        how = settings[run].eval
         try:
-            shares = check.broken(load_policy(run), own.episodes, candidates=own.candidates, guidance=own.guidance)
+            shares = check.broken(load_policy(run), how.episodes, candidates=how.candidates, guidance=how.guidance)
         except UnknownColumnError as error:
             return f"the simulator has no {error} in its observation or its info, so the limits cannot be checked"
         for limit, share in shares.items():

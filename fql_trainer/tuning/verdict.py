@@ -43,32 +43,34 @@ class Judgement(NamedTuple):
         return self.objection is None, self.sure_gain
 
 
-def judge(own: Backtest, logged: Backtest, check: Check, estimates: tuple[Estimate, Estimate] | None) -> Judgement:
+def judge(played: Backtest, logged: Backtest, check: Check, estimates: tuple[Estimate, Estimate] | None) -> Judgement:
     """`estimates` are fitted Q evaluation's of the policy and of the log, if it has passed its own check."""
-    gains = own.cautious - logged.returns
+    gains = played.cautious - logged.returns
     by_stretch, by_member = gains.mean(0), gains.mean(1)
     chance = by_stretch.std(ddof=1) / np.sqrt(len(by_stretch)) if len(by_stretch) > 1 else np.abs(by_stretch[0])
     shared = SHARED_ERROR if check.whole else SHARED_ERROR_IF_UNSTABLE
     bias = check.optimism + shared * check.reward_deviation
     error = SURE * (chance + by_member.std(ddof=1)) + bias * logged.steps
-    gain = float(own.returns.mean() - logged.returns.mean())
-    departure = _departure(own, logged)
-    objection = _broken_limit(own, logged) or departure or _fitted_q_objection(estimates)
+    gain = float(played.returns.mean() - logged.returns.mean())
+    departure = _departure(played, logged)
+    objection = _broken_limit(played, logged) or departure or _fitted_q_objection(estimates)
     sure_gain = float(gains.mean() - error)
     is_large = check.whole or sure_gain > LARGE_GAIN * check.reward_deviation * logged.steps
     return Judgement(gain, sure_gain, objection, departure is not None, is_large)
 
 
-def _broken_limit(own: Backtest, logged: Backtest) -> str | None:
-    broken = (limit for limit, share in own.broken.items() if share > logged.broken[limit])
+def _broken_limit(played: Backtest, logged: Backtest) -> str | None:
+    broken = (limit for limit, share in played.broken.items() if share > logged.broken[limit])
     return next((f"in the model it breaks {limit} more often than the log" for limit in broken), None)
 
 
-def _departure(own: Backtest, logged: Backtest) -> str | None:
-    if own.unfamiliar > MOST_UNFAMILIAR:
-        return f"{own.unfamiliar:.0%} of its steps are unfamiliar"
-    if own.broken and own.excursion > max(2 * logged.excursion, min(LONGEST_EXCURSION, EXCURSION_SHARE * logged.steps)):
-        return f"it once leaves the data for {own.excursion:,} steps, in which it might break a limit"
+def _departure(played: Backtest, logged: Backtest) -> str | None:
+    if played.unfamiliar > MOST_UNFAMILIAR:
+        return f"{played.unfamiliar:.0%} of its steps are unfamiliar"
+    if played.broken and played.excursion > max(
+        2 * logged.excursion, min(LONGEST_EXCURSION, EXCURSION_SHARE * logged.steps)
+    ):
+        return f"it once leaves the data for {played.excursion:,} steps, in which it might break a limit"
     return None
 
 

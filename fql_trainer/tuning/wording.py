@@ -23,8 +23,8 @@ def as_json(ranking: Ranking) -> dict[str, Any]:
     simulation, data = ranking.simulation, ranking.data
 
     def simulated(run: Path | None) -> dict[str, Any] | None:
-        own = _simulated(ranking, run)
-        return {"return": own.mean, **own.model_dump(exclude={"mean", "actions"})} if own else None
+        backtest = _simulated(ranking, run)
+        return {"return": backtest.mean, **backtest.model_dump(exclude={"mean", "actions"})} if backtest else None
 
     runs = [
         {"run": str(run), **dataclasses.asdict(estimate), "setting": ranking.settings[run], "model": simulated(run)}
@@ -40,9 +40,9 @@ def as_frame(ranking: Ranking) -> pd.DataFrame:
     """The learned simulator's columns are empty where it has nothing to say."""
 
     def figures(run: Path | None, estimate: Estimate) -> dict[str, Any]:
-        own = _simulated(ranking, run)
-        judged = own if run and not ranking.model_fault else None
-        simulated = (own.mean, own.low, own.high, own.unfamiliar) if own else [math.nan] * 4
+        backtest = _simulated(ranking, run)
+        judged = backtest if run and not ranking.model_fault else None
+        simulated = (backtest.mean, backtest.low, backtest.high, backtest.unfamiliar) if backtest else [math.nan] * 4
         return {
             **dict(zip(("return", "return_low", "return_high", "unfamiliar"), simulated, strict=True)),
             "sure_gain": judged.sure_gain if judged else math.nan,
@@ -51,7 +51,8 @@ def as_frame(ranking: Ranking) -> pd.DataFrame:
         }
 
     rows = [
-        {"run": str(run), "setting": ranking.settings[run], **figures(run, own)} for run, own in ranking.runs.items()
+        {"run": str(run), "setting": ranking.settings[run], **figures(run, estimate)}
+        for run, estimate in ranking.runs.items()
     ]
     frame = pd.DataFrame(rows)
     frame.attrs |= {"logged": figures(None, ranking.data), "note": " ".join(notes(ranking))}
@@ -81,19 +82,25 @@ def as_text(ranking: Ranking) -> str:
             "Run": os.path.relpath(run) if run else LOGGED,
             "Setting": ranking.settings[run] if run else "",
             **_simulated_cells(ranking, run),
-            "Estimate": f"{own.estimate:{style}}{'' if own.settled else ' *'}",
-            "Interval": f"{own.low:{style}} to {own.high:{style}}",
-            "Strays by": f"{own.stray:.0%}" if run else "",
+            "Estimate": f"{estimate.estimate:{style}}{'' if estimate.settled else ' *'}",
+            "Interval": f"{estimate.low:{style}} to {estimate.high:{style}}",
+            "Strays by": f"{estimate.stray:.0%}" if run else "",
         }
-        for run, own in [*ranking.runs.items(), (None, ranking.data)]
+        for run, estimate in [*ranking.runs.items(), (None, ranking.data)]
     ]
     paragraphs = notes(ranking)
     if not all(estimate.settled for estimate in (ranking.data, *ranking.runs.values())):
         paragraphs.append("* This fit was too short, or still moving when it ended. Raise --steps.")
     judgements = ranking.simulation.judgements if ranking.simulation and not ranking.model_fault else {}
-    objections = [f"{run.name} is ruled out: {own.objection}." for run, own in judgements.items() if own.objection]
+    objections = [
+        f"{run.name} is ruled out: {judgement.objection}."
+        for run, judgement in judgements.items()
+        if judgement.objection
+    ]
     return "\n\n".join(
-        filter(None, [aligned(rows), "\n".join(objections), *(textwrap.fill(own, 100) for own in paragraphs)])
+        filter(
+            None, [aligned(rows), "\n".join(objections), *(textwrap.fill(paragraph, 100) for paragraph in paragraphs)]
+        )
     )
 
 
@@ -145,22 +152,22 @@ def _simulated(ranking: Ranking, run: Path | None) -> Simulated | None:
     """For no run, the log's own figures."""
     if not (simulation := ranking.simulation):
         return None
-    own: Backtest = simulation.backtests[run] if run else simulation.logged
+    backtest: Backtest = simulation.backtests[run] if run else simulation.logged
     judged = simulation.judgements[run]._asdict() if run else {}
     judged = {name: value for name, value in judged.items() if name in Simulated.model_fields}
     if run and ranking.model_fault:
         judged |= {"objection": None, "leaves_the_data": True}
-    returns = own.returns.mean(1)
-    figures = {name: getattr(own, name) for name in ("unfamiliar", "broken", "columns", "actions")}
+    returns = backtest.returns.mean(1)
+    figures = {name: getattr(backtest, name) for name in ("unfamiliar", "broken", "columns", "actions")}
     return Simulated(mean=returns.mean(), low=returns.min(), high=returns.max(), **figures, **judged)
 
 
 def _simulated_cells(ranking: Ranking, run: Path | None) -> dict[str, str]:
-    if not (ranking.simulation and (own := _simulated(ranking, run))):
+    if not (ranking.simulation and (figures := _simulated(ranking, run))):
         return {}
     style = style_for([backtest.returns.mean() for backtest in ranking.simulation.backtests.values()])
     return {
-        "Return in the model": f"{own.mean:{style}}",
-        "Sure gain": f"{own.sure_gain:+{style}}" if run and not ranking.model_fault else "",
-        "Unfamiliar": f"{own.unfamiliar:.1%}",
+        "Return in the model": f"{figures.mean:{style}}",
+        "Sure gain": f"{figures.sure_gain:+{style}}" if run and not ranking.model_fault else "",
+        "Unfamiliar": f"{figures.unfamiliar:.1%}",
     }

@@ -176,7 +176,9 @@ def test_stacked_equals_alone_and_everything_learns_without_a_value_from_the_hos
     trained = set().union(*TRAINS.values())
     networks = {name: value for name, value in run_state(stack, 0).items() if network_of(name) in trained}
     assert [name for name, value in networks.items() if torch.equal(value, start[name])] == []
-    if "count" in sweep(config)[0].config["model"].get("critic", {}):  # every critic, also where they share a trunk
+    if "count" in sweep(config)[0].settings.model.networks.get(
+        "critic", {}
+    ):  # every critic, also where they share a trunk
         assert (networks["critic.mlp.head.weight"] != start["critic.mlp.head.weight"]).flatten(1).any(1).all()
     for graph in singles[1].graphs.values():
         assert_needs_no_value_from_the_host(graph)

@@ -38,7 +38,9 @@ def command(config):
 def learner(*commands, device="cpu"):
     jobs = [job(*own) for own in commands]
     dataset, settings = jobs[0].load_task().dataset, jobs[0].settings
-    data = Replay(dataset, fit_preprocessor(dataset, settings.dataset, jobs[0].history), torch.device(device))
+    data = Replay(
+        dataset, fit_preprocessor(dataset, settings.dataset, settings.model.task_history), torch.device(device)
+    )
     made = Learner([own.agent for own in jobs], [own.settings.seed for own in jobs], data, settings.trainer)
     made.accelerate()
     return made

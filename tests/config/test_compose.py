@@ -101,7 +101,7 @@ def test_one_network_can_differ_from_the_rest():
 
 def test_a_count_may_be_written_as_a_float():
     made = job("trainer.steps=1e6", "eval.every=2.5e4")
-    assert repr((made.settings.trainer.steps, made.config["eval"]["every"])) == "(1000000, 25000)"
+    assert repr((made.settings.trainer.steps, made.settings.eval.every)) == "(1000000, 25000)"
 
 
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group in ("env", "experiment") for name in options(group)])

@@ -75,7 +75,7 @@ def test_the_replaced_term_is_what_trains(data_file):
     assert losses[1] != pytest.approx(losses[2], rel=0.1)
     assert doubled.summary["stacked_runs"] == 2
     assert 0 < doubled.metrics["train/effort"].iloc[-1] < 1
-    results = fql_trainer.report([doubled, plain]).results
+    results = fql_trainer.report([doubled, plain]).results.sort_values("setting", ascending=False, ignore_index=True)
     assert list(results["setting"]) == ["algo=scaled_fql algo.alpha=5", "algo=fql algo.alpha=10"]
     assert results["command"][0].startswith("fql-trainer algo=scaled_fql ")
     assert "~" not in results["command"][0]

@@ -46,10 +46,13 @@ def test_a_sweep_makes_its_simulators_once():
 @pytest.mark.parametrize("settings", [["algo=fql"], ["algo=fql", "algo.chunk=3"]])
 def test_large_simulators_play_in_waves_with_the_very_same_figures(settings, monkeypatch):
     three = policies(UNRELIABLE, 3, *settings)
-    at_once = evaluate(three, [4, 5, 4], UNRELIABLE, 7)
+    at_once = evaluate(three, [4, 5, 4], RealSimulator(UNRELIABLE), 7)
     assert made() == 1 + 21
     monkeypatch.setattr(pool, "MEMORY", 100 * 2**20)
-    assert evaluate(three, [4, 5, 4], SimulatorSpec(id="Unreliable-v0", kwargs={"megabytes": 40}), 7) == at_once
+    assert (
+        evaluate(three, [4, 5, 4], RealSimulator(SimulatorSpec(id="Unreliable-v0", kwargs={"megabytes": 40})), 7)
+        == at_once
+    )
     assert made() <= 4
 
 
@@ -64,9 +67,9 @@ def test_memory_that_training_has_freed_is_not_handed_to_every_worker():
 
 def test_groups_change_no_episode(monkeypatch):
     three = policies(UNRELIABLE, 3)
-    whole = [result.as_json() for result in evaluate(three, [4, 5, 4], UNRELIABLE, 7)]
+    whole = [result.as_json() for result in evaluate(three, [4, 5, 4], RealSimulator(UNRELIABLE), 7)]
     monkeypatch.setattr(rollouts, "MOST_AT_ONCE", 3)
-    for result, expected in zip(evaluate(three, [4, 5, 4], UNRELIABLE, 7), whole, strict=True):
+    for result, expected in zip(evaluate(three, [4, 5, 4], RealSimulator(UNRELIABLE), 7), whole, strict=True):
         assert result.as_json() == pytest.approx(expected, abs=1e-4)
 
 
@@ -90,7 +93,7 @@ def test_ogbenchs_mazes_repeat_and_leak_nothing(monkeypatch, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     before = psutil.Process().num_fds()
-    evaluate(one, [0], maze, 3)
+    evaluate(one, [0], RealSimulator(maze), 3)
     with contextlib.closing(Envs(maze)) as envs:
         first, second = (envs.reset(seeds).observation.tolist() for seeds in ([0, 1], [1, 0]))
     assert first == second[::-1] != second

@@ -11,9 +11,10 @@ import pytest
 
 import fql_trainer
 from fql_trainer.cli.main import main
-from fql_trainer.config.compose import compose, override
+from fql_trainer.config.compose import compose, values_of
 from fql_trainer.config.text import spelled
 from fql_trainer.policy.archive import read_archive, write_archive
+from fql_trainer.support.schema import with_values
 from tests.helpers import TINY, save, summary
 
 NAMES = ["cost_$5_$6", "a${b}", "${seed}", "${oc.env:HOME}", r"a\${b", "a,b", "it's (1) 100%", "温度 {x}", "[1]"]
@@ -60,7 +61,7 @@ def test_any_text_survives_its_spelling():
     rng, pieces = random.Random(0), [*"\\'\"{}[](),:= \n$%*é1", "${", "${seed}", "null"]
     names = ["".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(500)]
     word = f"dataset.columns.observation={spelled(names)}"
-    for config in (compose([word])[0], override({}, [word])):
+    for config in (compose([word])[0], with_values({}, values_of([word]))):
         assert config["dataset"]["columns"]["observation"] == names
 
 

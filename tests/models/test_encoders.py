@@ -38,7 +38,9 @@ def replay_for(*keys):
     chosen = job(*keys)
     dataset = chosen.load_task().dataset
     encoder = fit_pretrained(dataset, chosen.agent.encoder, CPU)
-    return Replay(dataset, fit_preprocessor(dataset, chosen.settings.dataset, chosen.history, encoder), CPU)
+    return Replay(
+        dataset, fit_preprocessor(dataset, chosen.settings.dataset, chosen.settings.model.task_history, encoder), CPU
+    )
 
 
 @pytest.mark.parametrize("kind", ["small", "impala"])
@@ -175,7 +177,7 @@ def test_the_command_that_repeats_a_run_names_its_encoder():
 @pytest.mark.parametrize(("keys", "kind"), [([], "impala"), (["model/encoder=small"], "small")])
 def test_a_visual_ogbench_task_gets_the_papers_encoder_unless_another_is_chosen(keys, kind):
     chosen = job("env=ogbench", "env.id=visual-scene-play-singletask-task1-v0", *keys)
-    assert (chosen.agent.encoder.kind, chosen.history.steps, chosen.agent.algorithm.alpha) == (kind, 3, 100)
+    assert (chosen.agent.encoder.kind, chosen.settings.model.history, chosen.agent.algorithm.alpha) == (kind, 3, 100)
 
 
 @pytest.mark.slow
@@ -249,7 +251,8 @@ def test_a_networks_own_method_is_reached_behind_an_encoder_and_with_other_weigh
     loss.add_network("critic", networks["critic"], target=True)
     loss.target_critic_params.apply_(torch.zeros_like)
     critic = networks["critic"] if weights == "online" else getattr(loss, weights)("critic")
-    observation, action = 255 * torch.rand(5, spec.raw_size), torch.rand(5, 1)
+    observation = {"vector": torch.rand(5, 2), "image": torch.randint(256, (5, 192), dtype=torch.uint8)}
+    action = torch.rand(5, 1)
     values = critic.scaled(observation, action=action)
     torch.testing.assert_close(values, critic.factor * critic(observation, action))
     assert (bool(values.any()), values.requires_grad) == (weights != "target", weights == "online")

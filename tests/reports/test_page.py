@@ -71,8 +71,8 @@ def test_a_run_without_a_simulator_or_with_a_name_like_a_formula(run_folder):
     ],
 )
 def test_the_command_that_repeats_a_run_gives_its_config(overrides):
-    config = compose(overrides.split())[0]
-    assert compose(overrides_for(RunSettings.parse(config)))[0] == config
+    settings = RunSettings.parse(compose(overrides.split())[0])
+    assert RunSettings.parse(compose(overrides_for(settings))[0]) == settings
 
 
 def test_a_label_names_what_differs_and_nothing_else():

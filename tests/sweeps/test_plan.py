@@ -48,6 +48,7 @@ def test_stacks_are_even_and_fit_the_memory(monkeypatch):
     stacks = sizes(planned([job(save(), "model.hidden=[512,512,512,512]", "trainer.batch_size=256")] * 60))
     assert 4 <= min(stacks) <= max(stacks) < 10
     monkeypatch.setattr(plan, "free_memory_from_outside", lambda device: 0)
+    monkeypatch.setattr(plan, "require_room", lambda *stack: None)
     assert sizes(planned([one] * 2)) == [1, 1]
 
 
@@ -88,6 +89,7 @@ def test_a_busy_gpu_shrinks_no_stack_and_gets_none_that_it_cannot_hold(rooms, ru
     monkeypatch.setattr(plan, "pick_devices", lambda name: [torch.device("cpu", index) for index in range(len(rooms))])
     monkeypatch.setattr(plan, "free_memory_from_outside", lambda device: rooms[device.index])
     monkeypatch.setattr(plan, "runs_that_fit", lambda job, dataset, memory: memory)
+    monkeypatch.setattr(plan, "require_room", lambda *stack: None)
     assert [(len(stack.jobs), stack.device.index) for stack in planned([job(save())] * runs)] == expected
 
 

@@ -37,10 +37,6 @@ class Phase:
         targets_after: Networks whose targets follow the weights from after it.
         scheduled: Whether `algo.lr_schedule` applies. If not, the rate is constant.
         targets_every: The targets follow only in updates whose number is a multiple of this.
-
-    Example:
-        >>> Phase(["actor"], ["loss_actor"], every=2, targets_after=["actor", "critic"]).every
-        2
     """
 
     networks: Sequence[str]
@@ -186,10 +182,6 @@ class ValueAlgorithm(Algorithm):
         discount: γ.
         tau: The rate at which target networks follow.
         td_steps: The n of n-step targets.
-
-    Example:
-        >>> ValueAlgorithm.per_run_settings()
-        ['lr', 'max_grad_norm', 'discount', 'tau']
     """
 
     discount: PerRun[Fraction]

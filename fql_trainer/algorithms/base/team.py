@@ -8,7 +8,7 @@ from tensordict import NestedKey, TensorDictBase, unravel_key
 from torch import Tensor
 
 from fql_trainer.algorithms.base.batch import Batch, per_row
-from fql_trainer.algorithms.base.loss import Loss, Reduction
+from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.models.mixers import Mixer
 
 TEAM_ACTION = ("agents", "action")
@@ -36,7 +36,7 @@ class TeamLoss(Loss):
     Args:
         mixer: A `Mixer`, or None for one agent.
         agent_ids: Whether the networks see `with_agent_ids(observation)`.
-        chunk, reduction, return_tensorclass: As for `Loss`.
+        options: As for `Loss`.
 
     Example:
         >>> from fql_trainer.models import VDNMixer
@@ -50,16 +50,8 @@ class TeamLoss(Loss):
     class _AcceptedKeys(Loss._AcceptedKeys):
         state: NestedKey = "state"
 
-    def __init__(
-        self,
-        mixer: Mixer | None = None,
-        *,
-        agent_ids: bool = False,
-        chunk: int = 1,
-        reduction: Reduction = "mean",
-        return_tensorclass: bool = False,
-    ) -> None:
-        super().__init__(chunk=chunk, reduction=reduction, return_tensorclass=return_tensorclass)
+    def __init__(self, mixer: Mixer | None = None, *, agent_ids: bool = False, **options: Any) -> None:
+        super().__init__(**options)
         if mixer is not None and any(True for _ in mixer.parameters()):
             self.add_network("mixer", mixer, target=True)
         else:

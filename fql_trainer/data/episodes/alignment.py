@@ -100,7 +100,7 @@ def _with_reset_rows_final(rows: Rows) -> Rows:
     if not len(ordinary) or not np.nanmedian(out) > RESET * max(np.nanmedian(into), np.nanmedian(moves(ordinary))):
         return rows
     # Among sparse rewards a 0 says nothing. Then it is the row after that must look like an episode's first.
-    here, after_it = (np.nanmedian(rows.distances(own, 0)) for own in (unpaid, unpaid + 1))
+    here, after_it = (np.nanmedian(rows.distances(numbers, 0)) for numbers in (unpaid, unpaid + 1))
     if np.count_nonzero(rows.rewards) < rows.rewards.size / 2 and here <= after_it:
         return rows
     # Where one environment's log follows another's, the row after an end is a real first step.

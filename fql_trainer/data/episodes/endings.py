@@ -97,5 +97,5 @@ def _look_alike(rows: Rows, chosen: np.ndarray, last: np.ndarray) -> bool:
     observations = rows.observations.reshape(len(rows), -1)
     others = np.setdiff1d(np.flatnonzero(~rows.final), last)
     sample = observations[others[np.linspace(0, len(others) - 1, min(len(others), 5_000)).astype(int)]]
-    own = observations[chosen]
-    return bool(((own.min(0) > sample.max(0)) | (own.max(0) < sample.min(0))).any())
+    ending = observations[chosen]
+    return bool(((ending.min(0) > sample.max(0)) | (ending.max(0) < sample.min(0))).any())

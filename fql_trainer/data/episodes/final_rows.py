@@ -12,8 +12,8 @@ def may_be_final(rewards: np.ndarray, no_action: np.ndarray) -> np.ndarray:
     """The rows without an action whose reward is empty, 0 or an outcome. Any other reward is a sign of a lag."""
     if not no_action.any():
         return no_action
-    own = np.nan_to_num(rewards).reshape(len(rewards), -1).mean(1)
-    return no_action & ((own == 0) | standing_out(own, own[~no_action])[0])
+    paid = np.nan_to_num(rewards).reshape(len(rewards), -1).mean(1)
+    return no_action & ((paid == 0) | standing_out(paid, paid[~no_action])[0])
 
 
 def with_actionless_rows_final(rows: Rows) -> Rows:

@@ -99,7 +99,7 @@ def select(rows: Rows, episodes: Episodes, keep: np.ndarray) -> tuple[Rows, Epis
     cut, index = ~episodes.ends & ~np.roll(keep, -1), np.flatnonzero(keep)
     flags = {"ends": episodes.ends | cut, "gaps": episodes.gaps & ~cut, "terminated": episodes.terminated}
     flags["holes"] = episodes.holes | (cut & ~np.roll(rows.final, -1))
-    return rows.at(index), replace(episodes, **{name: own[index] for name, own in flags.items()})
+    return rows.at(index), replace(episodes, **{name: array[index] for name, array in flags.items()})
 
 
 def _in_runs(flags: np.ndarray) -> bool:

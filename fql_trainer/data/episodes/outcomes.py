@@ -15,9 +15,9 @@ def standing_out(rewards: np.ndarray, ordinary: np.ndarray) -> tuple[np.ndarray,
     if len(ordinary) < (FEWEST_ORDINARY if ordinary.any() else 1):
         return np.zeros(len(rewards), bool), 0.0
     usual = np.median(ordinary)
-    own, others = np.square(rewards - usual, dtype=float), np.square(ordinary - usual, dtype=float)
-    far = own > STANDS_OUT**2 * others.mean()
-    return far, float(own[far].sum() / (own[far].sum() + others.sum())) if far.any() else 0.0
+    deviations, others = np.square(rewards - usual, dtype=float), np.square(ordinary - usual, dtype=float)
+    far = deviations > STANDS_OUT**2 * others.mean()
+    return far, float(deviations[far].sum() / (deviations[far].sum() + others.sum())) if far.any() else 0.0
 
 
 def outcomes_among(rewards: np.ndarray, last: np.ndarray) -> np.ndarray:

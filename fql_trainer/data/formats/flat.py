@@ -21,7 +21,7 @@ def read(columns: Columns, settings: DatasetSettings, ordered: bool = False) -> 
     observed, steps = (len(next(iter(found[field].values()))) for field in ("observations", "actions"))
     if observed > steps > 0:  # each episode may have its final observation
         flags = [source for field in ("terminals", "timeouts", "dones") for source in found.get(field, {}).values()]
-        ends = [np.flatnonzero(checks.flags(own).reshape(steps, -1).all(1)) for own in flags if len(own) == steps]
+        ends = [np.flatnonzero(checks.flags(flag).reshape(steps, -1).all(1)) for flag in flags if len(flag) == steps]
         if observed == steps + 1:
             return from_episodes([columns], settings, surely_single=False, ordered=ordered)
         if observed == steps + len(edges := np.unique(np.concatenate([[-1, steps - 1], *ends])) + 1) - 1:

@@ -30,8 +30,8 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     episodes: list[dict[str, Column]] = []
     for file, name in zip(files, names, strict=True):
         with naming(name), arrays.opened(file) as columns:
-            own = {key: _closed(source, file, key, name) for key, source in columns.items()}
-        episodes += groups.by_episode(own).values() if groups.claims(own) else [own]
+            closed = {key: _closed(source, file, key, name) for key, source in columns.items()}
+        episodes += groups.by_episode(closed).values() if groups.claims(closed) else [closed]
     rows = from_episodes(episodes, settings, surely_single=False)
     note = f"The data is in {amount(len(files), 'file')}, from {names[0]} to {names[-1]}."
     return dataclasses.replace(rows.with_notes(note), files=files)

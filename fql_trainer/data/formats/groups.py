@@ -67,7 +67,8 @@ def _subset(name: str, columns: Columns, episodes: list[str]) -> list[str]:
             f"as 0.1{''.join(f', or {subset}' for subset in subsets[:20])}."
         )
     listed = {
-        own.decode(errors="replace") if isinstance(own, bytes) else str(own) for own in columns[key].load().ravel()
+        entry.decode(errors="replace") if isinstance(entry, bytes) else str(entry)
+        for entry in columns[key].load().ravel()
     }
     if unknown := listed - {episode.rpartition("/")[2] for episode in episodes}:
         raise UserError(

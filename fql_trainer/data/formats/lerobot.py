@@ -195,12 +195,12 @@ def _videos(root: Path, info: dict[str, Any], name: str, episodes: np.ndarray, t
         table = _read(_tables(root / "meta/episodes"), ["episode_index", *listed]).rename(columns=listed)
         places = table.set_index("episode_index").to_dict("index")
     columns = []
-    for number, own in zip(numbers.tolist(), np.split(times, starts[1:]), strict=True):
+    for number, moments in zip(numbers.tolist(), np.split(times, starts[1:]), strict=True):
         if number not in places:
             raise UserError(f"meta/episodes does not list episode {number}. Download or copy it again.")
         file = root / _filled(info["video_path"], places[number] | {"video_key": name})
-        own = own + places[number]["from_timestamp"]
-        columns.append(video_column(f"{name} in episode {number}", file, own, TOLERANCE / info["fps"]))
+        moments = moments + places[number]["from_timestamp"]
+        columns.append(video_column(f"{name} in episode {number}", file, moments, TOLERANCE / info["fps"]))
     return joined(name, columns)
 
 

@@ -27,7 +27,7 @@ def listed_episodes(root: Path) -> Listed | None:
         entries = table.to_table(
             [name for name in ("episode_index", "length") if name in table.schema.names]
         ).to_pylist()
-    return {int(own["episode_index"]): own.get("length") for own in entries} or None
+    return {int(entry["episode_index"]): entry.get("length") for entry in entries} or None
 
 
 def is_struck(file: Path, listed: Listed | None) -> bool:

@@ -30,7 +30,7 @@ def read(data: Any, settings: DatasetSettings) -> Rows:
             if _is_an_episode(data[0]):
                 episodes = [dict(_columns(item, label=f"episode {i}: ")) for i, item in enumerate(data)]
                 return from_episodes(episodes, settings, surely_single=False)
-            if any(is_image(own.shape, own.dtype) for _, own in _columns(data[0])):  # no table can hold those
+            if any(is_image(array.shape, array.dtype) for _, array in _columns(data[0])):  # no table can hold those
                 steps = [dict(_columns(item)) for item in data]
                 stacked = {name: np.stack([step[name].load() for step in steps]) for name in steps[0]}
                 return read_columns(dict(_columns(stacked)), settings)

@@ -99,7 +99,7 @@ def _hdf5_episode(group: h5py.Group, label: str, all_infos: bool, observed: gym.
         else:
             found[name] = column(f"{label}/{name}", member)
     spaces = (
-        {f"observations/{key}".removesuffix("/"): own for key, own in parts.leaves(observed).items()}
+        {f"observations/{key}".removesuffix("/"): leaf for key, leaf in parts.leaves(observed).items()}
         if observed is not None
         else {}
     )

@@ -41,7 +41,7 @@ def read(columns: Columns, settings: DatasetSettings, ordered: bool) -> Rows:
         logs, settings.without_columns(), surely_single=False, ordered=ordered or settings.columns.ordered
     )
     sources = {field: names.replace(f" of {what} 0, …", "") for field, names in rows.sources.items()}
-    unread = [name for name in tops(columns) if name not in tops({own.name: own for own in used.values()})]
+    unread = [name for name in tops(columns) if name not in tops({array.name: array for array in used.values()})]
     rows = replace(rows, sources=sources, unread=unread)
     if axis:
         return rows.with_notes(f"The logs of {count:,} parallel environments are read one after another.")
@@ -54,8 +54,10 @@ def _without_padding(episode: dict[str, Column]) -> dict[str, Column]:
     sources = [source for field in ("observations", "actions", "rewards") for source in found.get(field, {}).values()]
     steps = min(map(len, sources))
     filled = np.any([source.load()[:steps].reshape(steps, -1).any(1) for source in sources], 0)
-    ended = [own.load() for field in ("terminals", "timeouts", "dones") for own in found.get(field, {}).values()]
-    first_end = min((int(own.reshape(steps, -1).all(1).argmax()) + 1 for own in ended if own.any()), default=0)
+    ended = [flag.load() for field in ("terminals", "timeouts", "dones") for flag in found.get(field, {}).values()]
+    first_end = min((int(flag.reshape(steps, -1).all(1).argmax()) + 1 for flag in ended if flag.any()), default=0)
     if not (padding := steps - max(steps - int(filled[::-1].argmax()), first_end)):
         return episode
-    return {name: column(own.name, own.load()[:-padding]) if own.shape else own for name, own in episode.items()}
+    return {
+        name: column(array.name, array.load()[:-padding]) if array.shape else array for name, array in episode.items()
+    }

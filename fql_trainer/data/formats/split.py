@@ -46,7 +46,9 @@ def at(edges: np.ndarray, columns: Columns, settings: DatasetSettings) -> Rows:
     """From `prepared` columns, and the numbers of the steps at which episodes begin, followed by their total."""
     fields, steps = assign(tops(columns)), int(edges[-1])
     used = {
-        key: own for key, own in columns.items() if key.partition("/")[0] in fields.values() or key.startswith(EXTRA)
+        key: array
+        for key, array in columns.items()
+        if key.partition("/")[0] in fields.values() or key.startswith(EXTRA)
     }
     require_room(used.values())
     episodes: list[dict] = [{} for _ in edges[1:]]

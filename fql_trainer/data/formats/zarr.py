@@ -56,8 +56,10 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
             raise UserError(f"{ENDS} must rise to {steps:,}, the number of rows. Copy or save it again.")
         others = {name for field, name in assign(arrays).items() if field not in ("observations", "states")}
         others |= {settings.success or "", *(() if settings.columns.observation else BOOKKEEPING)}
-        others |= {name for key, own in settings.columns.given().items() if key != "observation" for name in own}
-        columns = {name if name in others else f"observations/{name}": own for name, own in arrays.items()}
+        others |= {
+            name for key, patterns in settings.columns.given().items() if key != "observation" for name in patterns
+        }
+        columns = {name if name in others else f"observations/{name}": array for name, array in arrays.items()}
         ends = np.isin(np.arange(steps), points - 1)
         rows = to_rows(prepared(columns, settings), settings, ends, ordered=settings.columns.ordered)
     rows = rows.with_marks(ends=ends, ends_decide=True)
@@ -114,7 +116,7 @@ def _description(array: Path | zipfile.Path) -> dict:
     """Of an array in version 2 or 3 of the format. It is empty for anything else."""
     files = [array / name for name in (".zarray", "zarr.json") if (array / name).is_file()]
     found = [json.loads(file.read_bytes()) for file in files]
-    if len(found) > 1 or not all(isinstance(own, dict) for own in found):
+    if len(found) > 1 or not all(isinstance(entry, dict) for entry in found):
         raise UserError(f"The description of {array.name} is damaged. Copy or save it again.")
     return found[0] if found and "shape" in found[0] else {}
 

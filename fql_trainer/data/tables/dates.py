@@ -24,7 +24,9 @@ def date_columns(cells: Mapping[str, pa.Array]) -> dict[str, bool]:
                 text := trimmed(column[:ROWS_THAT_TELL]).drop_null()
             ):
                 readings = times.from_dates(pa.chunked_array([text]), [name], None, str)
-                found[name] = not trimmed(column).null_count and any(_is_steady(own.seconds) for own in readings)
+                found[name] = not trimmed(column).null_count and any(
+                    _is_steady(reading.seconds) for reading in readings
+                )
     return found
 
 

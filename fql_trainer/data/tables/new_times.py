@@ -47,7 +47,7 @@ def instants(columns: Sequence[Any], source: TimeColumn, zones: Sequence[str]) -
 
 def _cells(columns: Sequence[Any]) -> tuple[pd.Series, pd.Series]:
     """The first column, and all of them as one text."""
-    cells = [pd.Series(np.ravel(np.asarray(own, object)), dtype=object) for own in columns]
+    cells = [pd.Series(np.ravel(np.asarray(column, object)), dtype=object) for column in columns]
     text = cells[0].map(str).str.strip()
     for more in cells[1:]:  # a date that is followed by a time may have a midnight of its own
         text = text.str.removesuffix(" 00:00:00") + " " + more.map(str).str.strip()
@@ -63,9 +63,9 @@ def _read(cells: pd.Series, text: pd.Series, source: TimeColumn, zones: Sequence
     else:
         seconds, offsets = wall_clock(text, "ISO8601"), offsets_of(text)
         if source.format not in (None, "ISO8601"):
-            own = wall_clock(text, source.format)
+            local = wall_clock(text, source.format)
             is_a_date = cells.map(lambda cell: hasattr(cell, "year")).to_numpy(bool)
-            seconds = np.where(np.isnan(own) | is_a_date, seconds, own)
+            seconds = np.where(np.isnan(local) | is_a_date, seconds, local)
     if np.isnan(seconds).any():
         like = f"in the format {source.format}" if source.format else "as a number, in the unit that the log had"
         raise UserError(
@@ -88,4 +88,4 @@ def _offsets_in_a_year(cell: Any) -> set[str]:
     """Those of a date object's time zone, in winter and in summer."""
     zone = getattr(cell, "tzinfo", None)
     offsets = [zone.utcoffset(datetime.datetime(cell.year, month, 15)) for month in (1, 7)] if zone else []
-    return {zone_name(own.total_seconds()) for own in offsets}
+    return {zone_name(offset.total_seconds()) for offset in offsets}

@@ -83,16 +83,16 @@ def with_text(rows: Rows, table: Gathered, labels: Labels, extras: dict[str, np.
 
 
 def _about_labels(labels: Labels, names: list[str], rows: int) -> Iterator[str]:
-    for name, own in ((name, labels[name]) for name in names if name in labels):
-        for label in own:
+    for name, words in ((name, labels[name]) for name in names if name in labels):
+        for label in words:
             if label.lower() in NO_VALUE and label.lower() != "none":
                 yield (
                     f"In the column {name}, {label!r} is read as a label like the others. If it marks a dropout, empty "
                     "those cells and set dataset.missing=hold or dataset.missing=cut."
                 )
-        if len(own) > max(20, rows / 4):
+        if len(words) > max(20, rows / 4):
             yield (
-                f"The column {name} holds {len(own):,} different texts, such as {own[0]!r}, so a policy can learn "
+                f"The column {name} holds {len(words):,} different texts, such as {words[0]!r}, so a policy can learn "
                 "little about each. If they are numbers, save them as such. If they are ids or notes, leave the "
                 "column out."
             )

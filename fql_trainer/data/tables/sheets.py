@@ -57,7 +57,7 @@ class Sheet:
         def batches() -> Iterator[Cells]:
             for cells, numbers in self.batches:
                 kept = np.isin(cells[name].to_numpy(zero_copy_only=False), values)
-                yield {key: own.filter(kept) for key, own in cells.items()}, numbers[kept]
+                yield {key: array.filter(kept) for key, array in cells.items()}, numbers[kept]
 
         return replace(self, batches=batches())
 

@@ -176,7 +176,8 @@ def _arrangement(table: Gathered) -> tuple[Arrangement, times.Times | None]:
     if readings[0] is not None and readings[0].source.origin and max_gap is not None and max_gap < 1:
         max_gap *= times.DAY  # it is given in the column's own unit
     first, *others = options = [
-        arrange(group, step if len(step) else None, own and own.seconds, max_gap, table.place) for own in readings
+        arrange(group, step if len(step) else None, reading and reading.seconds, max_gap, table.place)
+        for reading in readings
     ]
     differ = any(not np.array_equal(first[i], other[i]) for other in others for i in range(2))  # type: ignore[arg-type]
     needs_dates = bool(others and {"week", "year"} & {*settings.clock})

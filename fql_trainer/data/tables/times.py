@@ -153,7 +153,9 @@ def share_of(period: str, seconds: np.ndarray) -> np.ndarray:
     """
     if period == "year":
         year = np.floor(seconds).astype("datetime64[s]").astype("datetime64[Y]")
-        start, end = (own.astype("datetime64[s]").astype(np.float64) for own in (year, year + np.timedelta64(1, "Y")))
+        start, end = (
+            moment.astype("datetime64[s]").astype(np.float64) for moment in (year, year + np.timedelta64(1, "Y"))
+        )
         return np.asarray((seconds - start) / (end - start))
     length = {"day": DAY, "week": 7 * DAY}[period]
     return np.asarray((seconds + 3 * DAY) % length / length)  # Unix time began on a Thursday
@@ -178,7 +180,7 @@ def offsets_of(text: pd.Series) -> np.ndarray:
         digits = zone[1:].replace(":", "").ljust(4, "0") if zone[0] in "+-" else "0000"
         return (-1 if zone[0] == "-" else 1) * (HOUR * int(digits[:2]) + 60 * int(digits[2:]))
 
-    return np.array([seconds(found[2]) if (found := re.search(ZONE, own)) else np.nan for own in text], float)
+    return np.array([seconds(found[2]) if (found := re.search(ZONE, cell)) else np.nan for cell in text], float)
 
 
 def zone_name(offset: float) -> str:

@@ -61,8 +61,8 @@ def _choose(tops: dict[str, list[list[str]]], settings: DatasetSettings) -> tupl
     }
     if not scores:
         raise UserError("It is empty. Save it again with the logged steps in it.")
-    best = max(max(own)[0] for own in scores.values())
-    first, *others = (name for name, own in scores.items() if max(own)[0] == best)
+    best = max(max(by_row)[0] for by_row in scores.values())
+    first, *others = (name for name, by_row in scores.items() if max(by_row)[0] == best)
     if others:
         raise UserError(
             f"The log could be in any of the sheets {', '.join([first, *others][:20])}. Name one with dataset.sheet, "

@@ -69,11 +69,11 @@ class Executable:
         one_thread = _keep_torch_on_this_thread if self._callbacks else None
         self._helpers = futures.ThreadPoolExecutor(self._threads, initializer=one_thread)
 
-        own, group, member = (max(plan.bytes[base] for plan in self._plans) for base in (THREAD, GROUP, MEMBER))
+        private, group, member = (max(plan.bytes[base] for plan in self._plans) for base in (THREAD, GROUP, MEMBER))
         self._memory = [
             _aligned(size)
             for thread in range(self._threads)
-            for size in (own, *((group, members * member) if thread < self._groups else (0, 0)))
+            for size in (private, *((group, members * member) if thread < self._groups else (0, 0)))
         ]
         self._inputs, self._queues = inputs, _aligned(8 * QUEUE * self._groups)
         self._addresses = [

@@ -114,8 +114,8 @@ class Lowering:
             OTHERS[name](writer, outs, *args, **kwargs)
         elif single in ELEMENTWISE and name.startswith("_foreach_"):
             for index, out in enumerate(outs):
-                own = [x[index] if isinstance(x, list) else x for x in args]
-                writer.compute(out, ELEMENTWISE[single](*own, **kwargs))
+                operands = [x[index] if isinstance(x, list) else x for x in args]
+                writer.compute(out, ELEMENTWISE[single](*operands, **kwargs))
         elif single in ELEMENTWISE:
             expression = ELEMENTWISE[single](*args, **kwargs)
             if may_alias and isinstance(expression, View) and _same_layout(expression, outs):

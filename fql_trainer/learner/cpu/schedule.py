@@ -86,15 +86,15 @@ def _shared(instructions: Sequence[Instruction], shared_inputs: Collection[int])
 
     The step of a shared network counts among them even where it reads a member's setting, which then is the first's.
     """
-    own = {view.buffer for each in instructions for view in each.operands if view.buffer.input is not None}
-    own = {buffer for buffer in own if buffer.input not in shared_inputs}
+    private = {view.buffer for each in instructions for view in each.operands if view.buffer.input is not None}
+    private = {buffer for buffer in private if buffer.input not in shared_inputs}
     known = -1
-    while known < len(own):  # a write in place may reach a buffer that an earlier instruction has read
-        known = len(own)
+    while known < len(private):  # a write in place may reach a buffer that an earlier instruction has read
+        known = len(private)
         for each in instructions:
-            if any(view.buffer in own for view in each.operands):
-                own.update(view.buffer for view in each.operands[: each.results] if view.buffer.input is None)
-    return {each for each in instructions if not any(view.buffer in own for view in each.operands[: each.results])}
+            if any(view.buffer in private for view in each.operands):
+                private.update(view.buffer for view in each.operands[: each.results] if view.buffer.input is None)
+    return {each for each in instructions if not any(view.buffer in private for view in each.operands[: each.results])}
 
 
 def _axes_to_divide(instruction: Instruction) -> list[int | None]:

@@ -70,12 +70,12 @@ class Plan:
         padding = [0] * (MOST_AXES - len(sizes))
         head = [self._address_of(instruction), len(self._operands), len(instruction.operands)]
         self._instructions.append([*head, len(sizes) - instruction.axes, split, *sizes, *padding])
-        for view, own in zip(instruction.operands, zip(*strides, strict=True), strict=True):
+        for view, steps in zip(instruction.operands, zip(*strides, strict=True), strict=True):
             (base, offset), item = self._places[view.buffer], view.dtype.itemsize
             # A thread's own buffer holds only the piece at hand, so every piece uses the same part of it.
-            per_unit = 0 if base == THREAD else sizes[split] * own[split] * item
+            per_unit = 0 if base == THREAD else sizes[split] * steps[split] * item
             place = [base, offset + view.offset * item, self._per_step.get(base - INPUTS, 0), per_unit]
-            self._operands.append([*place, TYPES.index(view.dtype) if instruction.axes else 0, item, *own, *padding])
+            self._operands.append([*place, TYPES.index(view.dtype) if instruction.axes else 0, item, *steps, *padding])
 
 
 def _loops(instruction: Instruction, divided: int | None) -> tuple[list[int], list[list[int]], int]:

@@ -117,8 +117,8 @@ class Counterfactual:
             if ending.any():
                 carried = None if hidden is None else hidden[ending]
                 at_ends[numbers[ending]] = self._act(policy, batch["next"][ending], carried, generator)[0]
-            own = actions[numbers][..., : logged.shape[-1]]  # a chunk's first action
-            difference = own != logged if discrete else ((own - logged) / 2).square()
+            first = actions[numbers][..., : logged.shape[-1]]  # a chunk's first action
+            difference = first != logged if discrete else ((first - logged) / 2).square()
             distance += float(difference.float().mean()) * len(numbers) / len(self)
         following = torch.where(last.view(-1, *[1] * (actions.ndim - 1)), at_ends, actions.roll(-1, 0))
         return actions, following, distance if discrete else distance**0.5

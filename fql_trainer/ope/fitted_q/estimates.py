@@ -99,22 +99,26 @@ def estimate_values(
     plain = settings.model_copy(update={"normalize": True, "reward_scale": 1.0, "reward_shift": 0.0})
     histories = [NO_HISTORY, *(candidate.history for candidate in candidates)]
     # A policy's value depends on all that it sees, so every critic sees the longest history.
-    longest = History(max(own.steps for own in histories), any(own.actions for own in histories))
-    names = ["logged", *(own.name or str(number) for number, own in enumerate(candidates))]
+    longest = History(max(history.steps for history in histories), any(history.actions for history in histories))
+    names = ["logged", *(candidate.name or str(number) for number, candidate in enumerate(candidates))]
     keys = [f"{name} {dataset.fingerprint} {discount} {steps} {fits} {longest}" for name in names]
     if missing := [
-        (key, own) for key, own in dict(zip(keys, [None, *candidates], strict=True)).items() if key not in known
+        (key, candidate)
+        for key, candidate in dict(zip(keys, [None, *candidates], strict=True)).items()
+        if key not in known
     ]:
         log.info(f"Fitted Q evaluation: training {len(missing) * fits} critics for {steps:,} updates on {device}.")
         replay, algorithm = (
             Replay(dataset, fit_preprocessor(dataset, plain, longest, fit_thumbnails(dataset)), device),
             _algorithm(dataset, discount),
         )
-        chunks, done = [own.chunk if own else 1 for _, own in missing], 0
+        chunks, done = [candidate.chunk if candidate else 1 for _, candidate in missing], 0
         with reporter(steps, len(missing) * fits) as report:
             for chunk, numbers in _stacks(chunks, algorithm, len(dataset), replay.spec, fits, device):
                 own_keys, subjects = zip(*(missing[number] for number in numbers), strict=True)
-                stack = [Counterfactual(dataset, replay, own and own.load().to(device)) for own in subjects]
+                stack = [
+                    Counterfactual(dataset, replay, candidate and candidate.load().to(device)) for candidate in subjects
+                ]
 
                 def progress(step: int, before: int = done, count: int = len(numbers)) -> None:
                     report((before * steps + count * step) // len(missing))
@@ -155,7 +159,7 @@ def _stacks(
         most = room / size
         if device.type == "cpu":
             most = min(most, MOST_BYTES_ON_A_CPU / size, MOST_FITS_ON_A_CPU / fits)
-        numbers = [number for number, own in enumerate(chunks) if own == chunk]
+        numbers = [number for number, length in enumerate(chunks) if length == chunk]
         parts = np.array_split(numbers, math.ceil(len(numbers) / max(1, int(most))))
         stacks += [(chunk, part.tolist()) for part in parts]
     return stacks
@@ -179,7 +183,7 @@ def _fit(
         for stop in (steps * 2 // 3, steps):
             advance(learner, stop, on_progress)
             values.append(
-                np.reshape([start_value(learner.of_run(run), own) for run, own in enumerate(sources)], (-1, fits))
+                np.reshape([start_value(learner.of_run(run), source) for run, source in enumerate(sources)], (-1, fits))
             )
     return [
         _summarised(earlier, final, subject.stray, algorithm, steps)

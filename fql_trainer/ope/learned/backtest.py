@@ -42,7 +42,7 @@ def played_stretches(model: Model) -> Stretches:
 def logged_backtest(model: Model) -> Backtest:
     """What the log itself did. Its limits count in all of it."""
     stretches, columns, dataset = played_stretches(model), model.columns, model.dataset
-    steps = Steps(*(own[stretches.numbers()] for own in columns.logged))
+    steps = Steps(*(values[stretches.numbers()] for values in columns.logged))
     returns = stretches.sums(dataset.rows.rewards[dataset.index])[None]
     unfamiliar = model.preprocessor.unfamiliar(*map(torch.from_numpy, steps[:2])).numpy()
     return Backtest(
@@ -52,8 +52,8 @@ def logged_backtest(model: Model) -> Backtest:
         excursion=longest_run(unfamiliar),
         steps=float(stretches.length.mean()),
         actions=_by_column(model, columns.logged.action[_shown(model)]),
-        broken={limit: float(own.mean()) for limit, own in columns.broken(columns.logged).items()},
-        columns={name: float(own.mean()) for name, own in columns.reward_columns(steps).items()},
+        broken={limit: float(broken.mean()) for limit, broken in columns.broken(columns.logged).items()},
+        columns={name: float(values.mean()) for name, values in columns.reward_columns(steps).items()},
     )
 
 
@@ -69,15 +69,17 @@ def backtest(model: Model, policy: Policy) -> Backtest:
         newest, reward = envs.newest, step.outcome.reward
         in_a_row = (in_a_row + 1) * (newest.unfamiliar & step.running)
         excursion = max(excursion, int(in_a_row.max()))
-        own = {"steps": np.ones(1), "return": reward, "unfamiliar": newest.unfamiliar}
-        own["cautious"] = np.where(newest.unfamiliar, np.minimum(reward, poor), reward)
-        groups = {"": own, "broken": columns.broken(newest.steps), "columns": columns.reward_columns(newest.steps)}
+        figures = {"steps": np.ones(1), "return": reward, "unfamiliar": newest.unfamiliar}
+        figures["cautious"] = np.where(newest.unfamiliar, np.minimum(reward, poor), reward)
+        groups = {"": figures, "broken": columns.broken(newest.steps), "columns": columns.reward_columns(newest.steps)}
         for group, values in groups.items():
             for name, value in values.items():
                 sums[group, name] += np.where(step.running, value, 0)
 
     def shares(group: str) -> dict[str, float]:
-        return {name: float(own.sum() / sums["", "steps"].sum()) for (kind, name), own in sums.items() if kind == group}
+        return {
+            name: float(total.sum() / sums["", "steps"].sum()) for (kind, name), total in sums.items() if kind == group
+        }
 
     def by_member(name: str) -> np.ndarray:
         turns = (np.arange(MEMBERS)[:, None] - np.arange(count)) % MEMBERS
@@ -109,9 +111,9 @@ def _by_column(model: Model, actions: np.ndarray) -> dict[str, list[float]]:
 def check(model: Model) -> Check:
     ensemble, rewards = model.ensemble("judge"), model.dataset.rows.rewards[model.dataset.index]
     errors = {
-        name: float(own)
-        for name, own in zip(model.columns.names, model.errors(ensemble), strict=True)
-        if np.isfinite(own)
+        name: float(error)
+        for name, error in zip(model.columns.names, model.errors(ensemble), strict=True)
+        if np.isfinite(error)
     }
     held_out = model.held_out[: len(played_stretches(model))]
     logged, longest = float(rewards[held_out.numbers()].mean()), int(held_out.length.max())

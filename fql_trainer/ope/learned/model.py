@@ -97,7 +97,9 @@ class Ensemble(NamedTuple):
         places = (members[:, None] == np.arange(MEMBERS)).cumsum(0)[rows, members] - 1
         by_member = np.zeros((MEMBERS, places.max() + 1), int)
         by_member[members, places] = rows
-        return Prediction(*(own[members, places][None] for own in self.network(*(own[by_member] for own in inputs))))
+        return Prediction(
+            *(output[members, places][None] for output in self.network(*(values[by_member] for values in inputs)))
+        )
 
 
 class Model:

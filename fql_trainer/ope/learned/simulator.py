@@ -82,15 +82,17 @@ class LearnedEnvs:
         actions = np.nan_to_num(actions).reshape(count, -1).astype(np.float32)
         action, observation = torch.from_numpy(actions), torch.from_numpy(self._observation)
         prediction = self._ensemble(self._history, action, None if self._asks_all else self._member)
-        predicted, outcomes = (own.numpy() for own in model.targets.sample(prediction, observation, self._noise()))
+        predicted, outcomes = (
+            values.numpy() for values in model.targets.sample(prediction, observation, self._noise())
+        )
         asked = len(predicted)
         after = np.tile(columns.logged.next_observation[self._number], (asked, 1))
         after[:, columns.predicted] = predicted.reshape(len(after), -1)
-        before, acted = (np.tile(own, (asked, 1)) for own in (self._observation, actions))
+        before, acted = (np.tile(values, (asked, 1)) for values in (self._observation, actions))
         every = Steps(before, acted, after, outcomes.reshape(len(after), -1))
         rewards = np.fmin(np.fmax(columns.rewards(every), self._rewards[0]), self._rewards[1])
         rows = self._member * count * self._asks_all + np.arange(count)
-        steps, distance = Steps(*(own[rows] for own in every)), model.preprocessor.distance(observation, action)
+        steps, distance = Steps(*(values[rows] for values in every)), model.preprocessor.distance(observation, action)
         self.newest = NewestStep(steps, distance.numpy(), prediction, rewards.reshape(asked, count))
 
         self._observation = np.where(running[:, None], steps.next_observation, self._observation)
@@ -106,7 +108,7 @@ class LearnedEnvs:
     def _start(self, seed: int) -> tuple[int, int, int, int]:
         """The member, the first and the last transition to replay, and the steps to play."""
         turn, number = divmod(seed, len(self._stretches))
-        first, length, horizon = (int(own[number]) for own in vars(self._stretches).values())
+        first, length, horizon = (int(values[number]) for values in vars(self._stretches).values())
         return (number + turn) % MEMBERS, first, first + length - 1, horizon
 
     def _noise(self) -> torch.Tensor:

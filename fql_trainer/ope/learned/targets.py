@@ -32,22 +32,22 @@ class Targets:
         categories = np.isin(self._predicted, list(dataset.spec.observation.encoded)).tolist()
         categories += [False] * logged.outcomes.shape[1]
         found = [_few_values(column, category) for column, category in zip(after.T, categories, strict=True)]
-        self.numbers = np.flatnonzero([own is None for own in found])
-        self.choices = np.flatnonzero([own is not None for own in found])
-        few = [own for own in found if own is not None]
+        self.numbers = np.flatnonzero([values is None for values in found])
+        self.choices = np.flatnonzero([values is not None for values in found])
+        few = [values for values in found if values is not None]
         self.classes = torch.full((len(few), max(map(len, few))), torch.nan)
-        for row, own in zip(self.classes, few, strict=True):
-            row[: len(own)] = torch.from_numpy(own)
+        for row, values in zip(self.classes, few, strict=True):
+            row[: len(values)] = torch.from_numpy(values)
 
         changes = after - np.pad(before, [(0, 0), (0, logged.outcomes.shape[1])])
         changes[:, self.choices] = np.stack(
-            [np.searchsorted(own, after[:, at]) for at, own in zip(self.choices, few, strict=True)], 1
+            [np.searchsorted(values, after[:, at]) for at, values in zip(self.choices, few, strict=True)], 1
         )
         if "observation" not in rows.next:  # a termination then has no next observation
             changes[~dataset.has_next_row[dataset.index], : len(self._predicted)] = np.nan
         numbers = changes[:, self.numbers]
         known = np.ma.masked_invalid(numbers)
-        mean, deviation = (own.filled(0) for own in (known.mean(0, np.float64), known.std(0, np.float64)))
+        mean, deviation = (moment.filled(0) for moment in (known.mean(0, np.float64), known.std(0, np.float64)))
         deviation = np.maximum(deviation, 1e-6 * np.abs(after[:, self.numbers]).max(0, initial=1e-6))
         self.values = torch.from_numpy(np.hstack([(numbers - mean) / deviation, changes[:, self.choices]])).float()
         self._mean, self._deviation = torch.from_numpy(mean).float(), torch.from_numpy(deviation).float()
