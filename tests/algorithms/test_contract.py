@@ -15,6 +15,7 @@ from fql_trainer.algorithms import ValueAlgorithm, with_agent_ids
 from fql_trainer.algorithms.base.outputs import is_loss
 from fql_trainer.cli.main import main
 from fql_trainer.config.location import options
+from fql_trainer.envs.simulator import RealSimulator
 from fql_trainer.envs.spaces import read_spaces
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.learner.objective import loss_tensors, network_of
@@ -285,5 +286,6 @@ def test_a_stack_is_evaluated_as_its_runs_are_alone(config):
     policies = [with_weights(agent, Preprocessor(spec), agent.networks(spec, seed).state_dict()) for seed in (0, 1)]
     for policy in policies:
         policy.scaling.action_low.zero_()
+    simulator = RealSimulator(simulator)
     together, alone = evaluate(policies, [0, 1], simulator, 2)[1], evaluate(policies[1:], [1], simulator, 2)[0]
     assert together.return_mean == pytest.approx(alone.return_mean, abs=1e-3)
