@@ -67,7 +67,7 @@ def evaluate(
             policy, origin = run, Origin(seed=settings.seed, episodes=settings.eval.episodes, **unknown)
         else:
             policy, origin = read_policy(path_of(run))
-        simulator = simulator_for(policy, origin, settings.env, may_be_learned=not video)
+        simulator = simulator_for(policy, origin, settings.env, any_kind=not video)
         if simulator.caveat:
             log.info(simulator.caveat)
         options = {
@@ -82,12 +82,12 @@ def evaluate(
             return rollouts.evaluate([policy], [origin.seed], opened, episodes, **options)[0]
 
 
-def simulator_for(policy: Policy, origin: Origin, env: EnvSettings, may_be_learned: bool = False) -> SimulatorSpec:
+def simulator_for(policy: Policy, origin: Origin, env: EnvSettings, any_kind: bool = False) -> SimulatorSpec:
     """The simulator to play a policy in: that of its run, unless `env` says otherwise."""
     simulator = env.simulator(origin.simulator)
     if simulator is None:
         raise UserError("The policy has no simulator to play in. Add env=gym env.id=ID, or pass env= in Python.")
-    if simulator.learned and may_be_learned:
+    if any_kind and not simulator.is_environment:
         return simulator
     if origin.simulator and origin.simulator.sparse and not simulator.sparse:
         simulator = simulator.with_sparse_rewards()

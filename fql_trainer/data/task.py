@@ -56,7 +56,7 @@ class Task:
         return probe(self.simulator) if self.simulator and self.simulator.id.startswith(NAMESPACE) else None
 
     def simulator_gives_masks(self) -> bool:
-        real = self.simulator is not None and not self.simulator.learned
+        real = self.simulator is not None and self.simulator.is_environment
         return real and self.dataset.spec.action.discrete and bool(self.first_observation().masked.any())
 
     def first_observation(self) -> Outcome:
@@ -118,7 +118,7 @@ def load_task(
                 f"{name} has rewards up to {best:g}, which it would turn into penalties. Leave dataset.sparse out."
             )
         rows, simulator = replace(rows, rewards=sparse(rows.rewards)), simulator and simulator.with_sparse_rewards()
-    if simulator is not None and not simulator.learned:
+    if simulator is not None and simulator.is_environment:
         spaces = spaces_of(simulator := simulator.reading(rows.observation_names))
         rows = rows.with_warnings(*_about_the_simulator(rows, spaces))
         if spaces.spec.observation.size == rows.observations.shape[-1] and not rows.declared.observation_parts:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def make_env(simulator: SimulatorSpec) -> gym.Env:
-    if simulator.learned:
+    if not simulator.is_environment:
         raise UserError(
             "The learned simulator can be neither recorded nor filmed. Name a real one with env=gym env.id=ID."
         )

@@ -51,6 +51,11 @@ class SimulatorSpec(Settings):
     def learned(self) -> bool:
         return self.id == LEARNED_ID
 
+    @property
+    def is_environment(self) -> bool:
+        """Whether it is a Gymnasium or PettingZoo environment, which has spaces and an info, and can be recorded."""
+        return not self.learned
+
     def with_sparse_rewards(self) -> Self:
         """The same simulator with sparse rewards. Its reference returns no longer apply, and are dropped."""
         return self.model_copy(update={"sparse": True, "min_return": None, "max_return": None})

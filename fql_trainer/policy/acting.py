@@ -115,7 +115,8 @@ def with_history(inner: Step, task: TaskSpec) -> Step:
         state = {**state, **{f"history.{name}": part.flatten(-2) for name, part in history.items()}}
         state["begun"] = observation[VECTOR].new_ones(*observation[VECTOR].shape[:-1], 1)
         if task.history.actions:
-            state["last_action"] = (action[..., None] if task.action.discrete else action).float()
+            taken = action[..., None] if task.action.discrete else action
+            state["last_action"] = taken.to(torch.float32, copy=True)  # the caller may change the action in place
         return action, state
 
     return step

@@ -1,5 +1,6 @@
 """Acting step after step. Evaluation, backtests, the online phase, `record`, `act` and `decide` all do it this way."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,8 @@ NoiseSource = Callable[[tuple[int, ...]], np.ndarray]
 
 
 def seeded_noise(seed: int | None) -> NoiseSource:
-    rng = np.random.default_rng(seed)
-    return lambda shape: rng.standard_normal(shape, np.float32)
+    draw: Any = np.random.default_rng(seed).standard_normal
+    return functools.partial(draw, dtype=np.float32)  # unlike a lambda, it lets a policy be pickled
 
 
 class Session:

@@ -79,13 +79,13 @@ class Job:
             )
         if settings.eval.candidates or settings.eval.guidance:
             self.agent.critic_to_guide("eval.candidates and eval.guidance")
-        if settings.eval.info and (task.simulator is None or task.simulator.learned):
+        if settings.eval.info and not (task.simulator and task.simulator.is_environment):
             raise UserError("eval.info reads a real simulator's info, and there is none. Name one, or leave it out.")
         if settings.logger.name == "tensorboard" and not find_spec("tensorboard"):
             raise missing_extra("logger=tensorboard", "tensorboard")
         if task.simulator and task.simulator.learned:
             require_learnable(task.dataset)
-        elif settings.trainer.online_steps:
+        if settings.trainer.online_steps and (task.simulator is None or task.simulator.is_environment):
             task.first_observation()
         reward_scale(data, settings.dataset)  # it refuses some data
         return task

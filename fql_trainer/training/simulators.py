@@ -23,7 +23,7 @@ def open_simulator(
     filmer: Filmer | None = None,
 ) -> Simulator:
     """`trained_on` gives the run's data and settings, to a kind that needs them. `trains` is for an online phase."""
-    if not spec.learned:
+    if spec.is_environment:
         return RealSimulator(spec, filmer)
     (dataset, settings), steps = trained_on(), LearnedSettings.parse(spec.kwargs, "env.kwargs").steps
     device, history = device or pick_device(settings.device), settings.model.task_history

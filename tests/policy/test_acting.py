@@ -1,6 +1,7 @@
 """The parts of acting, combined."""
 
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from fql_trainer.algorithms.bc import BC
 from fql_trainer.envs.simulator import RealSimulator
 from fql_trainer.evaluation.rollouts import evaluate
 from fql_trainer.preprocessing.preprocessor import Preprocessor
-from fql_trainer.specs import TaskSpec
+from fql_trainer.specs import History, TaskSpec
 from tests.helpers import job, simulator_for, spec_for
 
 
@@ -64,6 +65,14 @@ def test_act_is_step_and_a_row_of_zeros_in_the_state_starts_an_episode(config, o
         True,
         False,
     ]
+
+
+def test_a_policy_remembers_its_action_whatever_the_caller_does_with_it_and_can_be_sent_to_another_process():
+    policy = Policy(job("algo=bc").agent, Preprocessor(TaskSpec.flat(3, 1).with_history(History(2, actions=True))))
+    action = policy.act(np.ones(3))
+    twin = pickle.loads(pickle.dumps(policy))
+    action += 0.5
+    assert policy.act(np.zeros(3)) == twin.act(np.zeros(3))
 
 
 def test_a_plugin_keeps_a_memory_whose_size_it_has_not_declared():

@@ -16,6 +16,7 @@ from fql_trainer.cli.main import main
 from fql_trainer.learner.learner import Learner
 from fql_trainer.policy import archive
 from fql_trainer.policy.archive import read_archive
+from fql_trainer.policy.storage import COVERAGE, RANGES
 from fql_trainer.runs.checkpoints import Checkpoints
 from fql_trainer.runs.folder import RunFolder
 from scripts.check_kills import broken, in_folder, outcome
@@ -269,7 +270,7 @@ def test_init_from_takes_weights_and_scaling_to_new_data(capsys):
     assert "keeps that run's reward scale (2)" in capsys.readouterr().err
     source = read_archive(Path("first/policy.safetensors"))[0]
     state, cloning = (read_archive(Checkpoints(Path(name)).path(1))[0] for name in ("run", "cloning"))
-    kept = {name: value for name, value in source.items() if not name.startswith("scaling.coverage.")}
+    kept = {name: value for name, value in source.items() if not name.startswith((COVERAGE, RANGES))}
     torch.testing.assert_close({name: state[name] for name in kept}, kept)
     assert state["scaling.coverage.mean"][0] > source["scaling.coverage.mean"][0] + 1  # that is the new data's
     torch.testing.assert_close(state["target_critic.mlp.head.weight"], source["critic.mlp.head.weight"])
