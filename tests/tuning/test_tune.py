@@ -158,7 +158,8 @@ def test_the_grid_is_one_stack_and_cloning_gets_the_same_budget():
     assert (len(grid.tuned), len(groups(grid.tuned))) == (9, 1)
     assert all(job.agent.algorithm.normalize_q_loss for job in grid.tuned)
     for job in grid.cloning:
-        assert (job.settings, job.agent.algorithm.lr) == (grid.tuned[0].settings, 1e-3)
+        budgets = [run.settings.model_dump(exclude={"algo", "model"}) for run in (job, grid.tuned[0])]
+        assert (budgets[0], job.agent.algorithm.lr) == (budgets[1], 1e-3)
         assert [network.hidden for network in job.agent.models.values()] == [[8]]
     for words, sees_actions in (
         (["model.history=3"], True),
