@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,13 +40,13 @@ class CompiledSession(Session):
         for value in self.state.values():
             value.zero_()
 
-    def advance(self, observation: Tensor, noise: Tensor, mask: Tensor | None) -> Tensor:
-        self._observation.copy_(observation)
-        self._drawn.copy_(noise)
+    def __call__(self, observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        self._observation.copy_(torch.from_numpy(observation))
+        self._drawn.copy_(torch.from_numpy(self._noise(self._drawn.shape)))
         if self._mask is not None and mask is not None:
-            self._mask.copy_(mask)
+            self._mask.copy_(torch.from_numpy(mask))
         self._run()
-        return self._action
+        return self._action.cpu().numpy()
 
     def _outputs(self) -> tuple[Tensor, dict[str, Tensor]]:
         return self._step(self._observation, self._drawn, self.state, self._mask, **self.options)
