@@ -57,8 +57,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         errors = np.array([on_the_fork_task(Path(scratch, str(seed)), seed) for seed in range(3)])
     print("| Candidates | η | Action MSE of seeds 0, 1 and 2 |\n|---|---|---|")
-    for way, own in zip(WAYS, errors.T, strict=True):
-        print(f"{label(way)} {', '.join(f'{error:.3f}' for error in own)} |")
+    for way, misses in zip(WAYS, errors.T, strict=True):
+        print(f"{label(way)} {', '.join(f'{error:.3f}' for error in misses)} |")
     if run:
         in_its_simulator(run)
     return int((errors[:, 1:] > errors[:, :1] / 2).any())

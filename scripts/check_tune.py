@@ -82,9 +82,9 @@ def check(name: str, keys: list[str], folder: Path) -> str:
     (task, _, variant), choice, evidence = name.partition("_"), read_choice(folder), read_evidence(folder)
     if not (choice and evidence and evidence.logged.simulated):
         raise SystemExit(f"tune left no evidence in {folder}.")
-    true = {own.run: truth(name, folder / own.run) for own in evidence.candidates}
-    returns = {run: own[0] for run, own in true.items()}
-    print(*(f"{run}: {own[0]:,.2f}, breaks {own[1]:.2%}" for run, own in true.items()), sep="\n", file=sys.stderr)
+    true = {candidate.run: truth(name, folder / candidate.run) for candidate in evidence.candidates}
+    returns = {run: score[0] for run, score in true.items()}
+    print(*(f"{run}: {score[0]:,.2f}, breaks {score[1]:.2%}" for run, score in true.items()), sep="\n", file=sys.stderr)
     best = max(returns, key=returns.__getitem__)
     if name in plants.LOGS:
         (logged, broken), style = plants.score(plants.LOGS[name](100, 1)), ",.0f"
@@ -99,10 +99,13 @@ def check(name: str, keys: list[str], folder: Path) -> str:
         chosen = f"`{run}`: {returns[run]:{style}}"
         limit = "" if task in TRUTH else f"{true[run][1]:.1%} ({broken:.1%})"
     estimates = [
-        (own.simulated.mean, own.simulated.sure_gain, own.estimate) for own in evidence.candidates if own.simulated
+        (entry.simulated.mean, entry.simulated.sure_gain, entry.estimate)
+        for entry in evidence.candidates
+        if entry.simulated
     ]
     correlations = [
-        f"{scipy.stats.spearmanr(own, list(returns.values())).statistic:.2f}" for own in zip(*estimates, strict=True)
+        f"{scipy.stats.spearmanr(values, list(returns.values())).statistic:.2f}"
+        for values in zip(*estimates, strict=True)
     ]
     cells = [name, f"`{choice.verdict}`", chosen, f"{logged:{style}}", f"{returns[best]:{style}}", limit, *correlations]
     return f"| {' | '.join(cells)} |"

@@ -27,9 +27,9 @@ def row(setting: Setting) -> str:
 
 
 def table(study: Study) -> list[str]:
-    data, own = study.dataset, f"{study.dataset.mean_return:,.1f}".replace("-", "−")
+    data, logged = study.dataset, f"{study.dataset.mean_return:,.1f}".replace("-", "−")
     lines = [
-        f"The data is {data.episodes:,} episodes, with a mean return of **{own}**. {trained_on(study)}",
+        f"The data is {data.episodes:,} episodes, with a mean return of **{logged}**. {trained_on(study)}",
         "",
     ]
     lines += ["| | Return | Seeds that finished | Networks | Updates |", "|---|---|---|---|---|"]

@@ -37,6 +37,6 @@ def run(folder: Path, rounds: int) -> None:
     fastest = statistics.median(times["fql"])
     print(f"onnxruntime {onnxruntime.__version__}, one thread, {rounds} turns of {CALLS} calls each\n")
     print("| | Median, ms | 99th percentile, ms | Ratio |\n|---|---|---|---|")
-    for name, own in times.items():
-        median = statistics.median(own)
-        print(f"| {CONTENDERS[name]} | {median:.2f} | {np.quantile(own, 0.99):.2f} | {median / fastest:.1f} |")
+    for name, samples in times.items():
+        median = statistics.median(samples)
+        print(f"| {CONTENDERS[name]} | {median:.2f} | {np.quantile(samples, 0.99):.2f} | {median / fastest:.1f} |")

@@ -54,7 +54,7 @@ def plain_loop(job: Job, file: Path, device: torch.device) -> Callable[[int], fl
 
     def update() -> torch.Tensor:
         rows = torch.randint(len(frames) - 1, (job.settings.trainer.batch_size,), device=device)
-        now, after = (frames[own].movedim(-1, 1) / 255 for own in (rows, rows + 1))
+        now, after = (frames[numbers].movedim(-1, 1) / 255 for numbers in (rows, rows + 1))
         features, action = torch.cat([positions[rows], encoder(now)], -1), actions[rows]
         seen, (noise, z, next_z) = features.detach(), torch.randn(3, *action.shape, device=device)
         with torch.no_grad():
@@ -62,11 +62,11 @@ def plain_loop(job: Job, file: Path, device: torch.device) -> Callable[[int], fl
             later = torch.cat([positions[rows + 1], target.encoder.cameras[0](after)], -1)
             y = rewards[rows] + algorithm.discount * target.network(later, next_action).mean(0)
             teacher = flow(seen, z, algorithm.flow_steps)
-        t, own = torch.rand(len(rows), 1, device=device), actor(seen, z)
-        loss = (critic(features, action) - y).square().mean() + algorithm.alpha * F.mse_loss(own, teacher)
+        t, proposed = torch.rand(len(rows), 1, device=device), actor(seen, z)
+        loss = (critic(features, action) - y).square().mean() + algorithm.alpha * F.mse_loss(proposed, teacher)
         loss += F.mse_loss(flow.velocity(seen, (1 - t) * noise + t * action, t), action - noise)
         critic.requires_grad_(False)
-        loss -= critic(seen, own.clamp(-1, 1)).mean()
+        loss -= critic(seen, proposed.clamp(-1, 1)).mean()
         critic.requires_grad_(True)
         adam.zero_grad()
         loss.backward()

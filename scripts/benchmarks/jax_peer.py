@@ -23,8 +23,8 @@ ALPHA, DISCOUNT, TAU, RATE = 10.0, 0.99, 0.005, 3e-4
 
 def layers(key: Any, sizes: list[int], norm: bool = False) -> Any:
     made = []
-    for own, shape in zip(jax.random.split(key, len(sizes) - 1), pairwise(sizes), strict=True):
-        made.append({"w": jax.nn.initializers.glorot_uniform()(own, shape), "b": jnp.zeros(shape[1])})
+    for layer_key, shape in zip(jax.random.split(key, len(sizes) - 1), pairwise(sizes), strict=True):
+        made.append({"w": jax.nn.initializers.glorot_uniform()(layer_key, shape), "b": jnp.zeros(shape[1])})
     for layer in made[:-1] if norm else ():
         layer |= {"gain": jnp.ones_like(layer["b"]), "shift": jnp.zeros_like(layer["b"])}
     return made

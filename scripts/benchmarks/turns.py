@@ -143,8 +143,8 @@ def compare(contenders: Sequence[Contender], title: str, rounds: int, seconds: f
     print(f"\n{title}; the median of {rounds} turns of {seconds:g} s\n")
     print("| | Runs | Run-updates/s | Slowest to fastest turn | Ratio |\n|---|---|---|---|---|")
     firsts: dict[int, Sequence[float]] = {}
-    for contender, own in zip(contenders, rates, strict=True):
-        base = firsts.setdefault(contender.runs, own)
-        ratio = statistics.median(rate / first for rate, first in zip(own, base, strict=True))
-        spread = f"{min(own):,.2f} to {max(own):,.2f}"
-        print(f"| {contender.name} | {contender.runs} | {statistics.median(own):,.2f} | {spread} | {ratio:.2f} |")
+    for contender, turns in zip(contenders, rates, strict=True):
+        base = firsts.setdefault(contender.runs, turns)
+        ratio = statistics.median(rate / first for rate, first in zip(turns, base, strict=True))
+        spread = f"{min(turns):,.2f} to {max(turns):,.2f}"
+        print(f"| {contender.name} | {contender.runs} | {statistics.median(turns):,.2f} | {spread} | {ratio:.2f} |")
