@@ -143,7 +143,7 @@ def _regenerate(env: EnvSettings, overrides: Sequence[str], folder: Path | None,
 
 
 def _require_empty(folder: Path, left_over: Collection[Path] = ()) -> None:
-    """`own` is what an earlier launch of this very command may have left."""
+    """`left_over` is what an earlier launch of this very command may have left."""
     if folder.exists() and (not folder.is_dir() or any(path not in left_over for path in folder.iterdir())):
         raise UserError(f"{folder} already exists, and is not overwritten. Give --out a new or empty folder.")
 

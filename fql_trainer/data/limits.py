@@ -30,12 +30,17 @@ def logged_column(rows: Rows, has_next_row: np.ndarray, name: str, later: bool) 
     return Values(following, labels)
 
 
+def breaks_in_the_log(limit: Expression, rows: Rows, has_next_row: np.ndarray) -> np.ndarray:
+    """For each row, whether its step breaks the limit."""
+    holds = limit.evaluate(lambda name, later: logged_column(rows, has_next_row, name, later))
+    return np.asarray(np.broadcast_to(holds, len(rows)) == 0)
+
+
 def about_limits(rows: Rows, has_next_row: np.ndarray, index: np.ndarray, settings: DatasetSettings) -> list[str]:
     """A sentence for each limit, about the transitions in `index`."""
     notes = []
     for text in settings.limits:
-        holds = Expression("dataset.limits", text).evaluate(lambda *asked: logged_column(rows, has_next_row, *asked))
-        broken = int((np.broadcast_to(holds, len(rows))[index] == 0).sum())
+        broken = int(breaks_in_the_log(Expression("dataset.limits", text), rows, has_next_row)[index].sum())
         notes.append(
             f"The log breaks the limit {text} in {amount(broken, 'step')}."
             if broken

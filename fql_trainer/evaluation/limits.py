@@ -7,7 +7,7 @@ import numpy as np
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.expressions import Expression, Values
-from fql_trainer.data.limits import logged_column, place_within
+from fql_trainer.data.limits import breaks_in_the_log, place_within
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.rollout import Transition, play
 from fql_trainer.envs.settings import SimulatorSpec
@@ -39,11 +39,10 @@ class LimitCheck:
         self._info = {name: place for place, name in enumerate(others)}
         self._simulator = simulator.model_copy(update={"info": tuple(name.removeprefix("infos.") for name in others)})
 
-        def logged(name: str, later: bool) -> Values:
-            return logged_column(self._rows, dataset.has_next_row, name, later)
-
-        holds = {limit.text: np.broadcast_to(limit.evaluate(logged), len(self._rows)) for limit in self._limits}
-        self.logged = {text: float((kept[dataset.index] == 0).mean()) for text, kept in holds.items()}
+        self.logged = {
+            limit.text: float(breaks_in_the_log(limit, self._rows, dataset.has_next_row)[dataset.index].mean())
+            for limit in self._limits
+        }
 
     def broken(self, policy: Policy, episodes: int, **options: float | None) -> dict[str, float]:
         """By limit, the share of the policy's steps that break it. `options` are as for `Policy.step`."""

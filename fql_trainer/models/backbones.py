@@ -109,5 +109,5 @@ class MLP(nn.Module):
 
 
 def make_backbone(inputs: int, outputs: int, hidden: Sequence[int], **options: Any) -> MLP:
-    """Every built-in network gets its layers here, with a linear `head`. `options` are as for `MLP`."""
+    """Actors, critics and flows get their layers here, with a linear `head`. `options` are as for `MLP`."""
     return MLP(inputs, outputs, hidden, **options)
