@@ -10,8 +10,6 @@ import numpy as np
 from fql_trainer.envs.ogbench import VISUAL, dataset_name, import_ogbench, prepare_to_draw
 from fql_trainer.support.errors import UserError
 
-#: The name under `env.behaviour.policy`.
-ORACLES = "oracles"
 #: An episode's last row only gives the final observation.
 ROWS_IN_AN_EPISODE = 1001
 #: For each simulator, the range from which an episode's chance of stacking a cube on another is drawn.

@@ -16,8 +16,6 @@ from fql_trainer.specs import Levels, ObservationSpec, TaskSpec, Vector
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.schema import flatten, unknown_key
 
-TEAM_ALGORITHMS = "algo=dqn for discrete actions or algo=fql for continuous ones"
-
 
 @dataclass(frozen=True)
 class Agent:
@@ -55,7 +53,8 @@ class Agent:
         if not algorithm.serves_teams:
             raise UserError(
                 f"algo={algorithm.name} trains one agent, and takes no mixer. Leave mixer out, or for a team use "
-                f"{TEAM_ALGORITHMS}. Independent learners are mixer=iql with either."
+                "algo=dqn for discrete actions or algo=fql for continuous ones. Independent learners are mixer=iql "
+                "with either."
             )
         return cls(algorithm, models, parsed, encoder)
 
