@@ -4,23 +4,14 @@ The rewrite reads only the graph, so it reaches every model without the model's 
 """
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from fql_trainer.learner.tracing import (
-    CONVOLUTIONS,
-    PRODUCTS,
-    aten,
-    base_of,
-    copy_of,
-    flops,
-    inputs_of,
-    is_view,
-    written_by,
-)
+from fql_trainer.learner.tracing import CONVOLUTIONS, PRODUCTS, aten, base_of, flops, inputs_of, is_view, written_by
 from fql_trainer.support.torch_internals import CAST, EACH_COPY, changes_its_input
 
 #: Tensor cores read rows fastest whose length is a multiple of this.
@@ -77,7 +68,7 @@ def rewrite(
     """
     if recipe == ProductOptions():
         return [*graphs], []
-    copies = [GraphModule(graph, copy_of(graph)) for graph in graphs]
+    copies = [GraphModule(graph, deepcopy(graph.graph)) for graph in graphs]
     reduced = [reducible(graph, observations) if recipe.bfloat16 else [] for graph in copies]
     read = {base_of(operand) for nodes in reduced for node in nodes for operand in node.args[-2:]}
     inputs = [inputs_of(graph) for graph in copies]

@@ -107,13 +107,6 @@ def base_of(node: Any) -> Node:
     return base_of(node.args[0]) if is_view(node) else node
 
 
-def copy_of(graph: GraphModule) -> Graph:
-    """To rewrite, and then to make runnable with `GraphModule(graph, copy)`."""
-    copy = Graph()
-    copy.output(copy.graph_copy(graph.graph, {}))
-    return copy
-
-
 def flops(node: Node) -> int:
     """Only matrix products and convolutions count, which are nearly all of the arithmetic."""
     arguments: Any = node.args
