@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from fql_trainer.learner import tracing
 from fql_trainer.learner.objective import Tensors, network_of
@@ -72,14 +72,6 @@ class TracedGradient:
             return [*gradients.values(), *outputs.values()]
 
         return cls(tracing.trace(flat, [*state.values(), *batch.values()]), [*state], *names)
-
-    def reads(self) -> dict[Node, frozenset[str]]:
-        """For each operation, the networks and scalars from which it derives."""
-        inputs = zip(tracing.inputs_of(self.graph), self.state, strict=False)
-        found = {node: frozenset([network_of(name)]) for node, name in inputs}
-        for node in self.graph.graph.nodes:
-            found.setdefault(node, frozenset().union(*(found[parent] for parent in node.all_input_nodes)))
-        return found
 
     def stacked(self, layout: Layout) -> Gradient:
         """`torch.vmap` leaves an operation unbatched while all of its inputs are, which does the shared work once."""
@@ -152,7 +144,7 @@ def _dependencies(
     needs: dict[str, set[str]] = defaultdict(set)
     costs: dict[frozenset[str], int] = defaultdict(int)
     for gradient in gradients:
-        reads = gradient.reads()
+        reads = tracing.sources_of(gradient.graph, map(network_of, gradient.state))
         results: Any = gradient.graph.graph.output_node().args[0]
         for name, node in zip(gradient.gradients, results, strict=False):
             needs[network_of(name)] |= reads[node] | {"lr"}

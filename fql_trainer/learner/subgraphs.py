@@ -17,7 +17,7 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from fql_trainer.learner.tracing import inputs_of, is_view, written_by
+from fql_trainer.learner.tracing import inputs_of, is_view, sources_of, written_by
 from fql_trainer.support.torch_internals import CAST, changes_its_input
 
 
@@ -48,10 +48,7 @@ def cut(graph: GraphModule, owners: Sequence[str | None], fine: bool) -> list[Su
         number += number % 2 != bool(written_by(node))
         stage[node] = number
 
-    sources = {node: frozenset([owner] if owner else []) for node, owner in zip(inputs_of(graph), owners, strict=True)}
-    for node in graph.graph.nodes:
-        if node not in sources:
-            sources[node] = frozenset().union(*(sources[parent] for parent in node.all_input_nodes))
+    sources = sources_of(graph, owners)
     sinks: dict[Node, frozenset[str]] = {}
     for node in reversed(nodes):
         owner = written_by(node)

@@ -1,7 +1,7 @@
 """Tracing an update to a flat graph of tensor operations, so that its Python costs nothing at run time."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -36,6 +36,14 @@ def written_by(node: Node) -> str | None:
 
 def inputs_of(graph: GraphModule) -> list[Node]:
     return list(graph.graph.find_nodes(op="placeholder"))
+
+
+def sources_of(graph: GraphModule, owners: Iterable[str | None]) -> dict[Node, frozenset[str]]:
+    """For each node, the `owners` of the inputs from which it derives. Any further inputs have no owner."""
+    sources = {node: frozenset([owner]) for node, owner in zip(inputs_of(graph), owners, strict=False) if owner}
+    for node in graph.graph.nodes:
+        sources.setdefault(node, frozenset().union(*(sources[parent] for parent in node.all_input_nodes)))
+    return sources
 
 
 def is_view(node: Node) -> bool:
