@@ -1,7 +1,5 @@
 """`report.html` and `results.csv`."""
 
-import csv
-import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -146,10 +144,8 @@ def _rows(studies: Sequence[Study]) -> list[dict[str, Any]]:
 
 
 def _csv(rows: Sequence[dict[str, Any]]) -> str:
-    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(name for row in rows for name in row)))
-    writer.writeheader()
-    writer.writerows({name: as_text(value) for name, value in row.items()} for row in rows)
-    return text.getvalue()
+    cells = [{name: as_text(value) for name, value in row.items()} for row in rows]
+    return pd.DataFrame(cells, dtype=object).to_csv(index=False, lineterminator="\r\n")
 
 
 def as_text(value: Any) -> Any:
