@@ -16,7 +16,7 @@ from fql_trainer.evaluation import rollouts
 from fql_trainer.evaluation.figures import Evaluation
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import Origin, read_policy
-from fql_trainer.runs.folder import RunFolder
+from fql_trainer.runs.folder import run_around
 from fql_trainer.runs.settings import EvaluationEpisodes, RunSettings
 from fql_trainer.support.errors import NoSimulatorError, UserError
 from fql_trainer.support.limits import free_host_memory
@@ -104,8 +104,7 @@ def simulator_for(policy: Policy, origin: Origin, env: EnvSettings, any_kind: bo
 
 def _trained_on(place: Place | Policy, data: Any) -> tuple[Dataset, RunSettings]:
     """Those of the run that `place` lies in."""
-    folders = [] if isinstance(place, Policy) else [path := path_of(place).resolve(), *path.parents[:2]]
-    if not (run := next((folder for folder in folders if RunFolder(folder).config.is_file()), None)):
+    if isinstance(place, Policy) or not (run := run_around(path_of(place))):
         raise UserError("env=learned needs the data that the policy was trained on. Name its run's folder.")
     subjects = read_subjects([run], {}, data)
     return subjects.dataset, subjects.settings

@@ -1,12 +1,13 @@
 """Training as a Hydra application, with Hydra's flags, sweeps and launchers."""
 
 import contextlib
-import dataclasses
+import os
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -14,12 +15,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from fql_trainer.config.compose import as_stored, count_jobs, explained, own_hydra, resolve, with_variants
-from fql_trainer.config.jobs import make_job, setting_of
+from fql_trainer.config.jobs import in_sweep, make_job, setting_of
 from fql_trainer.config.location import CONFIGS
 from fql_trainer.config.text import as_typed
 from fql_trainer.support.errors import UnfinishedError, UserError
 from fql_trainer.support.files import FULL, UNUSABLE
-from fql_trainer.support.patching import environment, replaced
 
 if TYPE_CHECKING:
     from fql_trainer.runs.given import Given
@@ -48,8 +48,8 @@ class Application:
             print(f"Checking the settings of {count:,} jobs, at a few jobs a second.", file=sys.stderr)
         with (
             with_variants(arguments),
-            replaced(sys, "argv", ["fql-trainer", *arguments]),
-            environment(HYDRA_FULL_ERROR="1"),  # else Hydra prints every error itself, and exits with 1
+            patch.object(sys, "argv", ["fql-trainer", *arguments]),
+            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # else Hydra prints every error itself, and exits with 1
             own_hydra(),
             explained(arguments),
         ):
@@ -75,7 +75,7 @@ class Application:
             job = make_job(resolved, runtime["output_dir"], runtime["cwd"], self.given)
             if launch.mode == RunMode.MULTIRUN:
                 sweep = Path(runtime["cwd"], launch.sweep.dir).resolve()
-                job = dataclasses.replace(job, sweep=sweep, setting=setting_of(launch.overrides.task))
+                job = in_sweep(job, sweep, setting_of(launch.overrides.task))
             elif launch.launcher.get("cluster") or launch.launcher["_target_"].endswith("SlurmLauncher"):
                 raise UserError("Hydra uses a launcher only for a sweep, and would train on this machine. Add -m.")
 

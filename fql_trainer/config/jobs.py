@@ -1,5 +1,6 @@
 """From a resolved config to a job with typed settings."""
 
+import dataclasses
 import operator
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +26,11 @@ def make_job(
     from fql_trainer.runs.job import Job
 
     return Job.of(settings, Path(launch_folder, folder).resolve(), given=given or NOTHING)
+
+
+def in_sweep(job: "Job", sweep: Path, setting: str) -> "Job":
+    details = " ".join(without(setting.split(), "algo", "mixer", "env"))
+    return dataclasses.replace(job, sweep=sweep, setting=setting, details=details)
 
 
 def setting_of(overrides: Sequence[str]) -> str:

@@ -1,6 +1,5 @@
 """The default launcher for `-m`: Hydra's jobs in, stacks out."""
 
-import dataclasses
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from omegaconf import DictConfig, open_dict, read_write
 
 from fql_trainer.config.app import Application
 from fql_trainer.config.compose import as_stored, resolve
-from fql_trainer.config.jobs import make_job, setting_of
+from fql_trainer.config.jobs import in_sweep, make_job, setting_of
 from fql_trainer.config.text import escaped
 from fql_trainer.support.errors import UserError
 
@@ -60,7 +59,7 @@ def launch(
             places = folder / str(job_config.hydra.sweep.subdir), as_stored(job_config.hydra.runtime)["cwd"]
             setting = setting_of([override for override in overrides if override not in shared])
             job = make_job(resolve(job_config), *places, task_function.given)
-            jobs.append(dataclasses.replace(job, sweep=folder, setting=setting))
+            jobs.append(in_sweep(job, folder, setting))
             with read_write(job_config.hydra.runtime):
                 job_config.hydra.runtime.output_dir = escaped(str(job.folder))
             configs.append(job_config)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fql_trainer.config.compose import values_of
-from fql_trainer.config.jobs import make_job
+from fql_trainer.config.jobs import in_sweep, make_job
 from fql_trainer.config.overrides import LAUNCHER_KEYS, with_key_renamed, without
 from fql_trainer.config.repeat import what_differs
 from fql_trainer.runs.folder import RunFolder, find_runs, runs_under
@@ -48,7 +48,7 @@ def jobs_to_resume(named: Path, overrides: Sequence[str], given: Given) -> list[
     listed = listing.keys() == runs.keys()
     labels = [entry.setting for entry in listing.values()] if listed else what_differs([*runs.values()])
     return [
-        dataclasses.replace(stored_job(path, settings, changes, given), sweep=folder, setting=label)
+        in_sweep(stored_job(path, settings, changes, given), folder, label)
         for (path, settings), label in zip(runs.items(), labels, strict=True)
     ]
 

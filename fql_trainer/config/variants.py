@@ -4,12 +4,12 @@ import contextlib
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest.mock import patch
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS, Algorithm
-from fql_trainer.support.patching import replaced
 
 #: The groups whose options end in the name of an algorithm.
 PRESETS = ("tuned/env", "tuned/experiment")
@@ -19,7 +19,7 @@ PRESETS = ("tuned/env", "tuned/experiment")
 def inheriting(names: Sequence[str], files: Mapping[str, list[str]]) -> Iterator[None]:
     """Within this block, Hydra knows `algo=NAME` for those names. `files` lists the options of each group."""
     store, with_files = ConfigStore.instance(), {ALGORITHMS.get(name): name for name in files["algo"]}
-    with replaced(store, "repo", copy.deepcopy(store.repo)):
+    with patch.object(store, "repo", copy.deepcopy(store.repo)):
         for name in names:
             variant = ALGORITHMS.get(name)
             if variant and (base := next((kind for kind in variant.__mro__ if kind in with_files), None)):

@@ -16,6 +16,7 @@ from fql_trainer.data.rewards import ways_to_a_reward
 from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.specs import ObservationSpec, TaskSpec
 from fql_trainer.support.errors import UserError
+from fql_trainer.support.progress import progress_bar
 
 
 class Transitions(NamedTuple):
@@ -46,8 +47,6 @@ class Dataset:
     warnings: list[str]
     #: Why its rewards cannot be learned from, if they cannot.
     reward_fault: str | None = None
-    #: Of the files, however they are read. Data in memory has none.
-    files_digest: str | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -108,6 +107,15 @@ class Dataset:
             for part in spans(len(self), self.rows.observations[0].size):
                 digest.update(self._gather(name, part).ravel().data)
         return digest.hexdigest()[:16]
+
+    @functools.cached_property
+    def files_digest(self) -> str | None:
+        """Of the files' content, however they are read and wherever they lie. Data in memory has none."""
+        digest = hashlib.sha256()
+        for path in progress_bar(self.rows.files, desc="Checking the files", unit="file", delay=1):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:16] if self.rows.files else None
 
     def require_rewards(self) -> None:
         if self.rows.reward_origin is None:

@@ -12,11 +12,10 @@ from fql_trainer.data.dataset import Dataset, assemble
 from fql_trainer.data.episodes.alignment import aligned
 from fql_trainer.data.episodes.find import find_episodes, select
 from fql_trainer.data.formats.faults import naming
-from fql_trainer.data.identity import digest_of
 from fql_trainer.data.limits import about_limits, external_columns
 from fql_trainer.data.missing import hold_or_find_empty
-from fql_trainer.data.rewards import episodes_to_keep, team_rewards, with_rewards, with_success_spread
-from fql_trainer.data.rows import Rows
+from fql_trainer.data.rewards import episodes_to_keep, with_rewards, with_success_spread
+from fql_trainer.data.rows import Rows, team_rewards
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.spaces import Spaces
 
@@ -46,8 +45,7 @@ def to_dataset(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces 
     with naming(name):
         external_columns(dataset.spec.observation, settings)  # a wrong name is refused before any training
         rows = dataset.rows.with_notes(*about_limits(rows, dataset.has_next_row, dataset.index, settings))
-    dataset = with_transitions_checked(replace(dataset, rows=rows), cut_rewards)
-    return replace(dataset, files_digest=digest_of(rows.files)) if rows.files else dataset
+    return with_transitions_checked(replace(dataset, rows=rows), cut_rewards)
 
 
 def _without_masks(rows: Rows) -> Rows:

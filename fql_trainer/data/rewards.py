@@ -15,7 +15,7 @@ from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.extras import SUCCESS
 from fql_trainer.data.limits import logged_column
 from fql_trainer.data.names import WORDS
-from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.data.rows import Rows, of_the_team, team_rewards
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import plain
@@ -62,11 +62,6 @@ def with_rewards(
             f"alone, {remedy}. To leave out the failures, set dataset.keep=successful."
         )
     return rows, episodes, succeeded
-
-
-def team_rewards(rewards: np.ndarray) -> np.ndarray:
-    """One for each row. A team's is the mean over its agents."""
-    return rewards if rewards.ndim == 1 else np.asarray(rewards.mean(1))
 
 
 def with_success_spread(rows: Rows, episodes: Episodes) -> Rows:

@@ -184,6 +184,11 @@ def of_the_team(flags: np.ndarray) -> np.ndarray:
     return flags if flags.ndim == 1 else np.asarray(flags.all(1))
 
 
+def team_rewards(rewards: np.ndarray) -> np.ndarray:
+    """One for each row. A team's is the mean over its agents."""
+    return rewards if rewards.ndim == 1 else np.asarray(rewards.mean(1))
+
+
 def with_rows(values: np.ndarray, where: np.ndarray, value: float | np.ndarray) -> np.ndarray:
     """A copy, in which those rows have that value."""
     changed = values.copy()

@@ -90,7 +90,8 @@ def random_start(settings: DatasetSettings, env: EnvSettings) -> Task:
     with tempfile.TemporaryDirectory() as scratch:
         record(simulator, actor, behaviour.episodes, 0, folder := Path(scratch, "start"), "start-v0", "random actions")
         task = load_task(settings.model_copy(update={"path": str(folder), "validation": 0}), env, warn=False)
-    dataset = replace(task.dataset, name=f"{behaviour.episodes} random episodes of {simulator.id}", warnings=[])
+    name = f"{behaviour.episodes} random episodes of {simulator.id}"
+    dataset = replace(task.dataset, name=name, rows=replace(task.dataset.rows, files=()), warnings=[])
     return Task(dataset, "random", task.simulator, dataset, None, task.time_limit)
 
 

@@ -8,13 +8,13 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import mujoco
 
 from fql_trainer.envs.drawing import REMEDY, prepare_mujocos_renderer
 from fql_trainer.support.errors import NoSimulatorError, UserError, first_line, missing_extra
-from fql_trainer.support.patching import replaced
 
 VISUAL = "visual-"
 NAME = re.compile(r"(?P<env>.+)-(?P<data>\w+)-(?P<task>singletask(-task\d)?)-(?P<version>v\d+)")
@@ -44,7 +44,7 @@ def without_leaks(name: str) -> Iterator[None]:
             return descriptor, path
 
         if str(gym.spec(name).entry_point).startswith("ogbench.locomaze"):
-            stack.enter_context(replaced(tempfile, "mkstemp", noted))
+            stack.enter_context(patch.object(tempfile, "mkstemp", noted))
         yield
 
 

@@ -128,6 +128,8 @@ def _padded(act: Act, pool: EvaluationEnvs, waiting: np.ndarray, count: int) -> 
         whole[waiting[pool.begun]] = values
         return whole
 
-    return lambda observation, mask: act(placed(observation), None if mask is None else placed(mask))[
-        waiting[pool.begun]
-    ]
+    def padded(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        actions = act(placed(observation), None if mask is None else placed(mask))
+        return actions[waiting[pool.begun]]
+
+    return padded

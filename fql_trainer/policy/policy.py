@@ -248,9 +248,11 @@ class Policy(nn.Module):
         self, observation: Tensor, action: Tensor, state: Tensor | None = None, *, memory: State | None = None
     ) -> Tensor:
         """`action_gradient` on tensors, without checks. Rows are independent, so one pass serves them all."""
-        return torch.func.grad(lambda moved: self.values(observation, moved, state, memory=memory).mean(0).sum())(
-            action
-        )
+
+        def total(moved: Tensor) -> Tensor:
+            return self.values(observation, moved, state, memory=memory).mean(0).sum()
+
+        return torch.func.grad(total)(action)
 
     def _with_a_critic(self) -> ValueAlgorithm:
         algorithm = self.agent.algorithm

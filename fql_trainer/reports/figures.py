@@ -6,11 +6,10 @@ import logging
 import re
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-
-from fql_trainer.support.patching import replaced
 
 #: The date is left out, so that the same runs give the same files.
 UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -37,7 +36,7 @@ def _drawn(figure: Figure, format: str) -> bytes:
     with (
         rc_context({"svg.hashsalt": "fql_trainer", "pdf.fonttype": 42}),  # publishers refuse the default Type 3 fonts
         warnings.catch_warnings(action="ignore"),  # of letters that the font lacks
-        replaced(logging.getLogger("fontTools.subset"), "disabled", True),  # it logs a hundred lines for each font
+        patch.object(logging.getLogger("fontTools.subset"), "disabled", True),  # it logs a hundred lines for each font
     ):
         figure.savefig(content := io.BytesIO(), format=format, metadata=UNDATED[format])
     return content.getvalue()

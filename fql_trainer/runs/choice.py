@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
+from fql_trainer.runs.folder import run_around
 from fql_trainer.support.errors import UserError, first_line
 from fql_trainer.support.files import BEST, CHOICE, POLICY_FILE, write_output
 from fql_trainer.support.schema import Settings
@@ -87,7 +88,7 @@ def prepare_to_train(run: Path, with_its_sweep: bool) -> None:
 def verdict_on(place: Path) -> Verdict | None:
     """For a run's folder or a file in it. It is None unless the run is one of `tune`'s candidates."""
     place = place.resolve()
-    run = next((folder for folder in (place, *place.parents[:2]) if (folder / POLICY_FILE).is_file()), place)
+    run = run_around(place, POLICY_FILE) or place
     if (choice := _choice_beside(run)) is None:
         return None
     judged = (choice.weights or {}).get(run.name)

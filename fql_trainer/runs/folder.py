@@ -102,6 +102,12 @@ class RunFolder:
         raise UserError(f"{self.summary} is damaged ({cause}). Remove it, and `resume` writes it again.")
 
 
+def run_around(place: Path, file: str = "config.yaml") -> Path | None:
+    """The run's folder that is `place`, or holds it as its policy or a checkpoint. It is known by that `file`."""
+    place = place.resolve()
+    return next((folder for folder in (place, *place.parents[:2]) if (folder / file).is_file()), None)
+
+
 def runs_under(path: Path) -> list[Path]:
     """The folder itself if it is a run's, and else every run inside it, each once."""
     if RunFolder(path).config.is_file():

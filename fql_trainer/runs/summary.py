@@ -30,13 +30,9 @@ class _Part(BaseModel):
 
 
 def _plain(value: Any) -> Any:
-    return (
-        value.as_json()
-        if isinstance(value, _Part)
-        else value.model_dump()
-        if isinstance(value, SimulatorSpec)
-        else value
-    )
+    if isinstance(value, _Part):
+        return value.as_json()
+    return value.model_dump() if isinstance(value, SimulatorSpec) else value
 
 
 class HeldOut(_Part):

@@ -15,7 +15,8 @@ from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.support.errors import Interrupted, UnfinishedError, UserError, first_line, missing_extra
 from fql_trainer.sweeps.local import run_here
-from fql_trainer.sweeps.plan import MOST_RUNS, describe, groups, load_tasks, plan, split
+from fql_trainer.sweeps.plan import MOST_RUNS, describe, groups, plan, split
+from fql_trainer.training.checks import checked_tasks
 from fql_trainer.training.console import logging_to_console
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ def _done(job: Job) -> bool:
 
 
 def _train_on_node(jobs: Sequence[Job]) -> None:
-    run_here(plan(jobs, load_tasks(jobs)))
+    run_here(plan(jobs, checked_tasks(jobs)))
 
 
 class OnNode:

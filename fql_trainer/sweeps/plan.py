@@ -15,13 +15,11 @@ from fql_trainer.data.task import Task
 from fql_trainer.learner.acceleration import require_possible
 from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
 from fql_trainer.replay.replay import SHARE_FOR_DATA
-from fql_trainer.runs.compatibility import require_same_task
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.resume import earlier_stack
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.support.device import free_memory_from_outside, pick_devices
 from fql_trainer.support.plurals import amount
-from fql_trainer.training.console import each_message_once
 from fql_trainer.training.room import require_room
 
 log = logging.getLogger(__name__)
@@ -67,31 +65,6 @@ def split(group: list[Job], fitting: int) -> list[list[Job]]:
     by_seed = sorted(range(len(group)), key=lambda index: group[index].settings.seed)
     parts = (by_seed[len(group) * i // count : len(group) * (i + 1) // count] for i in range(count))
     return [[group[index] for index in sorted(part)] for part in parts]
-
-
-def load_tasks(jobs: Sequence[Job]) -> dict[Path, Task]:
-    """Each job's task, by its folder. Checking all of them first finds a bad one before anything trains."""
-    tasks: dict[str, Task] = {}
-    with (
-        each_message_once("fql_trainer.data.task"),
-        each_message_once("fql_trainer.data.locate"),
-    ):  # several tasks may read one file
-        for job in jobs:
-            if _task_key(job) not in tasks:
-                if tasks:  # so that it is clear which runs any further warning is about
-                    log.info(f"Reading the data for {job.setting or job.name}.")
-                tasks[_task_key(job)] = job.load_task()
-    checked = {}
-    for job in jobs:
-        checked[job.folder] = job.checked(tasks[_task_key(job)], saved := SavedRun(job.folder))
-        require_same_task(saved, checked[job.folder])
-    return checked
-
-
-def _task_key(job: Job) -> str:
-    scaling = {"normalize", "reward_scale", "reward_shift"}  # applied later, for each stack
-    dataset = job.settings.dataset.model_dump_json(exclude=scaling)
-    return f"{dataset} {job.settings.env.model_dump_json()} {job.without_data}"
 
 
 def plan(jobs: Sequence[Job], tasks: Mapping[Path, Task]) -> list[Planned]:

@@ -14,8 +14,9 @@ from fql_trainer.support.errors import UnfinishedError, UserError
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import write_listing
 from fql_trainer.sweeps.local import run_here
-from fql_trainer.sweeps.plan import load_tasks, plan
+from fql_trainer.sweeps.plan import plan
 from fql_trainer.sweeps.table import results_table
+from fql_trainer.training.checks import checked_tasks
 from fql_trainer.training.console import logging_to_console
 from fql_trainer.training.room import require_room
 
@@ -36,7 +37,7 @@ def run_sweep(
     with logging_to_console():
         log.info("Sweep folder: %s", folder)
         # Also for a cluster: its nodes often have no network, and a queue is a slow way to find a typo.
-        tasks = load_tasks(jobs)
+        tasks = checked_tasks(jobs)
         stacks = plan(jobs, tasks) if cluster is None else []
         if cluster:
             for job in jobs:

@@ -8,7 +8,7 @@ from typing import Self
 
 from fql_trainer.algorithms.base.algorithm import Algorithm, MainKey
 from fql_trainer.config.compose import compose, compose_sweep, is_swept
-from fql_trainer.config.jobs import make_job, run_settings
+from fql_trainer.config.jobs import in_sweep, make_job, run_settings
 from fql_trainer.config.overrides import matching, text_of, with_key_renamed, without
 from fql_trainer.config.text import spelled
 from fql_trainer.data.task import Task
@@ -125,7 +125,7 @@ def _clones(job: Job) -> bool:
 
 
 def _job(settings: RunSettings, folder: Path, label: str) -> Job:
-    return Job.of(settings, folder, sweep=folder.parent, setting=label)
+    return in_sweep(Job.of(settings, folder), folder.parent, label)
 
 
 def _folder_for(grid: Path, key: MainKey, value: object, prefix: str = "") -> Path:

@@ -8,6 +8,7 @@ from fql_trainer.runs.summary import EvaluationSummary
 from fql_trainer.support.device import free_memory
 from fql_trainer.sweeps import plan
 from fql_trainer.sweeps.table import results_table
+from fql_trainer.training.checks import checked_tasks
 from tests.helpers import job, save
 
 
@@ -31,7 +32,7 @@ def test_what_shares_a_stack(setting, stacks):
 
 
 def planned(jobs):
-    return plan.plan(jobs, plan.load_tasks(jobs))
+    return plan.plan(jobs, checked_tasks(jobs))
 
 
 def sizes(stacks):

@@ -67,6 +67,7 @@ class Loss(LossModule):
     """
 
     #: What it reads, by the names in `Batch`. `next_action` and `done` are on offer too.
+    #: Any other name is read from the batch's entry of that name.
     inputs: ClassVar[tuple[str, ...]] = ("observation", "action", "next_observation", "reward", "terminated")
     outputs: ClassVar[type[Losses]]
     #: Random inputs, by their names in `set_keys`. Any that the batch lacks are drawn, in this order.
@@ -168,7 +169,7 @@ class Loss(LossModule):
             "next_action": unravel_key(("next", keys.action)),
             "done": unravel_key(("next", keys.done)),
         }
-        return {name: offered[name] for name in self._names()}
+        return {name: offered.get(name, name) for name in self._names()}
 
     def _names(self) -> tuple[str, ...]:
         return self.inputs

@@ -7,7 +7,7 @@ import numpy as np
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.episodes.outcomes import FEWEST_OUTCOMES, standing_out
-from fql_trainer.data.rewards import team_rewards
+from fql_trainer.data.rows import team_rewards
 from fql_trainer.support.plurals import amount
 
 #: Outcomes that are left out may hold the first share of the reward signal. From the second, there is a warning.

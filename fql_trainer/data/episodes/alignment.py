@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fql_trainer.data.episodes.final_rows import closed_at
+from fql_trainer.data.episodes.final_rows import as_final, closed_at
 from fql_trainer.data.episodes.step_types import FIRST, LAST
 from fql_trainer.data.rows import Rows, of_the_team, with_rows
 from fql_trainer.data.settings import DatasetSettings
@@ -105,9 +105,7 @@ def _with_reset_rows_final(rows: Rows) -> Rows:
         return rows
     # Where one environment's log follows another's, the row after an end is a real first step.
     resets = unpaid[~(into > RESET * np.maximum(out, np.nanmedian(into)))]
-    final = with_rows(rows.final, resets, True)
-    rows = replace(rows, final=final, actions=rows.actions[np.arange(len(rows)) - final])
-    return rows.with_marks(ends=final if rows.marks.ends is None else rows.marks.ends | final).with_notes(
+    return as_final(rows, with_rows(rows.final, resets, True)).with_notes(
         f"{len(resets):,} rows that follow an episode's end only reset the environment, as in Gymnasium's vector "
         "environments. They are read as final observations."
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fql_trainer.data.episodes.find import Episodes, last_steps
+from fql_trainer.data.episodes.find import AT_THE_LIMIT, Episodes, last_steps
 from fql_trainer.data.episodes.outcomes import FEWEST_OUTCOMES, outcomes_among
 from fql_trainer.data.rows import Rows, of_the_team, with_rows
 from fql_trainer.data.settings import DatasetSettings
@@ -82,8 +82,7 @@ def _ending_by_time(rows: Rows, episodes: Episodes, outcomes: np.ndarray, settin
         return episodes
     episodes = replace(episodes, terminated=with_rows(episodes.terminated, at_limit, False), corrected=True)
     if not guessed:
-        note = f"Episodes that end after exactly {limit:,} steps count as truncated, whatever their flag."
-        return replace(episodes, notes=[*episodes.notes, note])
+        return replace(episodes, notes=[*episodes.notes, AT_THE_LIMIT.format(limit)])
     warning = (
         f"The end flag is set after exactly {limit:,} steps in {amount(len(at_limit), 'episode')}. That looks like a "
         f"time limit, so they count as truncated. To confirm it, set dataset.max_episode_steps={limit}. If they reach "

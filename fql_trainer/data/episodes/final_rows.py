@@ -32,13 +32,17 @@ def with_actionless_rows_final(rows: Rows) -> Rows:
     return replace(closed_at(rows, final), rewards=with_outcomes_moved_up(rows.rewards, final), corrected=True)
 
 
-def closed_at(rows: Rows, final: np.ndarray) -> Rows:
-    """With those rows as final observations. A termination in one of them belongs to the step before."""
-    ends, terminated = rows.marks.ends, rows.marks.terminated
-    if terminated is not None:
-        terminated = with_rows(with_rows(terminated, np.roll(final & of_the_team(terminated), -1), True), final, False)
-    rows = rows.with_marks(ends=final if ends is None else ends | final, terminated=terminated)
+def as_final(rows: Rows, final: np.ndarray) -> Rows:
+    """With those rows as final observations."""
+    rows = rows.with_marks(ends=final if rows.marks.ends is None else rows.marks.ends | final)
     return replace(rows, final=rows.final | final, actions=rows.actions[np.arange(len(rows)) - final])
+
+
+def closed_at(rows: Rows, final: np.ndarray) -> Rows:
+    """`as_final`, where a termination in one of those rows belongs to the step before."""
+    if (terminated := rows.marks.terminated) is not None:
+        terminated = with_rows(with_rows(terminated, np.roll(final & of_the_team(terminated), -1), True), final, False)
+    return as_final(rows.with_marks(terminated=terminated), final)
 
 
 def with_outcomes_moved_up(rewards: np.ndarray, final: np.ndarray) -> np.ndarray:

@@ -6,8 +6,10 @@ import numpy as np
 
 from fql_trainer.data.cameras import FRAME
 from fql_trainer.data.column import spans
-from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.data.rows import Rows, of_the_team, team_rewards
 from fql_trainer.data.settings import DatasetSettings
+
+AT_THE_LIMIT = "Episodes that end after exactly {:,} steps count as truncated, whatever their flag."
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,7 @@ class Episodes:
         return ~self.ends & ~self.gaps
 
     def returns(self, rewards: np.ndarray) -> np.ndarray:
-        """A team's is the mean over its agents."""
-        return np.add.reduceat(rewards if rewards.ndim == 1 else rewards.mean(1), self.starts, dtype=np.float64)
+        return np.add.reduceat(team_rewards(rewards), self.starts, dtype=np.float64)
 
 
 def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int | None = None) -> Episodes:
@@ -81,7 +82,7 @@ def find_episodes(rows: Rows, settings: DatasetSettings, simulators_limit: int |
                 notes.append(f"Episodes that end before {limit:,} steps count as terminated.")
         elif terminated[last[steps == limit]].any():
             terminated[last[steps == limit]] = False
-            notes.append(f"Episodes that end after exactly {limit:,} steps count as truncated, whatever their flag.")
+            notes.append(AT_THE_LIMIT.format(limit))
     if cut := limit or (simulators_limit if rows.marks.ends is None else None):
         last, steps = last_steps(ends, rows.final)
         for stop, length in zip(last[steps > cut], steps[steps > cut], strict=True):

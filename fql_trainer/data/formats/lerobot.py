@@ -161,6 +161,7 @@ def _read(files: Sequence[Path], columns: list[str]) -> Any:
 def _pictures(root: Path, files: Sequence[Path], name: str, listed: Listed | None) -> Column:
     import pyarrow.parquet as pq
 
+    @functools.cache
     def wanted(file: Path) -> list[bool]:
         return [listed is None or number in listed for number in _read([file], ["episode_index"])["episode_index"]]
 

@@ -129,9 +129,8 @@ class Counterfactual:
         rows, state = (*step.shape, *policy.spec.team), {} if hidden is None else {"hidden": hidden}
         noise = torch.randn((*rows, policy.noise_size), generator=generator, device=self.device)
         action, state = policy.plan(step["observation"], noise, state, step.get("action_mask", None))
-        return self._replay.preprocessor.action_in(action.reshape(*rows, self._chunk, -1)).flatten(-2), state.get(
-            "hidden"
-        )
+        chunk = self._replay.preprocessor.action_in(action.reshape(*rows, self._chunk, -1))
+        return chunk.flatten(-2), state.get("hidden")
 
 
 def _groups(last: Tensor, at_once: int, by_time_step: bool) -> Iterator[tuple[Tensor, Tensor | None]]:

@@ -115,7 +115,7 @@ def estimate_values(
         chunks, done = [candidate.chunk if candidate else 1 for _, candidate in missing], 0
         with reporter(steps, len(missing) * fits) as report:
             for chunk, numbers in _stacks(chunks, algorithm, len(dataset), replay.spec, fits, device):
-                own_keys, subjects = zip(*(missing[number] for number in numbers), strict=True)
+                stack_keys, subjects = zip(*(missing[number] for number in numbers), strict=True)
                 stack = [
                     Counterfactual(dataset, replay, candidate and candidate.load().to(device)) for candidate in subjects
                 ]
@@ -124,7 +124,7 @@ def estimate_values(
                     report((before * steps + count * step) // len(missing))
 
                 found = _fit(algorithm.model_copy(update={"chunk": chunk}), stack, steps, fits, progress)
-                for key, estimate in zip(own_keys, found, strict=True):
+                for key, estimate in zip(stack_keys, found, strict=True):
                     known[key] = estimate
                 done += len(numbers)
                 del stack
