@@ -235,8 +235,8 @@ def test_labelled_actions_come_back_as_labels():
     policy = fql_trainer.load_policy(run.path)
     assert policy.act([[5.0], [20.0]]).tolist() == ["heat", "heat"]
     assert policy.q([5.0], ["heat", "off"]).tolist() == policy.q([5.0], [1, 2]).tolist()
-    with pytest.raises(UserError, match="'Heat' and 'heat' differ only in spelling"):
-        read(lines("obs,action,reward,episode,terminated", *rows, "1,Heat,1,99,true"))
+    typed = read(lines("obs,action,reward,episode,terminated", *rows, "1,Heat,1,99,true"))
+    assert (typed.spec.action.labels, typed[-1:].actions.item()) == (["cool", "heat", "off"], 1)
 
 
 def test_a_folder_names_the_file_at_fault_and_joins_an_episode_that_goes_on_in_the_next():

@@ -1,5 +1,6 @@
 """Data in memory: a data frame, a dict of arrays, or a list with a dict for each episode or each step."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -67,16 +68,17 @@ def _columns(data: Mapping[Any, Any], prefix: str = "", label: str = "") -> Iter
 def _table(data: Any, settings: DatasetSettings) -> Rows:
     import pyarrow as pa
 
-    from fql_trainer.data.tables.gather import Gathered, gather
-    from fql_trainer.data.tables.sheets import from_records, from_table
+    from fql_trainer.data.tables.gather import gather
+    from fql_trainer.data.tables.sheets import Sheet, from_records, from_table
     from fql_trainer.data.tables.steps import rows_of
 
-    def fill(table: Gathered) -> None:
+    @contextlib.contextmanager
+    def opened() -> Iterator[Sheet]:
         try:
             sheet = from_records(enumerate(data, 1)) if isinstance(data, Sequence) else from_table(pa.table(data))
         except (pa.ArrowException, ValueError) as error:
             cause = "; ".join(map(str, error.args)) or first_line(error)
             raise UserError(f"It is not a table ({cause}). Give each column one length and one type.") from None
-        table.add(sheet)
+        yield sheet
 
-    return rows_of(gather(settings, fill))
+    return rows_of(gather([opened], settings))

@@ -1,8 +1,9 @@
 """A table with one row for each step: one file, or a folder of them."""
 
 import contextlib
+import functools
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import natural
 from fql_trainer.support.plurals import amount
-from fql_trainer.support.progress import progress_bar
 
 #: In a folder, these tell the tables from whatever else lies there.
 SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".arrow", ".feather"}
@@ -67,33 +67,30 @@ def read_files(
     only: tuple[str, list[int]] | None = None,
 ) -> Rows:
     """`only` names a column, and the values in it whose rows are read."""
-    from fql_trainer.data.tables.gather import Gathered, gather  # late: Arrow and pandas take a second to import
-    from fql_trainer.data.tables.sheets import open_sheet
+    from fql_trainer.data.tables.gather import gather  # late: Arrow and pandas take a second to import
+    from fql_trainer.data.tables.sheets import Sheet, open_sheet
     from fql_trainer.data.tables.steps import rows_of
     from fql_trainer.data.tables.workbooks import read_workbook
 
-    def fill(table: Gathered) -> None:
-        for file in progress_bar(files, desc="Reading the files", unit="file", delay=1):
-            name = "" if file == root else file.relative_to(root).as_posix()
-            with naming(name), contextlib.ExitStack() as stack:
-                sheet = (
-                    read_workbook(file, settings)
-                    if is_workbook(file)
-                    else stack.enter_context(open_sheet(file, settings))
+    @contextlib.contextmanager
+    def opened(file: Path) -> Iterator[Sheet]:
+        name = "" if file == root else file.relative_to(root).as_posix()
+        with naming(name), contextlib.ExitStack() as stack:
+            if is_workbook(file):
+                sheet = read_workbook(file, settings)
+            else:
+                sheet = stack.enter_context(open_sheet(file, settings))
+            if {"type", "obs", "eps_id"} <= set(sheet.names):
+                raise UserError(
+                    "It holds RLlib's sample batches, whose observations are usually pickles. Decoding one could run "
+                    "code, so it is never done. If you trust the file, load it in RLlib and save it with np.savez."
                 )
-                if {"type", "obs", "eps_id"} <= set(sheet.names):
-                    raise UserError(
-                        "It holds RLlib's sample batches, whose observations are usually pickles. Decoding one could "
-                        "run code, so it is never done. If you trust the file, load it in RLlib and save it with "
-                        "np.savez."
-                    )
-                table.add(sheet.where(*only) if only else sheet, name)
+            yield replace(sheet.where(*only) if only else sheet, file=name)
 
-    table = gather(settings, fill)
-    rows = rows_of(table, lists_episodes)
-    if root.is_dir():
-        first, last = table.files[0], table.files[-1]
-        rows = rows.with_notes(f"The data is in {amount(len(files), 'file')}, from {first} to {last}.")
-    if table.title_lines:
-        rows = rows.with_notes(f"The table starts after {amount(table.title_lines, 'line')} of other text.")
-    return rows
+    rows = rows_of(gather([functools.partial(opened, file) for file in files], settings), lists_episodes)
+    return rows.with_notes(about_files(root, files)) if root.is_dir() else rows
+
+
+def about_files(root: Path, files: Sequence[Path]) -> str:
+    first, last = (file.relative_to(root).as_posix() for file in (files[0], files[-1]))
+    return f"The data is in {amount(len(files), 'file')}, from {first} to {last}."

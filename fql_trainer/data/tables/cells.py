@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fql_trainer.data.labels import in_order
 from fql_trainer.data.names import WORDS
 from fql_trainer.support.errors import UserError
-from fql_trainer.support.keys import natural
 from fql_trainer.support.limits import LARGEST
 
 #: From a cell's index in its batch to its row and column, for a message.
@@ -219,6 +220,7 @@ class LabelReader:
     """Numbers a column's distinct values, such as episode ids or the names of actions."""
 
     _codes: dict[str, int] = field(default_factory=dict)
+    _counts: Counter[int] = field(default_factory=Counter)
 
     def __len__(self) -> int:
         return len(self._codes)
@@ -227,24 +229,10 @@ class LabelReader:
         """[rows, 1], in the order of their first appearance."""
         encoded = pc.utf8_normalize(trimmed(cells), "NFC").dictionary_encode()
         codes = [self._codes.setdefault(label, len(self._codes)) for label in encoded.dictionary.to_pylist()]
+        self._counts.update(dict(zip(codes, np.bincount(encoded.indices.drop_null()).tolist(), strict=True)))
         return np.array([*codes, np.nan])[encoded.indices.fill_null(-1).to_numpy(), None]
 
-    def forget_placeholders(self, codes: np.ndarray, last_rows: np.ndarray) -> bool:
-        """Empties the cells of a word such as "none", if it stands only in the `last_rows`. Says if any did."""
-        words = [label for label in self._codes if label.lower() in NO_VALUE]
-        unused = [word for word in words if not (codes[~last_rows] == self._codes[word]).any()]
-        if len(unused) == len(self._codes) or last_rows.mean() > 0.5:
-            return False
-        for word in unused:
-            gone = self._codes.pop(word)
-            codes[codes == gone] = np.nan
-            codes[codes > gone] -= 1
-            self._codes = {label: code - (code > gone) for label, code in self._codes.items()}
-        return bool(unused)
-
-    def sort(self, codes: np.ndarray) -> list[str]:
-        """The labels in natural order, which the rows' order cannot change. `codes` is renumbered to match."""
-        labels = sorted(self._codes, key=lambda label: (natural(label), label))
-        known = ~np.isnan(codes)
-        codes[known] = np.argsort([self._codes[label] for label in labels])[codes[known].astype(np.int32)]
-        return labels
+    def in_order(self, ignoring_case: bool) -> tuple[tuple[str, ...], np.ndarray]:
+        """The labels, and the place among them of each number that `read` gave."""
+        counts = [self._counts[code] for code in self._codes.values()]
+        return in_order(list(self._codes), counts if ignoring_case else None)

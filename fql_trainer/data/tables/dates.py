@@ -23,7 +23,7 @@ def date_columns(cells: Mapping[str, pa.Array]) -> dict[str, bool]:
             if times.look_like_dates(column[:FEWEST_ROWS]) and len(
                 text := trimmed(column[:ROWS_THAT_TELL]).drop_null()
             ):
-                readings = times.from_dates(pa.chunked_array([text]), [name], None, str)
+                readings = times.from_dates([text], [name], None, str)
                 found[name] = not trimmed(column).null_count and any(
                     _is_steady(reading.seconds) for reading in readings
                 )

@@ -1,7 +1,9 @@
 """One pass over a table's batches, which leaves an array for each field."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +11,10 @@ import pyarrow.compute as pc
 
 from fql_trainer.data.column import require_memory
 from fql_trainer.data.extras import EXTRA, wanted
+from fql_trainer.data.labels import renumbered
+from fql_trainer.data.names import OPPOSITES
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.tables import times
 from fql_trainer.data.tables.cells import (
     NO_LABEL,
     OTHER_MARK,
@@ -26,11 +31,13 @@ from fql_trainer.data.tables.cells import (
 )
 from fql_trainer.data.tables.dates import date_columns
 from fql_trainer.data.tables.fields import Fields, choose
-from fql_trainer.data.tables.sheets import Cells, Sheet
-from fql_trainer.data.tables.times import look_like_dates
+from fql_trainer.data.tables.sheets import Cells, Opener, Sheet
+from fql_trainer.data.tables.table import Table
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import plain
 from fql_trainer.support.limits import LARGEST, MOST_CATEGORIES
+from fql_trainer.support.plurals import amount
+from fql_trainer.support.progress import progress_bar
 
 #: float32 could not tell large ones apart, or would round a reward's terms.
 DOUBLE = ("steps", "times", "episodes", EXTRA)
@@ -50,41 +57,40 @@ ROWS_THAT_TELL = 2_000
 TOTALS = ("total", "totals", "grand_total", "sum", "average", "mean")
 
 
-def gather(settings: DatasetSettings, fill: Callable[["Gathered"], None]) -> "Gathered":
-    """`fill` adds the sheets. It is called again if the table's decimal mark shows that some cells were thousands."""
-    fill(table := Gathered(settings))
-    if decimal := table.numbers.decimal_to_read_again_with():
-        example = table.numbers.first_with_either_meaning(OTHER_MARK[decimal])
-        fill(table := Gathered(settings.model_copy(update={"decimal": decimal})))
-        table.notes.append(
+def gather(openers: Sequence[Opener], settings: DatasetSettings) -> Table:
+    """The sheets, one after another. They are read again if the decimal mark shows that some cells were thousands."""
+    reader = _read_all(openers, settings)
+    if decimal := reader.numbers.decimal_to_read_again_with():
+        example = reader.numbers.first_with_either_meaning(OTHER_MARK[decimal])
+        del reader
+        reader = _read_all(openers, settings.model_copy(update={"decimal": decimal}))
+        reader.notes.append(
             f"{example}, where the mark is read as a thousands separator, since the table's decimal mark is "
             f"{decimal!r}."
         )
-    table.numbers.require_one_spelling()
-    return table
+    reader.numbers.require_one_spelling()
+    return reader.table()
 
 
-class Gathered:
-    """The sheets that were added, one after another.
+def _read_all(openers: Sequence[Opener], settings: DatasetSettings) -> "_Reader":
+    reader = _Reader(settings)
+    for opener in progress_bar(openers, desc="Reading the files", unit="file", delay=1):
+        with opener() as sheet:
+            reader.add(sheet)
+    return reader
 
-    Attributes:
-        arrays: [rows, width] for each field, with NaN for an empty cell.
-        dates: The cells of a time column that holds no plain numbers.
-        zone: The name of that column's time zone, if its type has one.
-        labels: For each column whose text was numbered. A column and its next value share one.
-        switches: For each column of words such as ON and OFF, how it spells 0 and 1.
-        widths: Of each column that was read.
-        found_the_time: Whether the time column was known by its cells, and not by its name.
-        unread_dates: The columns of dates in a table that has no time column.
-    """
+
+class _Reader:
+    """It holds what the batches so far have shown. The attributes are those of a `Table`, as far as they are known."""
 
     def __init__(self, settings: DatasetSettings) -> None:
         self.settings = settings
         self.fields: Fields = {}
         self.names: list[str] = []
         self.arrays: dict[str, np.ndarray] = {}
+        #: The cells of a time column that holds no plain numbers.
         self.dates: list[pa.Array] = []
-        self.zone: str | None = None
+        #: A column and its next value share one.
         self.labels: dict[str, LabelReader] = {}
         self.switches: dict[str, dict[int, str]] = {}
         self.ids = LabelReader()
@@ -94,27 +100,51 @@ class Gathered:
         self.starts: list[int] = []
         self.title_lines = 0
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         self.found_the_time = False
-        self.unread_dates: list[str] = []
-        self._row_numbers = np.zeros(0, np.uint32)
+        self.row_numbers = np.zeros(0, np.uint32)
 
-    def __len__(self) -> int:
-        return len(self._row_numbers)
+    def table(self) -> Table:
+        if not len(self.row_numbers):
+            raise UserError("It has a header but no rows. Export it again with the logged steps in it.")
+        if self.title_lines:
+            self.notes.append(f"The table starts after {amount(self.title_lines, 'line')} of other text.")
+        lengths = np.diff(self.starts, append=len(self.row_numbers))
+        table = Table(
+            settings=self.settings,
+            names=self.names,
+            fields=self.fields,
+            arrays=self.arrays,
+            widths=self.widths,
+            labels={name: reader.in_order(ignoring_case=True)[0] for name, reader in self.labels.items()},
+            switches={name: _both_words(words) for name, words in self.switches.items()},
+            times=[],
+            files=self.files,
+            file_numbers=np.repeat(np.arange(len(lengths), dtype=np.int32), lengths),
+            row_numbers=self.row_numbers,
+            decimal=self.numbers.decimal_to_keep(),
+            found_the_time=self.found_the_time,
+            notes=tuple(self.notes),
+            warnings=tuple(self.warnings),
+        )
+        for field, array in self.arrays.items():
+            if field == "episodes":
+                array[:] = renumbered(array, self.ids.in_order(ignoring_case=False)[1])
+            elif field != "times":
+                for name, place in table.places(field).items():
+                    if name in self.labels:
+                        array[:, place] = renumbered(array[:, place], self.labels[name].in_order(ignoring_case=True)[1])
+        return replace(table, times=self._times(table))
 
-    def place(self, index: int, column: str | None = None) -> str:
-        file = self.files[int(np.searchsorted(self.starts, index, "right")) - 1]
-        return ", ".join(filter(None, [file, f"row {self._row_numbers[index]:,}", column and f"column {column}"]))
+    def _times(self, table: Table) -> list[times.Times]:
+        names = self.fields.get("times", [])
+        if self.dates:
+            place = functools.partial(table.place, column=" and ".join(names))
+            readings = times.from_dates(self.dates, names, self.settings.time_format, place)
+            return list(map(times.without_repeated_hours, readings))
+        return [times.from_numbers(self.arrays["times"][:, 0], names[0])] if names else []
 
-    def column_at(self, field: str, position: int) -> str:
-        names = self.fields[field]
-        return names[int(np.searchsorted(np.cumsum([self.widths[name] for name in names]), position, "right"))]
-
-    def places(self, field: str) -> dict[str, slice]:
-        """Where each of the field's columns lies in its array."""
-        edges = np.cumsum([0, *(self.widths[name] for name in self.fields[field])]).tolist()
-        return dict(zip(self.fields[field], map(slice, edges, edges[1:]), strict=True))
-
-    def add(self, sheet: Sheet, file: str = "") -> None:
+    def add(self, sheet: Sheet) -> None:
         chosen = choose(sheet.names, self.settings)
         batches: Iterator[Cells] = (batch for batch in sheet.batches if len(batch[1]))
         if not self.fields and self._lacks_a_time(chosen) and (first := next(batches, None)):
@@ -129,8 +159,8 @@ class Gathered:
                 f"This file and {self.files[0]} differ: only one has {differing}. Give all files the same columns."
             )
         self.fields, self.names = self.fields or fields, self.names or sheet.names
-        self.files.append(file)
-        self.starts.append(len(self))
+        self.files.append(sheet.file)
+        self.starts.append(len(self.row_numbers))
         self.title_lines += sheet.title_lines
         require_memory(4 * sheet.stated_rows * sum(map(len, fields.values())), f"A table of {sheet.stated_rows:,} rows")
         last = None
@@ -138,7 +168,7 @@ class Gathered:
             late = sorted(cells.keys() - set(sheet.names))
             if late and choose([*sheet.names, *late], self.settings) != chosen:
                 raise UserError(f"{', '.join(late)} first appears near row {row_numbers[0]:,}. Save it in every row.")
-            _append(self._row_numbers, row_numbers)
+            _append(self.row_numbers, row_numbers)
             for field, names in fields.items():
                 self._add(field, [cells.get(name, pa.nulls(len(row_numbers))) for name in names], row_numbers)
             require_memory(sum(array.nbytes for array in self.arrays.values()) // 4, "The rest of the table")
@@ -156,15 +186,17 @@ class Gathered:
         if len(steady := [name for name, is_steady in dates.items() if is_steady]) == 1:
             columns = self.settings.columns.model_copy(update={"time": [steady[0].strip()]})
             self.settings, self.found_the_time = self.settings.model_copy(update={"columns": columns}), True
-        else:
-            self.unread_dates = list(dates)
+        elif dates:
+            self.warnings.append(
+                f"The dates in {' and '.join(list(dates)[:5])} were not read, so the rows are taken in the file's "
+                "order, with no pauses between them. Name the column that gives each row's time in "
+                "dataset.columns.time, or set that key to [] if there is none."
+            )
 
     def _add(self, field: str, columns: list[pa.Array], row_numbers: np.ndarray) -> None:
         names, first = self.fields[field], field not in self.arrays
-        if field == "times" and (self.dates or (first and self._holds_dates(columns))):
-            zone = getattr(columns[0].type, "tz", None)
-            self.zone = zone if zone and zone[0] not in "+-" else None
-            self.dates.append(pc.binary_join_element_wise(*map(trimmed, columns), " "))
+        if field == "times" and (self.dates or (first and times.hold_dates(columns, self.settings.time_format))):
+            self.dates.append(times.as_one_column(columns))
             return
         if field == "episodes":
             self.widths |= dict.fromkeys(names, 1)
@@ -222,8 +254,13 @@ class Gathered:
             )
         return values
 
-    def _holds_dates(self, columns: list[pa.Array]) -> bool:
-        return len(columns) > 1 or self.settings.time_format is not None or look_like_dates(columns[0])
+
+def _both_words(words: dict[int, str]) -> tuple[str, ...]:
+    """A switch may never have been in one of its positions."""
+    some = next(iter(words.values()))
+    other = OPPOSITES[some.lower()]
+    other = other.upper() if some.isupper() else other.title() if some.istitle() else other
+    return tuple(words.get(number, other) for number in (0, 1))
 
 
 def _refuse_totals(cells: dict[str, pa.Array], row_numbers: np.ndarray) -> None:

@@ -12,13 +12,14 @@ import pandas as pd
 import pyarrow as pa
 
 from fql_trainer.data.tables.cells import NumberReader
-from fql_trainer.data.tables.times import UNITS, UNIX_SECONDS, UTC, look_like_dates, offsets_of, wall_clock, zone_name
+from fql_trainer.data.tables.times import UNITS, UNIX_SECONDS, look_like_dates, wall_clock
+from fql_trainer.data.tables.zones import UTC, offsets_of, zone_name
 from fql_trainer.specs import TimeColumn
 from fql_trainer.support.errors import UserError
 
 
 def on_the_logs_clock(columns: Sequence[Any], source: TimeColumn, zones: Sequence[str]) -> np.ndarray:
-    """`Times.as_written`, as the log would have written those instants."""
+    """`Times.written`, as the log would have written those instants."""
     cells, text = _cells(columns)
     seconds, offsets = _read(cells, text, source, zones)
     if source.format is None and not source.origin:  # Unix time has no zone but UTC
@@ -57,13 +58,14 @@ def _cells(columns: Sequence[Any]) -> tuple[pd.Series, pd.Series]:
 def _read(cells: pd.Series, text: pd.Series, source: TimeColumn, zones: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Seconds as they are written, and each time's offset from UTC, which is NaN where it names none."""
     name = " and ".join(source.names)
-    if source.format is None and not look_like_dates(cells_as_text := pa.array(text, pa.string())):
-        numbers = NumberReader(None).read(cells_as_text, lambda index: name, 1e30)[:, 0]
+    as_text = pa.array(text, pa.string())
+    if source.format is None and not look_like_dates(as_text):
+        numbers = NumberReader(None).read(as_text, lambda index: name, 1e30)[:, 0]
         seconds, offsets = _seconds(numbers, source, is_unix=UTC in zones), np.full(len(text), np.nan)
     else:
-        seconds, offsets = wall_clock(text, "ISO8601"), offsets_of(text)
-        if source.format not in (None, "ISO8601"):
-            local = wall_clock(text, source.format)
+        seconds, offsets = wall_clock(as_text, "ISO8601"), offsets_of(as_text)[0]
+        if source.format and source.format != "ISO8601":
+            local = wall_clock(as_text, source.format)
             is_a_date = cells.map(lambda cell: hasattr(cell, "year")).to_numpy(bool)
             seconds = np.where(np.isnan(local) | is_a_date, seconds, local)
     if np.isnan(seconds).any():

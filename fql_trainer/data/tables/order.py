@@ -1,10 +1,13 @@
 """Putting a table's rows in order, and finding the ends that its ids, steps and times imply."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from fql_trainer.data.tables import times
+from fql_trainer.data.tables.table import Table
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.plurals import amount
 
@@ -29,6 +32,51 @@ class Arrangement(NamedTuple):
     counted: bool
     #: The longest pause, in seconds, across which two rows would still form a transition.
     longest_step: float
+
+
+def in_order(table: Table) -> tuple[Table, Arrangement]:
+    """The sorted table has one reading of its times, and no longer the arrays of its ids and its steps.
+
+    Its other arrays are those of `table`, sorted in place, since a copy would double the memory that reading takes.
+    """
+    settings, arrays = table.settings, dict(table.arrays)
+    ids, step = (arrays.pop(field)[:, 0] if field in arrays else None for field in ("episodes", "steps"))
+    for key in ("max_gap", "clock"):
+        if getattr(settings, key) and not table.times:
+            raise UserError(
+                f"dataset.{key} needs a column of times, and none was recognised. Set dataset.columns.time."
+            )
+    if settings.clock:
+        times.require_a_clock(table.times[0], settings.clock)
+    group, max_gap = _groups(table, ids, has_steps=step is not None), settings.max_gap
+    if max_gap is not None and max_gap < 1 and table.times[0].source.origin:
+        max_gap *= times.DAY  # it is given in the column's own unit
+    readings: list[np.ndarray | None] = [reading.seconds for reading in table.times]
+    options = [arrange(group, step, seconds, max_gap, table.place) for seconds in readings or [None]]
+    if len(options) > 1:
+        first, second = options
+        if not (np.array_equal(first.order, second.order) and np.array_equal(first.ends, second.ends)):  # type: ignore[arg-type]
+            raise times.about_day_and_month(table.times, "episodes")
+        if {"week", "year"} & {*settings.clock} and len(first.warnings) == len(second.warnings):
+            raise times.about_day_and_month(table.times, "clock")
+    best = min(range(len(options)), key=lambda number: len(options[number].warnings))
+    table = replace(table, arrays=arrays, times=table.times[best : best + 1])
+    if (order := options[best].order) is not None:
+        for column in (column for array in arrays.values() for column in array.T):
+            column[:] = column[order]
+        table = replace(table, file_numbers=table.file_numbers[order], row_numbers=table.row_numbers[order])
+        table = replace(table, times=[reading.at(order) for reading in table.times])
+    return table, options[best]
+
+
+def _groups(table: Table, ids: np.ndarray | None, has_steps: bool) -> np.ndarray:
+    """An episode goes on into the next file only where its id or its time says so. Ids may start anew in each."""
+    files = table.file_numbers
+    if ids is None:
+        return files if table.settings.max_gap is None else np.zeros_like(files)
+    count = int(ids.max()) + 1
+    each_in_one_run = count > 1 and np.count_nonzero(np.diff(ids)) + 1 == count
+    return ids if has_steps or each_in_one_run else files * float(count) + ids
 
 
 def arrange(
@@ -67,6 +115,8 @@ def arrange(
     counted = clock is not None and bool((_rise(ordered(clock))[~ends] > 0).all())
     if time is not None:
         pause = np.where(ends, np.nan, np.diff(ordered(time), append=np.nan))
+        if np.nanmin(time) > times.UNIX_SECONDS[0]:  # such large numbers are exact only to a microsecond
+            pause = pause.round(6)
         if step is None and (still := pause == 0).any():
             warnings.append(
                 f"The time repeats in {amount(still.sum(), 'row')}, first in {row(still.argmax() + 1)}. Such rows are "

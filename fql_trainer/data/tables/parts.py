@@ -9,37 +9,34 @@ import numpy as np
 
 from fql_trainer.data.expressions import Values
 from fql_trainer.data.extras import EXTRA, SUCCESS
-from fql_trainer.data.names import OPPOSITES
+from fql_trainer.data.labels import renumbered
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.tables import times
 from fql_trainer.data.tables.cells import FEW_NUMBERS, NO_VALUE, NUMBER
-from fql_trainer.data.tables.gather import Gathered
+from fql_trainer.data.tables.table import Table
 from fql_trainer.specs import Category, Clock, Levels
 from fql_trainer.support.errors import UserError
 
-#: The labels of each column that held text.
-Labels = dict[str, tuple[str, ...]]
+
+def without_placeholders(table: Table, closing: np.ndarray) -> Table:
+    """Among actions that are text, a word such as "none" may only fill the `closing` rows. Such cells are emptied."""
+    extras = {names[0] for field, names in table.fields.items() if field.startswith(EXTRA)}
+    for name, place in table.places("actions").items():
+        labels, actions = table.labels.get(name, ()), table.arrays["actions"]
+        used = set(np.unique(actions[~closing, place]).tolist()) if labels else set()
+        kept = tuple(label for code, label in enumerate(labels) if code in used or label.lower() not in NO_VALUE)
+        if 0 < len(kept) < len(labels) and name not in extras and closing.mean() <= 0.5:
+            numbers = np.array([kept.index(label) if label in kept else np.nan for label in labels])
+            actions = actions.copy()
+            actions[:, place] = renumbered(actions[:, place], numbers)
+            table = replace(table.with_arrays({"actions": actions}), labels={**table.labels, name: kept})
+    return table
 
 
-def sort_labels(table: Gathered) -> Labels:
-    """Renumbers the table's text in natural order."""
-    labels: Labels = {}
-    for field, array in table.arrays.items():
-        if field not in ("episodes", "times"):
-            for name, place in table.places(field).items():
-                if name in table.labels:
-                    labels[name] = tuple(table.labels[name].sort(array[:, place]))
-                    if field != EXTRA + SUCCESS:
-                        _require_clean(name, labels[name], only_action=[name] == table.fields["actions"])
-    for name, words in table.switches.items():
-        some = next(iter(words.values()))
-        labels[name] = tuple(words.get(number) or _opposite(some) for number in (0, 1))
-    return labels
-
-
-def _opposite(word: str) -> str:
-    other = OPPOSITES[word.lower()]
-    return other.upper() if word.isupper() else other.title() if word.istitle() else other
+def require_clean_labels(table: Table) -> None:
+    for name, labels in table.labels.items():
+        if [name] != table.fields.get(EXTRA + SUCCESS):
+            _require_clean(name, labels, only_action=[name] == table.fields["actions"])
 
 
 def _require_clean(name: str, labels: tuple[str, ...], only_action: bool) -> None:
@@ -59,7 +56,8 @@ def _require_clean(name: str, labels: tuple[str, ...], only_action: bool) -> Non
         )
 
 
-def with_text(rows: Rows, table: Gathered, labels: Labels, extras: dict[str, np.ndarray]) -> Rows:
+def with_text(rows: Rows, table: Table) -> Rows:
+    labels = {**table.labels, **table.switches}
     observed, actions = table.places("observations"), table.fields["actions"]
     categories = {
         observed[name].start: Category(len(labels[name]), labels[name]) for name in observed if name in table.labels
@@ -73,16 +71,18 @@ def with_text(rows: Rows, table: Gathered, labels: Labels, extras: dict[str, np.
         action_levels=levels,
         action_labels=labels[actions[0]] if len(actions) == 1 and actions[0] in table.labels else (),
     )
-    names = {field.removeprefix(EXTRA): table.fields[field][0] for field in extras}
+    names = {
+        field.removeprefix(EXTRA): columns[0] for field, columns in table.fields.items() if field.startswith(EXTRA)
+    }
     return replace(
         rows.with_warnings(*_about_labels(labels, [*observed, *actions], len(rows))),
-        extras={key: Values(extras[EXTRA + key], labels.get(name, ())) for key, name in names.items()},
+        extras={key: Values(table.arrays[EXTRA + key], labels.get(name, ())) for key, name in names.items()},
         observed_extras={key: observed[name] for key, name in names.items() if name in observed},
         sources={**rows.sources, "success": names[SUCCESS]} if SUCCESS in names else rows.sources,
     )
 
 
-def _about_labels(labels: Labels, names: list[str], rows: int) -> Iterator[str]:
+def _about_labels(labels: Mapping[str, tuple[str, ...]], names: list[str], rows: int) -> Iterator[str]:
     for name, words in ((name, labels[name]) for name in names if name in labels):
         for label in words:
             if label.lower() in NO_VALUE and label.lower() != "none":
@@ -98,9 +98,9 @@ def _about_labels(labels: Labels, names: list[str], rows: int) -> Iterator[str]:
             )
 
 
-def with_clocks(rows: Rows, periods: list, reading: times.Times, order: np.ndarray | None) -> Rows:
+def with_clocks(rows: Rows, periods: list, reading: times.Times) -> Rows:
     """Appends each clock to the observation. A stored next observation is one usual step later."""
-    written = reading.as_written() if order is None else reading.as_written()[order]
+    written = reading.written
     step = float(np.nanmedian(np.diff(written))) if len(written) > 1 else 0.0
     written = np.where(np.isnan(written), np.roll(written, 1) + step, written)  # a final observation may have no time
     rise = np.diff(written, append=np.inf)

@@ -5,7 +5,7 @@ import csv
 import io
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -50,6 +50,8 @@ class Sheet:
     title_lines: int = 0
     #: How many rows the file says it has, if it does.
     stated_rows: int = 0
+    #: Its name in messages, if it is one of several files.
+    file: str = ""
 
     def where(self, name: str, values: list[int]) -> "Sheet":
         """Only the rows that have one of those values in that column."""
@@ -60,6 +62,10 @@ class Sheet:
                 yield {key: array.filter(kept) for key, array in cells.items()}, numbers[kept]
 
         return replace(self, batches=batches())
+
+
+#: Opens a sheet, as often as it is called. Errors within its block are given the file's name.
+Opener = Callable[[], contextlib.AbstractContextManager[Sheet]]
 
 
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:

@@ -1,22 +1,21 @@
 """From a gathered table to rows: in order, with final observations found and every other empty cell refused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
-from fql_trainer.data.column import column, spans
-from fql_trainer.data.episodes.final_rows import may_be_final
+from fql_trainer.data.column import column
+from fql_trainer.data.episodes.final_rows import may_be_final, with_outcomes_moved_up
 from fql_trainer.data.episodes.flags import ending_with_the_ids
 from fql_trainer.data.episodes.step_types import marks_episodes, rewards_are_moved_up, with_idle_cells_filled
 from fql_trainer.data.extras import EXTRA, SUCCESS
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import ENVIRONMENT_IDS
-from fql_trainer.data.rows import Rows
-from fql_trainer.data.tables import parts, times
-from fql_trainer.data.tables.gather import Gathered
-from fql_trainer.data.tables.order import Arrangement, arrange
+from fql_trainer.data.rows import Rows, with_rows
+from fql_trainer.data.tables import parts
+from fql_trainer.data.tables.order import in_order
+from fql_trainer.data.tables.table import Table
 from fql_trainer.specs import Timing
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import plain
@@ -28,187 +27,122 @@ NUMBERS = ("rewards", "steps", "times", *FLAGS)
 MEASURED = ("observations", "next_observations", "actions", "rewards", EXTRA)
 
 
-def rows_of(table: Gathered, lists_episodes: bool = False) -> Rows:
+def rows_of(table: Table, lists_episodes: bool = False) -> Rows:
     """If the format `lists_episodes`, its ids alone say where they end."""
-    if not len(table):
-        raise UserError("It has a header but no rows. Export it again with the logged steps in it.")
-    arrays, settings = table.arrays, table.settings
-    _require_one_number(table)
-    if "episodes" in arrays:
-        table.ids.sort(arrays["episodes"])
-    _refuse_empty(table, "episodes", np.zeros(len(table), bool))
-    for field in ("steps", "times"):
-        _refuse_empty(table, field, np.logical_and(*_empty_steps(arrays)))
-    has_ids = "episodes" in arrays and not all(plain(name) in ENVIRONMENT_IDS for name in table.fields["episodes"])
-    marked = has_ids or len(table.ids) > 1 or len(table.files) > 1
-    (order, ends, gaps, pauses, warnings, counted, longest_step), reading = _arrangement(table)
-    rewards_moved_up = _check_step_types(table, order, ends if has_ids else None)
-
-    is_last = ends if order is None else ends[np.argsort(order)]
-    closing = is_last | _at_or_after_a_flag(arrays) & (order is None)
-    corrected = _forget_placeholders(table, closing)
-    labels = parts.sort_labels(table)
-    no_action, no_reward = _empty_steps(arrays)
-    no_step = no_reward & no_action
-    # A row that ends an episode and has no reward, or no action, holds only the final observation.
-    final = no_reward & is_last | no_step & (not has_ids)
-    if dropouts := settings.missing != "refuse":
-        final &= closing | ~np.isnan(arrays["observations"]).any(1)
-    if "rewards" in arrays:
-        unpaid = may_be_final(arrays["rewards"], no_action) & closing & ~final & ~_first_rows(ends, order)
-        final, corrected = final | unpaid, corrected or bool(unpaid.any())
-    for field in list(arrays):
-        if field in FLAGS:
-            _read_flags(table, field, final | no_step & dropouts)
-        elif not (dropouts and field.startswith(MEASURED)) and field != EXTRA + SUCCESS:
-            _refuse_empty(table, field, final & (field != "observations"))
-    if order is not None:
-        final = final[order]
-        for values in (values for array in arrays.values() for values in array.T):
-            values[:] = values[order]
-    if dropouts:  # several rows without a step, or one in mid-episode, are a hole in the log
-        final &= ~np.roll(final | ends, 1) & (ends | ~np.roll(final, -1) & (reading is None))
+    _require_an_order(table)
+    settings, ids = table.settings, table.fields.get("episodes", [])
+    has_ids = not all(plain(name) in ENVIRONMENT_IDS for name in ids)
+    marked = has_ids or len(table.files) > 1 or bool(ids and table.arrays["episodes"].any())
+    table, arrangement = in_order(table)
+    ends, was_sorted = arrangement.ends, arrangement.order is not None
+    table, rewards_moved_up = _with_step_types_checked(table, ends if has_ids else None)
+    closing = ends if was_sorted else ends | _at_or_after_a_flag(table.arrays)
+    labels, table = table.labels, parts.without_placeholders(table, closing)
+    parts.require_clean_labels(table)
+    final, unpaid = _final_rows(table, ends, closing, has_ids)
+    corrected = table.found_the_time or table.labels != labels or bool(unpaid.any())
+    table = _with_cells_checked(table, final | unpaid)
+    final = _without_holes(table, final | unpaid, ends)
     ends = ends | final
-    if (alone := final & np.roll(ends, 1)).any():
-        where = table.place(alone.argmax() if order is None else order[alone.argmax()])
-        raise UserError(
-            f"In {where}, the reward is empty, which marks a final observation, but no step of that episode comes "
-            "before it. Remove the row."
-        )
-    extras = {field: arrays.pop(field) for field in list(arrays) if field.startswith(EXTRA)}
-    _complete_final_rows(arrays, np.flatnonzero(final))
 
-    columns = {field: column(", ".join(table.fields[field]), array) for field, array in arrays.items()}
+    arrays = {field: array for field, array in table.arrays.items() if not field.startswith(("times", EXTRA))}
+    columns = {
+        field: column(", ".join(table.fields[field]), _completed(field, array, final))
+        for field, array in arrays.items()
+    }
     rows = to_rows(columns, settings, ends if marked or ends[:-1].any() else None, final)
     if has_ids:
         rows = ending_with_the_ids(rows, ends, always=lists_episodes)
     rows = rows.with_marks(
-        gaps=gaps,
-        pauses=pauses,
-        counted=counted,
+        gaps=arrangement.gaps,
+        pauses=arrangement.pauses,
+        counted=arrangement.counted,
         rewards_moved_up=rows.marks.rewards_moved_up or rewards_moved_up,
         causes_known=rows.marks.causes_known or settings.columns.terminated is not None,
     )
-    rows = replace(rows, file_order=order, corrected=rows.corrected or corrected or table.found_the_time)
-    rows = parts.with_text(_described(rows.with_warnings(*warnings), table), table, labels, extras)
-    if reading is None:
+    rows = replace(rows, file_order=arrangement.order, corrected=rows.corrected or corrected)
+    rows = parts.with_text(_described(rows.with_warnings(*arrangement.warnings), table), table)
+    if not table.times:
         return rows
-    rows = rows.with_declared(
-        timing=Timing(reading.source, (table.zone,) if table.zone else reading.zones(), longest_step)
-    )
-    return parts.with_clocks(rows, settings.clock, reading, order) if settings.clock else rows
+    (reading,) = table.times
+    rows = rows.with_declared(timing=Timing(reading.source, reading.zones, arrangement.longest_step))
+    return parts.with_clocks(rows, settings.clock, reading) if settings.clock else rows
 
 
-def _empty_steps(arrays: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _require_an_order(table: Table) -> None:
+    for field in table.arrays.keys() & NUMBERS:
+        if (width := table.arrays[field].shape[1]) > 1:
+            raise UserError(
+                f"Each row holds {width} numbers under {table.fields[field][0]}. Save one step in each row."
+            )
+    table.refuse_empty("episodes", np.zeros(len(table), bool))
+    for field in ("steps", "times"):
+        table.refuse_empty(field, np.logical_and(*_empty_steps(table.arrays)))
+
+
+def _empty_steps(arrays: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have no action, and those that have no reward."""
     no_action = np.isnan(arrays["actions"]).all(1)
     return no_action, np.isnan(arrays["rewards"][:, 0]) if "rewards" in arrays else no_action
 
 
-def _first_rows(ends: np.ndarray, order: np.ndarray | None) -> np.ndarray:
-    """In the file's order."""
-    return np.roll(ends, 1) if order is None else np.roll(ends, 1)[np.argsort(order)]
-
-
-def _at_or_after_a_flag(arrays: dict[str, np.ndarray]) -> np.ndarray:
+def _at_or_after_a_flag(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     flagged = np.zeros(len(arrays["actions"]), bool)
     for field in arrays.keys() & {"terminals", "timeouts", "dones"}:
         flagged |= arrays[field][:, 0] == 1
     return flagged | np.roll(flagged, 1)
 
 
-def _check_step_types(table: Gathered, order: np.ndarray | None, ends_by_id: np.ndarray | None) -> bool:
-    """Leaves the column unread, unless it is dm_env's. Returns what its empty cells show, as `rewards_moved_up`."""
+def _with_step_types_checked(table: Table, ends_by_id: np.ndarray | None) -> tuple[Table, bool]:
+    """Leaves the column unread, unless it is dm_env's. The flag is what its empty cells show of `rewards_moved_up`."""
     arrays = table.arrays
     if "step_types" not in arrays:
-        return False
+        return table, False
     types, is_observed = arrays["step_types"][:, 0], table.fields["step_types"][0] in table.fields["observations"]
-    if is_observed or not marks_episodes(types if order is None else types[order], ends_by_id):
-        for field in arrays.keys() & {"step_types", "discounts"}:
-            del arrays[field], table.fields[field]
-        return False
-    moved_up = "rewards" in arrays and rewards_are_moved_up(types, arrays["rewards"])
-    arrays |= {field: with_idle_cells_filled(types, arrays[field]) for field in arrays.keys() & {"actions", "rewards"}}
+    if is_observed or not marks_episodes(types, ends_by_id):
+        fields = {field: names for field, names in table.fields.items() if field not in ("step_types", "discounts")}
+        return replace(
+            table, fields=fields, arrays={field: arrays[field] for field in fields if field in arrays}
+        ), False
+    filled = {field: with_idle_cells_filled(types, arrays[field]) for field in arrays.keys() & {"actions", "rewards"}}
     if "discounts" in arrays:
-        np.nan_to_num(arrays["discounts"], copy=False, nan=1)
-    return moved_up
+        filled["discounts"] = np.nan_to_num(arrays["discounts"], nan=1)
+    return table.with_arrays(filled), "rewards" in arrays and rewards_are_moved_up(types, arrays["rewards"])
 
 
-def _forget_placeholders(table: Gathered, closing: np.ndarray) -> bool:
-    """Among actions that are text, a word such as "none" may only fill the rows of final observations."""
-    places = {name: place for name, place in table.places("actions").items() if name in table.labels}
-    extras = {names[0] for field, names in table.fields.items() if field.startswith(EXTRA)}
-    found = [
-        table.labels[name].forget_placeholders(table.arrays["actions"][:, place.start], closing)
-        for name, place in places.items()
-        if name not in extras
-    ]
-    return any(found)
+def _final_rows(table: Table, ends: np.ndarray, closing: np.ndarray, has_ids: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that hold only a final observation: those without a reward, and those that have one but no action."""
+    no_action, no_reward = _empty_steps(table.arrays)
+    final = no_reward & (ends if has_ids else ends | no_action)
+    if table.settings.missing != "refuse":
+        final &= closing | ~np.isnan(table.arrays["observations"]).any(1)
+    if "rewards" not in table.arrays:
+        return final, np.zeros_like(final)
+    return final, may_be_final(table.arrays["rewards"], no_action) & closing & ~final & ~np.roll(ends, 1)
 
 
-def _require_one_number(table: Gathered) -> None:
-    for field in table.arrays.keys() & NUMBERS:
-        if (width := table.arrays[field].shape[1]) > 1:
-            raise UserError(
-                f"Each row holds {width} numbers under {table.fields[field][0]}. Save one step in each row."
-            )
+def _with_cells_checked(table: Table, final: np.ndarray) -> Table:
+    """With its flags as booleans. An empty cell that nothing explains is refused."""
+    dropouts, flags = table.settings.missing != "refuse", {}
+    no_step = final | np.logical_and(*_empty_steps(table.arrays)) & dropouts
+    for field in table.arrays:
+        if field in FLAGS:
+            flags[field] = _flags(table, field, no_step)
+        elif not (dropouts and field.startswith(MEASURED)) and field not in ("times", EXTRA + SUCCESS):
+            table.refuse_empty(field, final & (field != "observations"), _hint_for_empty_cells(field))
+    return table.with_arrays(flags)
 
 
-def _arrangement(table: Gathered) -> tuple[Arrangement, times.Times | None]:
-    """This takes the ids, steps and times out of the table's arrays."""
-    settings, names = table.settings, table.fields.get("times", [])
-    ids, step, time = (table.arrays.pop(field, np.zeros((0, 1)))[:, 0] for field in ("episodes", "steps", "times"))
-    readings: list[times.Times | None] = [times.from_numbers(time, names[0]) if len(time) else None]
-    if table.dates:
-        name, cells = " and ".join(names), pa.chunked_array(table.dates)
-        if cells.null_count:
-            where = table.place(int(cells.is_null().to_numpy().argmax()), name)
-            raise UserError(f"In {where}, the time is empty. Fill it in, or remove the row.")
-        readings = [*times.from_dates(cells, names, settings.time_format, lambda index: table.place(index, name))]
-    for key in ("max_gap", "clock"):
-        if getattr(settings, key) and readings[0] is None:
-            raise UserError(
-                f"dataset.{key} needs a column of times, and none was recognised. Set dataset.columns.time."
-            )
-    if settings.clock and len(time) and readings[0] is not None:
-        times.require_a_unit(readings[0])
-    group, max_gap = _groups(table, ids, has_steps=len(step) > 0), settings.max_gap
-    if readings[0] is not None and readings[0].source.origin and max_gap is not None and max_gap < 1:
-        max_gap *= times.DAY  # it is given in the column's own unit
-    first, *others = options = [
-        arrange(group, step if len(step) else None, reading and reading.seconds, max_gap, table.place)
-        for reading in readings
-    ]
-    differ = any(not np.array_equal(first[i], other[i]) for other in others for i in range(2))  # type: ignore[arg-type]
-    needs_dates = bool(others and {"week", "year"} & {*settings.clock})
-    if differ or (needs_dates and len(first.warnings) == len(others[0].warnings)):
+def _without_holes(table: Table, final: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """With dropouts, several rows without a step, or one in mid-episode, are a hole and no final observation."""
+    if table.settings.missing != "refuse":
+        final = final & ~np.roll(final | ends, 1) & (ends | ~np.roll(final, -1) & (not table.times))
+    if (alone := final & np.roll(ends | final, 1)).any():
         raise UserError(
-            f"In dates such as {table.dates[0][0].as_py()!r}, either the day or the month may come first, and that "
-            f"changes the {'episodes' if differ else 'clock'}. Give the format, as in "
-            "\"dataset.time_format='%d/%m/%Y %H:%M:%S'\"."
+            f"In {table.place(alone.argmax())}, the reward is empty, which marks a final observation, but no step of "
+            "that episode comes before it. Remove the row."
         )
-    return min(zip(options, readings, strict=True), key=lambda option: len(option[0].warnings))
-
-
-def _groups(table: Gathered, ids: np.ndarray, has_steps: bool) -> np.ndarray:
-    """An episode goes on into the next file only where its id or its time says so. Ids may start anew in each."""
-    files = np.repeat(np.arange(len(table.starts), dtype=np.int32), np.diff(table.starts, append=len(table)))
-    if not len(ids):
-        return files if table.settings.max_gap is None else np.zeros_like(files)
-    count = int(ids.max()) + 1
-    each_in_one_run = count > 1 and np.count_nonzero(np.diff(ids)) + 1 == count
-    return ids if has_steps or each_in_one_run else files * float(count) + ids
-
-
-def _refuse_empty(table: Gathered, field: str, allowed: np.ndarray) -> None:
-    array = table.arrays.get(field, np.zeros((0, 1)))
-    for span in spans(len(array), array.shape[1]):
-        if (empty := np.isnan(array[span]) & ~allowed[span, None]).any():
-            row, position = np.argwhere(empty)[0]
-            raise UserError(
-                f"In {table.place(span.start + row, table.column_at(field, position))}, the cell is empty or NaN. "
-                f"Fill it in, or remove its episode.{_hint_for_empty_cells(field)}"
-            )
+    return final
 
 
 def _hint_for_empty_cells(field: str) -> str:
@@ -221,30 +155,29 @@ def _hint_for_empty_cells(field: str) -> str:
     return f" For dropouts, set {cut}" if field.startswith(MEASURED) else ""
 
 
-def _read_flags(table: Gathered, field: str, final: np.ndarray) -> None:
+def _flags(table: Table, field: str, no_step: np.ndarray) -> np.ndarray:
     values = table.arrays[field][:, 0]
     if (values == 0).any():  # else an empty cell is how this table says no
-        _refuse_empty(table, field, final)
+        table.refuse_empty(field, no_step)
     if (other := (values != 0) & (values != 1) & ~np.isnan(values)).any():
-        where = table.place(int(other.argmax()), table.fields[field][0])
+        where = table.place(other.argmax(), table.fields[field][0])
         raise UserError(f"In {where}, the cell holds {values[other][0]:g}. A flag is 0 or 1, false or true, no or yes.")
-    table.arrays[field] = table.arrays[field] == 1
+    return np.asarray(table.arrays[field] == 1)
 
 
-def _complete_final_rows(arrays: dict[str, np.ndarray], final: np.ndarray) -> None:
-    for field, array in arrays.items():
-        if field in ("terminals", "timeouts", "dones"):  # a flag there tells how the step before ended
-            array[final - 1] |= array[final]
-        elif field == "action_masks":
-            array[final] = np.nan_to_num(array[final])
-        elif field == "rewards":
-            array[final - 1] += np.nan_to_num(array[final])  # an outcome may be logged beside the final observation
-            array[final] = 0
-        elif field not in ("observations", "step_types", "discounts", *FLAGS):
-            array[final] = array[final - 1]
+def _completed(field: str, array: np.ndarray, final: np.ndarray) -> np.ndarray:
+    """With the cells filled in that the rows of final observations leave empty."""
+    before = np.roll(final, -1)
+    if not final.any() or field in ("observations", "step_types", "discounts", "episode_terminals", "episode_starts"):
+        return array
+    if field in FLAGS:  # a flag there tells how the step before ended
+        return with_rows(array, before, array[before] | array[final])
+    if field == "rewards":
+        return with_outcomes_moved_up(array, final)
+    return with_rows(array, final, np.nan_to_num(array[final]) if field == "action_masks" else array[before])
 
 
-def _described(rows: Rows, table: Gathered) -> Rows:
+def _described(rows: Rows, table: Table) -> Rows:
     observations = table.fields["observations"]
     root = observations[0].partition(".")[0] + "."
     nested = all(name.startswith(root) for name in observations)
@@ -253,7 +186,7 @@ def _described(rows: Rows, table: Gathered) -> Rows:
         keys = {name.removeprefix(prefix): table.widths[name] for name in observations}
         rows = rows.with_declared(observation_keys=keys, observation_prefix=prefix)
     action_keys = {name: table.widths[name] for name in table.fields["actions"]}
-    rows = rows.with_declared(action_keys=action_keys, decimal=table.numbers.decimal_to_keep()).with_notes(*table.notes)
+    rows = rows.with_declared(action_keys=action_keys, decimal=table.decimal).with_notes(*table.notes)
     if rows.file_order is not None:
         rows = rows.with_notes("The rows were not in order, and were sorted.")
     if rows.final.any():
@@ -265,13 +198,8 @@ def _described(rows: Rows, table: Gathered) -> Rows:
     return replace(rows, sources=sources, unread=unread).with_warnings(*_about_unread(table, unread))
 
 
-def _about_unread(table: Gathered, unread: list[str]) -> Iterator[str]:
-    if table.unread_dates:
-        yield (
-            f"The dates in {' and '.join(table.unread_dates[:5])} were not read, so the rows are taken in the file's "
-            "order, with no pauses between them. Name the column that gives each row's time in dataset.columns.time, "
-            "or set that key to [] if there is none."
-        )
+def _about_unread(table: Table, unread: list[str]) -> Iterator[str]:
+    yield from table.warnings
     for name in unread:
         if plain(name) in ("agent", "agent_id", "env_id", "env_index", "env_idx") and "episodes" not in table.fields:
             yield (
