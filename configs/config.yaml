@@ -35,6 +35,7 @@ model:
 
 dataset:
   path: null
+  weights: null
   id: null
   recorded: false
   random_episodes: 10
@@ -71,6 +72,10 @@ dataset:
     terminated: null
     truncated: null
     external: null
+    tag: null
+    value: null
+    task: null
+  period: null
   max_gap: null
   encoding: utf-8
   decimal: null

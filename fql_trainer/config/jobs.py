@@ -41,5 +41,11 @@ def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:
     settings = RunSettings.parse(config)
     import_plugins(settings.plugins, launch_folder)
     paths = {key: operator.attrgetter(key)(settings) for key in ("dataset.path", "dataset.cache", "trainer.init_from")}
-    absolute = {key: str(launch_folder / Path(path).expanduser()) for key, path in paths.items() if path is not None}
+
+    def from_the_launch(path: str | list[str]) -> str | list[str]:
+        if isinstance(path, list):
+            return [str(launch_folder / Path(each).expanduser()) for each in path]
+        return str(launch_folder / Path(path).expanduser())
+
+    absolute = {key: from_the_launch(path) for key, path in paths.items() if path is not None}
     return settings.replace(absolute)

@@ -13,7 +13,15 @@ from fql_trainer.runs.settings import RunSettings
 PATH_KEYS = ("dataset.path", "dataset.cache", "trainer.init_from", "hydra.run.dir", "hydra.sweep.dir")
 TEXT_KEYS = (
     *PATH_KEYS,
-    *("dataset.decimal", "dataset.time_format", "dataset.success", "dataset.sheet", "logger.project", "logger.group"),
+    *(
+        "dataset.decimal",
+        "dataset.time_format",
+        "dataset.success",
+        "dataset.keep",
+        "dataset.sheet",
+        "logger.project",
+        "logger.group",
+    ),
 )
 
 _SECTIONS = "|".join([*RunSettings.model_fields, "hydra"])
@@ -35,7 +43,7 @@ def as_typed(override: str) -> str:
     try:
         (parsed,) = OverridesParser.create().parse_overrides([f"{key}={value}"])
     except HydraException:
-        if columns and value.startswith("[") and value.endswith("]"):
+        if (columns or key in ("dataset.path", "dataset.keep")) and value.startswith("[") and value.endswith("]"):
             names = (name.strip(" '\"") for name in value[1:-1].split(","))
             return f"{key}=[{','.join(map(_quoted, names))}]"
         return f"{key}={_quoted(value)}"

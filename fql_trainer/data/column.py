@@ -38,6 +38,11 @@ class Column:
             raise UserError(f"{self.name} is a single value. Save it with one row for each step.")
         return self.shape[0]
 
+    @property
+    def is_text(self) -> bool:
+        """h5py gives text as an array of objects, and marks it so."""
+        return self.dtype.kind in "SU" or dict(self.dtype.metadata or {}).get("vlen") in (str, bytes)
+
     def load(self) -> np.ndarray:
         """The whole column, in the type that it was stored in."""
         if self.whole is not None:

@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from fql_trainer.data.checks.diagnostics import data_warnings
 from fql_trainer.data.column import spans
 from fql_trainer.data.episodes.find import Episodes
 from fql_trainer.data.rewards import ways_to_a_reward
-from fql_trainer.data.rows import Rows, of_the_team
+from fql_trainer.data.rows import Log, Rows, of_the_team
 from fql_trainer.specs import ObservationSpec, TaskSpec
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.progress import progress_bar
@@ -26,6 +28,21 @@ class Transitions(NamedTuple):
     next_observations: np.ndarray
     terminated: np.ndarray
     last: np.ndarray
+
+
+@dataclass(frozen=True)
+class Member:
+    """One of the datasets in a mixture."""
+
+    name: str
+    #: The number of its first row.
+    start: int
+    #: The number of its entry in `dataset.weights`.
+    listed: int
+    #: As its own `Rows` had them.
+    sources: Mapping[str, str]
+    unread: Sequence[str]
+    has_rewards: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +64,9 @@ class Dataset:
     warnings: list[str]
     #: Why its rewards cannot be learned from, if they cannot.
     reward_fault: str | None = None
+    #: Only a mixture has any.
+    members: Sequence[Member] = ()
+    weights: Sequence[float] | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -65,11 +85,20 @@ class Dataset:
             rows.holds,
         )
         images = tuple(camera.spec for camera in rows.cameras)
-        observation = dataclasses.replace(observation, decimal=rows.declared.decimal, images=images)
+        observation = dataclasses.replace(
+            observation, decimal=rows.declared.decimal, images=images, units=rows.declared.units
+        )
         state = rows.current.get("state") if rows.agents > 1 else None
         state_size = 0 if state is None else state.shape[-1]
+        declared = rows.declared
         return TaskSpec(
-            observation, action, rows.agents, state_size, timing=rows.declared.timing, joints=rows.declared.joints
+            observation,
+            action,
+            rows.agents,
+            state_size,
+            timing=declared.timing,
+            joints=declared.joints,
+            tasks=declared.tasks,
         )
 
     @property
@@ -99,6 +128,32 @@ class Dataset:
     def episode_of_each(self) -> np.ndarray:
         return np.searchsorted(np.flatnonzero(self.episodes.ends), self.index)
 
+    def with_members(self, logs: Sequence[Log], weights: Sequence[float] | None) -> Self:
+        """For the `logs` whose rows these are."""
+        starts = itertools.accumulate((len(log.rows) for log in logs), initial=0)
+        members = [
+            Member(name, start, listed, rows.sources, rows.unread, rows.reward_origin is not None)
+            for (name, rows, listed), start in zip(logs, starts, strict=False)
+        ]
+        return dataclasses.replace(self, members=members, weights=weights)
+
+    def member_of(self, rows: np.ndarray) -> np.ndarray:
+        """For each of those rows, the number of its member. It is 0 without any."""
+        return np.searchsorted([member.start for member in self.members[1:]], rows, "right")
+
+    @property
+    def transitions_by_member(self) -> np.ndarray:
+        return np.bincount(self.member_of(self.index), minlength=len(self.members))
+
+    @property
+    def batch_shares(self) -> np.ndarray:
+        """Each member's. Those that have one weight between them divide it by their numbers of transitions."""
+        shares = self.transitions_by_member.astype(float)
+        if self.weights is not None:
+            listed = [member.listed for member in self.members]
+            shares *= np.take(self.weights, listed) / np.bincount(listed, shares).clip(1)[listed]
+        return np.asarray(shares / shares.sum())
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """Of the transitions, whichever file they came from."""
@@ -119,23 +174,25 @@ class Dataset:
 
     def require_rewards(self) -> None:
         if self.rows.reward_origin is None:
-            raise UserError(f"{self.name} has no rewards. {ways_to_a_reward(self.rows)}")
+            name = next((member.name for member in self.members if not member.has_rewards), self.name)
+            raise UserError(f"{name} has no rewards. {ways_to_a_reward(self.rows)}")
         if self.reward_fault:
             raise UserError(f"{self.name}: {self.reward_fault}")
 
     def split(self, share: float) -> tuple["Dataset", "Dataset | None"]:
-        """Hold out that share of the episodes. It is the same ones for every seed, so that runs can be compared."""
+        """Hold out that share of each member's episodes, but never all. They are the same for every seed."""
         if not share:
             return self, None
-        episode = self.episode_of_each
-        usable = np.unique(episode)
-        if (count := max(1, round(share * len(usable)))) >= len(usable):
+        episode, member, held = self.episode_of_each, self.member_of(self.index), np.zeros(len(self.returns), bool)
+        for usable in (np.unique(episode[member == number]) for number in np.unique(member)):
+            if (count := max(1, round(share * len(usable)))) < len(usable):
+                held[np.random.default_rng(0).choice(usable, count, replace=False)] = True
+        if not held.any():
             raise UserError(
-                f"dataset.validation={share:g} holds out whole episodes, and would leave none of {len(usable):,} to "
-                "train on. Lower it, or split long episodes with dataset.max_episode_steps."
+                f"dataset.validation={share:g} holds out whole episodes, and would leave none of "
+                f"{len(np.unique(episode)):,} to train on. Lower it, or split long episodes with "
+                "dataset.max_episode_steps."
             )
-        held = np.zeros(len(self.returns), bool)
-        held[np.random.default_rng(0).choice(usable, count, replace=False)] = True
         first, second = (
             dataclasses.replace(self, index=self.index[part[episode]], returns=self.returns[part])
             for part in (~held, held)
@@ -154,8 +211,7 @@ class Dataset:
 def assemble(name: str, rows: Rows, episodes: Episodes, actions: Actions) -> Dataset:
     has_next_row = episodes.has_next_row
     # A row needs its successor, unless it terminates: then none is ever used.
-    stored = rows.next.keys() >= rows.current.keys()
-    usable = (has_next_row | of_the_team(episodes.terminated) | stored) & ~rows.final
+    usable = (has_next_row | of_the_team(episodes.terminated) | rows.stores_next) & ~rows.final
     if not usable.any():
         raise UserError(
             f"{name} has no transitions: every row ends an episode without terminating it, so no row has a next "

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.dataset import Dataset, Member
 from fql_trainer.data.episodes.find import last_steps
-from fql_trainer.data.rows import of_the_team
+from fql_trainer.data.rows import Rows, of_the_team
 from fql_trainer.data.task import Task
 from fql_trainer.specs import Category, Clock
 from fql_trainer.support.plurals import amount
@@ -32,6 +32,7 @@ FIELDS = {
 def describe(task: Task, unexplained: Mapping[str, float]) -> str:
     dataset, rewarded = task.dataset, task.dataset.rows.reward_origin is not None
     sections = {
+        **({"Datasets": _members(task)} if dataset.members else {}),
         "Read as": _sources(dataset),
         "Episodes": _episodes(task),
         **({f"Returns: mean {dataset.returns.mean():,.6g}": _histogram(dataset.returns)} if rewarded else {}),
@@ -52,18 +53,32 @@ def _wrapped(text: str, label: str) -> list[str]:
     return textwrap.wrap(text, WIDTH, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False)
 
 
-def _sources(dataset: Dataset) -> Iterator[str]:
-    rows = dataset.rows
+def _members(task: Task) -> Iterator[str]:
+    for member in task.members():
+        earned = "no rewards" if member["mean_return"] is None else f"mean return {member['mean_return']:,.6g}"
+        yield member["name"]
+        yield (
+            f"  {member['share']:.1%} of a batch: {amount(member['transitions'], 'transition')} in "
+            f"{amount(member['episodes'], 'episode')}, {earned}"
+        )
+
+
+def _fields(rows: Rows | Member, clocks: Sequence[str], indent: str = "") -> Iterator[str]:
     found = {
         FIELDS.get(field, field.removesuffix("s").replace("_", " ")): names for field, names in rows.sources.items()
     }
-    found |= (
-        {"clock": ", ".join(clocks)}
-        if (clocks := [part.period for part in rows.declared.observation_parts.values() if isinstance(part, Clock)])
-        else {}
-    )
-    for field, names in (found | {"not read": ", ".join(rows.unread)}).items():
-        yield from _wrapped(textwrap.shorten(names, 6 * WIDTH, placeholder=" …"), field.ljust(18))
+    for field, names in (found | {"clock": ", ".join(clocks), "not read": ", ".join(rows.unread)}).items():
+        yield from _wrapped(textwrap.shorten(names, 6 * WIDTH, placeholder=" …"), indent + field.ljust(18))
+
+
+def _sources(dataset: Dataset) -> Iterator[str]:
+    rows = dataset.rows
+    clocks = [part.period for part in rows.declared.observation_parts.values() if isinstance(part, Clock)]
+    for member in dataset.members:
+        yield member.name
+        yield from _fields(member, clocks, "  ")
+    if not dataset.members:
+        yield from _fields(rows, clocks)
     for note in (*rows.notes, *dataset.episodes.notes):
         yield from _wrapped(note, "")
 

@@ -1,4 +1,4 @@
-"""The columns that `dataset.reward`, `dataset.limits` and `dataset.success` read. They need not be observed."""
+"""The columns that an expression reads, and those of the success and the task. They need not be observed."""
 
 import math
 from collections.abc import Sequence
@@ -8,39 +8,55 @@ import numpy as np
 
 from fql_trainer.data.column import Column, column
 from fql_trainer.data.expressions import Expression, Values
-from fql_trainer.data.names import bare
+from fql_trainer.data.names import MissingColumnError, bare, matching
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError, did_you_mean
 from fql_trainer.support.keys import natural, plain
 
-#: Such a column is carried along under this prefix and its name in the expression, or under `SUCCESS`.
+#: Such a column is carried along under this prefix and its name in the expression, or under `SUCCESS` or `TASK`.
 EXTRA = "(extra)/"
-SUCCESS = "(success)"
+SUCCESS, TASK = "(success)", "(task)"
 #: What `dataset.keep=successful` looks for, if `dataset.success` names nothing.
 SUCCESS_NAMES = ("success", "is_success", "successful", "succeeded", "successes", "task_success", "episode_success")
 
 
 def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
     """For each name that the settings use, the one among a file's `names` that it stands for."""
-    texts = {"dataset.reward": filter(None, [settings.reward]), "dataset.limits": settings.limits}
-    used = [
-        (key, name)
-        for key, expressions in texts.items()
-        for text in expressions
-        for name in Expression(key, text).names
-    ]
-    found = {name: _resolve(key, name, names) for key, name in used}
+    found = {name: _resolve(key, name, names) for key, name in _in_expressions(settings)}
+    if settings.columns.task:
+        first, *others = matching("task", settings.columns.task, [name.replace("@", "") for name in names])
+        if others:
+            raise UserError(f"dataset.columns.task matches {', '.join([first, *others])}. Name one column.")
+        found[TASK] = next(name for name in names if name.replace("@", "") == first)
     if settings.success is not None:
         found[SUCCESS] = _resolve("dataset.success", settings.success, names)
     elif settings.keep == "successful":
         likely = [name for name in names if _last_word(name) in SUCCESS_NAMES]
         if len(likely) != 1:
-            raise UserError(
+            raise MissingColumnError(
                 "dataset.keep=successful needs to know which episodes succeeded. Name the column or the attribute that "
                 f"says so with dataset.success=NAME. The data has {', '.join((likely or names)[:40])}."
             )
         found[SUCCESS] = likely[0]
     return found
+
+
+def named_in(settings: DatasetSettings) -> list[str]:
+    """The names that `wanted` looks for, as the settings spell them."""
+    successes = [settings.success] if settings.success else SUCCESS_NAMES if settings.keep == "successful" else ()
+    return [*(name for _, name in _in_expressions(settings)), *successes, *(settings.columns.task or ())]
+
+
+def may_stand_for(name: str, column: str) -> bool:
+    return plain(normalize("NFKC", name)) in {
+        spelled(normalize("NFKC", column)) for spelled in (plain, bare, _last_word)
+    }
+
+
+def _in_expressions(settings: DatasetSettings) -> list[tuple[str, str]]:
+    """Each name, after the key whose expression has it."""
+    texts = [("dataset.reward", settings.reward), *(("dataset.limits", limit) for limit in settings.limits)]
+    return [(key, name) for key, text in texts if text for name in Expression(key, text).names]
 
 
 def _last_word(name: str) -> str:
@@ -61,7 +77,7 @@ def _resolve(key: str, name: str, names: Sequence[str]) -> str:
         if found:
             return found[0]
     hint = did_you_mean(plain(name), map(bare, names))
-    raise UserError(f"{key} names {name}, which it does not have.{hint} It has {', '.join(names[:40])}.")
+    raise MissingColumnError(f"{key} names {name}, which it does not have.{hint} It has {', '.join(names[:40])}.")
 
 
 def extra_columns(columns: dict[str, Column], settings: DatasetSettings) -> dict[str, Column]:
@@ -81,9 +97,10 @@ def for_each_step(name: str, source: Column, steps: int) -> Column:
 
 
 def load(source: Column) -> Values:
-    if source.dtype.kind not in "biufSU":
+    if source.dtype.kind not in "biuf" and not source.is_text:
         raise UserError(f"{source.name} holds values of type {source.dtype}. Save it as an array of numbers or text.")
     values = source.load().reshape(*source.shape[:1] or [1], -1)
+    values = values.astype(bytes) if values.dtype.hasobject else values
     if values.dtype.kind not in "SU":
         return Values(values.copy())
     text = np.strings.decode(values, errors="replace") if values.dtype.kind == "S" else values

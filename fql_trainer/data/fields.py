@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from fql_trainer.data.column import Column
 from fql_trainer.data.extras import EXTRA, extra_columns
-from fql_trainer.data.names import KEYS, SYNONYMS, assign, matching
+from fql_trainer.data.names import KEYS, SYNONYMS, MissingColumnError, assign, matching
 from fql_trainer.data.regenerate import MARK
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError, nearest
@@ -78,7 +78,7 @@ def find(columns: Columns, ordered: bool = False) -> dict[str, Group]:
         groups[top][key] = columns[name]
     found = {field: groups[name] for field, name in assign(groups).items()}
     if missing := [field for field in REQUIRED if field not in found]:
-        raise UserError(
+        raise MissingColumnError(
             f"It has no array named {' or '.join(missing)}; it holds {', '.join(tops(columns)[:20]) or 'nothing'}. "
             f"Add what is missing, or name it with dataset.columns.{missing[0].removesuffix('s')}=NAME."
         )
@@ -87,8 +87,7 @@ def find(columns: Columns, ordered: bool = False) -> dict[str, Group]:
         if not found["observations"].keys() <= after.keys():
             raise UserError("Its observations and next observations have different keys. Save the same in both.")
         found["next_observations"] = {key: after[key] for key in found["observations"]}
-    observations = next(iter(found["observations"].values()))
-    if len(observations.shape) < 3 and "" in found["actions"]:
+    if "" in found["actions"] and any(len(source.shape) != 3 for source in found["observations"].values()):
         found.pop("states", None)  # a simulator's inner state, which one agent has no use for
     masks = found.get("masks", {}).get("")
     if masks is None or "timeouts" in found or math.prod(masks.shape[1:]) > 1:

@@ -14,7 +14,8 @@ from fql_trainer.data.column import column, joined, require_room, with_last_row_
 from fql_trainer.data.episodes.final_rows import with_actionless_rows_final
 from fql_trainer.data.episodes.flags import changes, ending_with_the_ids, flags_divide, read_marks
 from fql_trainer.data.episodes.step_types import marks_episodes, read_step_types
-from fql_trainer.data.extras import EXTRA, SUCCESS
+from fql_trainer.data.extras import EXTRA, SUCCESS, TASK
+from fql_trainer.data.faults import naming
 from fql_trainer.data.fields import END_MARKS, Columns, Group, find, name_of, near_misses, prepared, tops
 from fql_trainer.data.rows import Marks, Rows, with_rows
 from fql_trainer.data.settings import DatasetSettings
@@ -24,23 +25,30 @@ OBSERVED = {"observations": "observation", "states": "state", "action_masks": "a
 
 
 def from_episodes(
-    episodes: Sequence[Columns], settings: DatasetSettings, surely_single: bool = True, ordered: bool = False
+    episodes: Sequence[Columns],
+    settings: DatasetSettings,
+    surely_single: bool = True,
+    ordered: bool = False,
+    names: Sequence[str] = (),
 ) -> Rows:
     """From each episode's own columns. The observations may have one more row, which is the final observation.
 
-    Unless the format makes each `surely_single`, it may be a session that its own flags divide.
+    Unless the format makes each `surely_single`, it may be a session that its own flags divide. Messages call the
+    episodes by their `names`.
     """
     parts, lengths, closed = defaultdict(list), [], []
     unread: list[str] = []
     ordered = ordered or settings.columns.ordered
-    for episode in episodes:
-        named = prepared(episode, settings)
-        found = find(named, ordered)
-        observed = [source for field in OBSERVED for source in found.get(field, {}).values()]
-        others = [source for field in found if field not in OBSERVED for source in found[field].values()]
-        steps = len(next(iter(found["actions"].values())))
-        final = all(len(source) == steps + 1 for source in observed)
-        checks.require_equal_lengths(others if final else [*observed, *others])
+    held: dict[str, set[str]] = {}
+    for number, episode in enumerate(episodes):
+        with naming(names[number] if names else ""):
+            named = prepared(episode, settings)
+            found = find(named, ordered)
+            observed = [source for field in OBSERVED for source in found.get(field, {}).values()]
+            others = [source for field in found if field not in OBSERVED for source in found[field].values()]
+            steps = len(next(iter(found["actions"].values())))
+            final = all(len(source) == steps + 1 for source in observed)
+            checks.require_equal_lengths(others if final else [*observed, *others])
         if steps:
             by_field = {
                 f"{field}/{key}".removesuffix("/"): source for field in found for key, source in found[field].items()
@@ -50,6 +58,7 @@ def from_episodes(
             }
             for name, source in by_field.items():
                 parts[name].append(with_last_row_twice(source) if final and len(source) == steps else source)
+            held[names[number] if names else f"episode {number}"] = set(by_field)
             lengths.append(steps + final)
             closed.append(final)
             unread = unread or _unread(episode, found, named)
@@ -57,7 +66,11 @@ def from_episodes(
         raise UserError("It holds no episodes. Record it again.")
     for name, sources in parts.items():
         if len(sources) < len(lengths):
-            raise UserError(f"Only {len(sources):,} of {len(lengths):,} episodes have {name}. Save it in all of them.")
+            lacking = next(episode for episode in held if name not in held[episode])
+            raise UserError(
+                f"Only {len(sources):,} of {len(lengths):,} episodes have {name}, and {lacking} does not. Save it in "
+                "all of them, or leave it out with dataset.columns."
+            )
     ends, final_rows = np.zeros((2, sum(lengths)), bool)
     ends[np.cumsum(lengths) - 1], final_rows[np.cumsum(lengths) - 1] = True, closed
     columns = {name: joined(f"{sources[0].name}, …", sources) for name, sources in parts.items()}
@@ -188,7 +201,7 @@ def _with_extras(rows: Rows, columns: Columns, observations: Group) -> Rows:
         rows,
         extras={name: extras.load(source) for name, source in columns.items()},
         observed_extras={name: places[source.name] for name, source in columns.items() if source.name in places},
-        sources={**rows.sources, "success": columns[SUCCESS].name} if SUCCESS in columns else rows.sources,
+        sources={**rows.sources, **{key.strip("()"): columns[key].name for key in (SUCCESS, TASK) if key in columns}},
     )
 
 

@@ -6,14 +6,16 @@ from fql_trainer.data.expressions import Expression, Values
 from fql_trainer.data.names import matching
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.specs import Clock, ObservationSpec
+from fql_trainer.specs import Clock, TaskSpec
 from fql_trainer.support.plurals import amount
 
 
-def external_columns(spec: ObservationSpec, settings: DatasetSettings) -> np.ndarray:
+def external_columns(task: TaskSpec, settings: DatasetSettings) -> np.ndarray:
     """The positions in an observation that no action can change. A name may stand for one number or for a whole key."""
+    spec = task.observation
     columns, keys = spec.columns, [key for key, width in spec.keys.items() for _ in range(width)]
     named = set(matching("external", settings.columns.external or [], list(dict.fromkeys([*keys, *columns]))))
+    named |= {task.tasks.column} if task.tasks else set()
     clocks = {at for at, part in spec.encoded.items() if isinstance(part, Clock)}
     return np.flatnonzero([at in clocks or bool(named & {name, *keys[at : at + 1]}) for at, name in enumerate(columns)])
 

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fql_trainer.data import cache, formats
-from fql_trainer.data.formats import memory, ogbench
+from fql_trainer.data import cache
+from fql_trainer.data.formats import ogbench
+from fql_trainer.data.mixtures.listed import read_in_memory, read_paths
 from fql_trainer.data.origins import IN_MEMORY, DataOrigin
 from fql_trainer.data.regenerate import Recipe
-from fql_trainer.data.rows import Rows
+from fql_trainer.data.rows import Log
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.oracles import world_of
 from fql_trainer.envs.settings import EnvSettings, SimulatorSpec
@@ -29,29 +29,28 @@ class Located(NamedTuple):
     notices: Sequence[str] = ()
 
 
-def locate_and_read(settings: DatasetSettings, env: EnvSettings, data: Any) -> tuple[Located, Rows]:
+def locate_and_read(settings: DatasetSettings, env: EnvSettings, data: Any) -> tuple[Located, list[Log]]:
     if data is not None:
         if settings.path is not None or settings.id is not None:
             raise UserError("Both data= and dataset.path or dataset.id are given. Keep one of them.")
-        return Located(IN_MEMORY, Path(), "memory"), memory.read(data, settings)
-    found, rows = _read_file(settings, env)
-    if not ogbench.is_regenerated(found.path):
-        return found, rows
-    return Located(f"{found.name} (regenerated)", found.path, "regenerated"), rows.with_declared(caveat=REGENERATED)
-
-
-def _read_file(settings: DatasetSettings, env: EnvSettings) -> tuple[Located, Rows]:
-    if env.name == "ogbench" and settings.id is None and (simulator := env.simulator()):
-        found = _locate_ogbench(settings, env, simulator)
-        if ogbench.claims(found.path):
-            return found, replace(ogbench.read(found.path, simulator, settings), files=[found.path])
-    found = _locate(settings, env)
-    return found, formats.read(found.path, settings)
+        return Located(IN_MEMORY, Path(), "memory"), read_in_memory(data, settings)
+    simulator = env.simulator() if env.name == "ogbench" and settings.id is None else None
+    if settings.path is not None:
+        found, paths = Located(" + ".join(settings.paths), Path(), "file"), list(map(Path, settings.paths))
+        paths = list(map(ogbench.file_at, paths)) if simulator else paths
+    else:
+        found = _locate_ogbench(settings, env, simulator) if simulator else _locate(settings, env)
+        paths = [found.path]
+    logs = read_paths(paths, settings, simulator)
+    if len(logs) == 1:
+        logs = [logs[0]._replace(name=found.name)]
+    if not all(map(ogbench.is_regenerated, paths)):
+        return found, logs
+    logs = [each._replace(rows=each.rows.with_declared(caveat=REGENERATED)) for each in logs]
+    return Located(f"{found.name} (regenerated)", found.path, "regenerated"), logs
 
 
 def _locate_ogbench(settings: DatasetSettings, env: EnvSettings, simulator: SimulatorSpec) -> Located:
-    if settings.path:
-        return Located(settings.path, ogbench.file_at(Path(settings.path)), "file")
     if settings.recorded and env.behaviour:
         recipe = Recipe(world_of(simulator.id), env.behaviour.episodes, env.behaviour.noise)
         return Located(simulator.id, cache.regenerated(recipe), "regenerated")
@@ -59,8 +58,6 @@ def _locate_ogbench(settings: DatasetSettings, env: EnvSettings, simulator: Simu
 
 
 def _locate(settings: DatasetSettings, env: EnvSettings) -> Located:
-    if settings.path is not None:
-        return Located(settings.path, Path(settings.path), "file")
     if settings.id is not None:
         return Located(settings.id, cache.fetch(settings.id), "downloaded")
     simulator, notices = env.simulator(), []

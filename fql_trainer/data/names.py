@@ -46,6 +46,12 @@ OPPOSITES = _OFF_AND_ON | {on: off for off, on in _OFF_AND_ON.items()}
 ENVIRONMENT_IDS = ("env_id", "env_index", "env_idx")
 
 
+class MissingColumnError(UserError):
+    """A file lacks a column or an array that is needed. `key` is any key under `dataset.columns` that names it."""
+
+    key: str | None = None
+
+
 def switches_off_or_on(labels: Sequence[str]) -> bool:
     return [WORDS.get(label.lower()) for label in labels] == ["0", "1"]
 
@@ -73,10 +79,12 @@ def matching(key: str, patterns: Sequence[str], names: Sequence[str], strict: bo
         ]
         matches = matches or [name for name in names if not glob and plain(pattern) == bare(name)]
         if strict and not matches:
-            raise UserError(
+            error = MissingColumnError(
                 f"dataset.columns.{key} names {pattern}, which it does not have.{did_you_mean(pattern, names)} "
                 f"It has {', '.join(names[:40])}."
             )
+            error.key = key
+            raise error
         found += sorted(matches, key=lambda name: natural(plain(name)))
     return list(dict.fromkeys(found))
 

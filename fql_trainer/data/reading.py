@@ -1,51 +1,93 @@
 """From a file's rows to a dataset, as a chain of steps that each return a new value."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fql_trainer.data.actions import read_actions
 from fql_trainer.data.checks.columns import require_known_categories
+from fql_trainer.data.checks.diagnostics import about_episodes
 from fql_trainer.data.checks.order import about_order
 from fql_trainer.data.checks.transitions import with_transitions_checked
 from fql_trainer.data.dataset import Dataset, assemble
 from fql_trainer.data.episodes.alignment import aligned
-from fql_trainer.data.episodes.find import find_episodes, select
-from fql_trainer.data.formats.faults import naming
+from fql_trainer.data.episodes.find import Episodes, find_episodes, select
+from fql_trainer.data.faults import naming
+from fql_trainer.data.keep import Judged, rows_to_keep
 from fql_trainer.data.limits import about_limits, external_columns
 from fql_trainer.data.missing import hold_or_find_empty
-from fql_trainer.data.rewards import episodes_to_keep, with_rewards, with_success_spread
-from fql_trainer.data.rows import Rows, team_rewards
+from fql_trainer.data.mixtures.joining import joined
+from fql_trainer.data.mixtures.labels import with_common_labels
+from fql_trainer.data.mixtures.matching import matched
+from fql_trainer.data.rewards import with_rewards, with_success_spread
+from fql_trainer.data.rows import Log, Rows, team_rewards
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.tasks import with_tasks_named, with_the_task_observed
 from fql_trainer.envs.spaces import Spaces
 
 
-def to_dataset(name: str, rows: Rows, settings: DatasetSettings, spaces: Spaces | None) -> Dataset:
-    """`spaces` are the simulator's, if there is one."""
+def comparable(logs: Sequence[Log], settings: DatasetSettings) -> list[Log]:
+    """With the same columns, labels and tasks in each."""
+    logs = with_tasks_named(logs, settings)
+    return logs if len(logs) == 1 else with_common_labels(matched(logs, settings), settings)
+
+
+def to_dataset(name: str, logs: Sequence[Log], settings: DatasetSettings, spaces: Spaces | None) -> Dataset:
+    """From `comparable` logs. `spaces` are the simulator's, if there is one."""
+    judged = [_judged(log, settings, spaces) for log in logs]
+    # Rewards and the choice of episodes come before any cut, so that they judge whole episodes.
     with naming(name):
-        rows = aligned(rows, settings)
+        choice = rows_to_keep(judged, settings)
+    kept, found, cut_rewards, dropped = [], [], [], []
+    for log, part, chosen in zip(logs, judged, choice, strict=True):
+        if chosen is not None and not (chosen & ~part.empty).any() and len(logs) > 1:
+            dropped.append(f"dataset.keep leaves nothing of {log.name}, so no batch has any of it.")
+            continue
+        with naming(log.name):
+            rows, episodes, lost = _selected(part, chosen, settings)
+        kept.append(log._replace(rows=rows))
+        found.append(episodes)
+        cut_rewards.append(lost)
+    rows, episodes = (kept[0].rows, found[0]) if len(logs) == 1 else joined(kept, found, settings)
+    rows = with_the_task_observed(rows.with_warnings(*dropped), settings)
+    actions = read_actions(name, rows, settings, spaces)
+    dataset = assemble(name, rows if actions.discrete else _without_masks(rows), episodes, actions)
+    if len(logs) > 1:
+        dataset = dataset.with_members(kept, settings.weights)
+    with naming(name):
+        external_columns(dataset.spec, settings)  # a wrong name is refused before any training
+        rows = dataset.rows.with_notes(*about_limits(rows, dataset.has_next_row, dataset.index, settings))
+    return with_transitions_checked(replace(dataset, rows=rows), np.concatenate(cut_rewards))
+
+
+def _judged(log: Log, settings: DatasetSettings, spaces: Spaces | None) -> Judged:
+    with naming(log.name):
+        rows = aligned(log.rows, settings)
         episodes = find_episodes(rows, settings, None if spaces is None else spaces.max_episode_steps)
         rows, logged_rewards = with_success_spread(rows, episodes), team_rewards(rows.rewards)
         rows, empty = hold_or_find_empty(rows, episodes, settings)
-        # Rewards and the choice of episodes come before any cut, so that they judge whole episodes.
-        rows, episodes, succeeded = with_rewards(rows, episodes, empty, settings)
+        return Judged(*with_rewards(rows, episodes, empty, settings), empty, logged_rewards)
+
+
+def _selected(
+    dataset: Judged, chosen: np.ndarray | None, settings: DatasetSettings
+) -> tuple[Rows, Episodes, np.ndarray]:
+    """The `chosen` rows that have no empty value, and the rewards of the steps that have one."""
+    rows, episodes, _, empty, logged_rewards = dataset
+    if chosen is None:
         chosen = np.ones(len(rows), bool)
-        if (kept := episodes_to_keep(rows, episodes, succeeded, settings)) is not None:
-            chosen = np.repeat(kept, np.diff(episodes.starts, append=len(rows)))
-            rows = rows.with_notes(f"{kept.sum():,} of {len(kept):,} episodes are kept.")
-        cut_rewards = logged_rewards[chosen & empty & ~rows.final]
-        if rows.reward_origin != "file":
-            cut_rewards = np.full_like(cut_rewards, np.nan)
-        if not (keep := chosen & ~empty).all():
-            rows, episodes = select(rows, episodes, keep)
-        require_known_categories(rows)
+    else:
+        kept = np.logical_or.reduceat(chosen, episodes.starts)
+        rows = rows.with_notes(f"{kept.sum():,} of {len(kept):,} episodes are kept.")
+    cut_rewards = logged_rewards[chosen & empty & ~rows.final]
+    if rows.reward_origin != "file":
+        cut_rewards = np.full_like(cut_rewards, np.nan)
+    if not (keep := chosen & ~empty).all():
+        rows, episodes = select(rows, episodes, keep)
+    require_known_categories(rows)
     rows = rows.with_warnings(*about_order(rows, episodes, settings.shift_actions != "auto"))
-    actions = read_actions(name, rows, settings, spaces)
-    dataset = assemble(name, rows if actions.discrete else _without_masks(rows), episodes, actions)
-    with naming(name):
-        external_columns(dataset.spec.observation, settings)  # a wrong name is refused before any training
-        rows = dataset.rows.with_notes(*about_limits(rows, dataset.has_next_row, dataset.index, settings))
-    return with_transitions_checked(replace(dataset, rows=rows), cut_rewards)
+    return rows, replace(episodes, warnings=[*episodes.warnings, *about_episodes(rows, episodes)]), cut_rewards
 
 
 def _without_masks(rows: Rows) -> Rows:

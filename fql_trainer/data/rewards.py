@@ -1,7 +1,6 @@
-"""Rewards from an expression or from success labels, and the choice of episodes by `dataset.keep`."""
+"""Rewards from an expression or from success labels."""
 
 import keyword
-import math
 import re
 import unicodedata
 from dataclasses import replace
@@ -159,34 +158,3 @@ def _paid_steps(flags: np.ndarray, episodes: Episodes, usable: np.ndarray) -> np
     last = np.maximum.reduceat(np.where(flags, numbers, -1), starts)
     steps = np.maximum.accumulate(np.where(usable, numbers, -1))[last[last >= 0]]
     return np.isin(numbers, steps[steps >= starts[last >= 0]])
-
-
-def episodes_to_keep(
-    rows: Rows, episodes: Episodes, succeeded: np.ndarray | None, settings: DatasetSettings
-) -> np.ndarray | None:
-    """None if `dataset.keep` does not choose among them."""
-    if settings.keep == "successful":
-        assert succeeded is not None
-        if not (keep := succeeded).any():
-            raise UserError(f"No episode succeeded, according to {rows.sources['success']}. Leave dataset.keep out.")
-    elif isinstance(settings.keep, float):
-        if rows.reward_origin is None:
-            raise UserError(
-                f"dataset.keep={settings.keep:g} ranks episodes by return, but there are no rewards. "
-                + ways_to_a_reward(rows)
-            )
-        returns = episodes.returns(rows.rewards)
-        if len(returns) == 1 and settings.keep < 1:
-            raise UserError(
-                "dataset.keep chooses among episodes, but there is only one. Split it with dataset.max_episode_steps."
-            )
-        keep = np.zeros(len(returns), bool)
-        keep[np.argsort(-returns, kind="stable")[: max(1, math.ceil(settings.keep * len(returns) - 1e-9))]] = True
-    elif settings.keep is not None and rows.subset is None:
-        raise UserError(
-            f"dataset.keep cannot be {settings.keep!r}: it should be successful, or a share such as 0.1. Only "
-            "robomimic's files have named subsets."
-        )
-    else:
-        return None
-    return keep

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from fql_trainer.data.cameras import FRAME, Camera
 from fql_trainer.data.expressions import Values
 from fql_trainer.envs.settings import SimulatorSpec
-from fql_trainer.specs import NO_JOINTS, ActionSpec, Joints, Levels, ObservationPart, Timing, column_names
+from fql_trainer.specs import NO_JOINTS, ActionSpec, Joints, Levels, ObservationPart, Tasks, Timing, column_names
 
 COARSE_SIDE = 32
 
@@ -41,6 +41,8 @@ class Marks:
     rewards_moved_up: bool = False
     #: Whether a column of steps or times shows that the rows follow one another.
     counted: bool = False
+    #: In a mixture, the rows of the datasets that store no next observations although another does.
+    lacks_next: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Declared:
     actions: ActionSpec | None = None
     #: The decimal mark of a table that has more than points in its numbers.
     decimal: str | None = None
+    #: For each observed column that has one behind its numbers.
+    units: Mapping[str, str] = field(default_factory=dict)
+    tasks: Tasks | None = None
     #: How a table wrote its times, and the longest pause in seconds that still counts as one step.
     timing: Timing | None = None
     simulator: SimulatorSpec | None = None
@@ -163,6 +168,12 @@ class Rows:
         return total
 
     @property
+    def stores_next(self) -> np.ndarray:
+        """For each row, whether `next` holds all that came after its action."""
+        stored = np.full(len(self), self.next.keys() >= self.current.keys())
+        return stored if self.marks.lacks_next is None else stored & ~self.marks.lacks_next
+
+    @property
     def observations(self) -> np.ndarray:
         return self.current["observation"]
 
@@ -177,6 +188,15 @@ class Rows:
     @property
     def action_columns(self) -> list[str]:
         return column_names(self.declared.action_keys, self.actions.shape[-1])
+
+
+class Log(NamedTuple):
+    """The rows of one dataset, which may be one of several."""
+
+    name: str
+    rows: Rows
+    #: The number of its entry in `dataset.weights`. Several datasets in one listed folder share theirs.
+    listed: int = 0
 
 
 def of_the_team(flags: np.ndarray) -> np.ndarray:

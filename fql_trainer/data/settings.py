@@ -1,11 +1,13 @@
 """The keys under `dataset`."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fql_trainer.data.expressions import Expression
+from fql_trainer.data.names import KEYS
 from fql_trainer.support.limits import LARGEST_SIDE
 from fql_trainer.support.schema import Count, Positive, RecordedEpisodes, Settings, word_or_number
 
@@ -29,16 +31,29 @@ Patterns = Annotated[list[str] | None, BeforeValidator(_listed)]
 
 
 def _share_or_name(value: Any) -> Any:
+    if isinstance(value, list) and value:
+        return value
     if isinstance(value, str) and not re.fullmatch(r"[\d.]+%?", value):
         return value
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 1:
         raise ValueError(
-            f"dataset.keep cannot be {value!r}: it should be successful, a share such as 0.1, or mask/NAME."
+            f"dataset.keep cannot be {value!r}: it should be successful, a share such as 0.1, a list of tasks, or "
+            "mask/NAME."
         )
     return float(value)
 
 
-Keep = Annotated[float | str, BeforeValidator(_share_or_name)]
+Keep = Annotated[float | str | list[str], BeforeValidator(_share_or_name)]
+
+
+def _seconds(duration: str) -> float:
+    """It is NaN if the text is no duration."""
+    import pandas as pd  # late: it takes half a second
+
+    try:
+        return float(pd.Timedelta(f"{duration}s" if re.fullmatch(r"[\d.]+", duration) else duration).value) / 1e9
+    except (ValueError, OverflowError):
+        return math.nan
 
 
 class ColumnSettings(Settings):
@@ -53,6 +68,10 @@ class ColumnSettings(Settings):
     truncated: Patterns = None
     #: Observed columns that no action can change.
     external: Patterns = None
+    #: For a table with a row for each reading: the columns that name its signal, and that hold its value.
+    tag: Patterns = None
+    value: Patterns = None
+    task: Patterns = None
 
     @property
     def ordered(self) -> bool:
@@ -60,12 +79,14 @@ class ColumnSettings(Settings):
         return bool(self.observation or len(self.action or ()) > 1)
 
     def given(self) -> dict[str, list[str]]:
-        """The keys that say how the file is read."""
-        return {key: patterns for key, patterns in self if patterns is not None and key != "external"}
+        """The keys that name the fields of a transition."""
+        return {key: patterns for key, patterns in self if patterns is not None and key in KEYS}
 
 
 class DatasetSettings(Settings):
-    path: str | None
+    #: A file, a folder or a glob, or a list of those.
+    path: str | Annotated[list[str], Field(min_length=1)] | None
+    weights: list[Positive] | None = None
     id: str | None
     recorded: bool
     random_episodes: RecordedEpisodes = 10
@@ -99,11 +120,42 @@ class DatasetSettings(Settings):
     cache: str | None = None
 
     columns: ColumnSettings = ColumnSettings()
+    #: Such as 5min, or a number of seconds.
+    period: str | None = None
     max_gap: Positive | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
     sheet: str | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        return _listed(self.path) or []
+
+    @property
+    def period_in_seconds(self) -> float | None:
+        return None if self.period is None else _seconds(self.period)
+
+    @property
+    def table_keys(self) -> list[str]:
+        """Those that are set, of the keys that only a table with a time column can follow."""
+        keys = {"max_gap": self.max_gap, "clock": self.clock, "period": self.period, "columns.tag": self.columns.tag}
+        return [key for key, value in keys.items() if value]
+
+    @property
+    def kept_tasks(self) -> list[str]:
+        """The names in `keep`, unless it chooses episodes in another way."""
+        if isinstance(self.keep, str):
+            return [] if self.keep == "successful" or self.keep.startswith("mask/") else [self.keep]
+        return self.keep if isinstance(self.keep, list) else []
+
+    def with_columns(self, **changes: list[str] | None) -> Self:
+        return self.model_copy(update={"columns": self.columns.model_copy(update=changes)})
+
+    def for_arrays(self) -> Self:
+        """Without the keys that put a table's rows in order."""
+        untimed = self.with_columns(step=None, time=None, tag=None, value=None)
+        return untimed.model_copy(update={"max_gap": None, "period": None})
 
     def without_columns(self) -> Self:
         return self.model_copy(update={"columns": ColumnSettings()})
@@ -122,6 +174,13 @@ class DatasetSettings(Settings):
             if not Expression("dataset.limits", text).is_a_condition:
                 raise ValueError(f"dataset.limits cannot hold {text!r}: a limit is a comparison, such as Room>=17.")
         return texts
+
+    @field_validator("period")
+    @classmethod
+    def _a_duration(cls, text: str | None) -> str | None:
+        if text is not None and not _seconds(text) >= 1e-6:
+            raise ValueError(f"dataset.period cannot be {text!r}: it should be a duration, such as 5min, 1h or 100ms.")
+        return text
 
     @field_validator("encoding")
     @classmethod

@@ -5,7 +5,7 @@ import functools
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,8 @@ from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.episodes.find import last_steps
 from fql_trainer.data.locate import locate_and_read
 from fql_trainer.data.origins import DataOrigin
-from fql_trainer.data.reading import to_dataset
-from fql_trainer.data.rows import Rows
+from fql_trainer.data.reading import comparable, to_dataset
+from fql_trainer.data.rows import Log, Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.envs.behaviour import behaviour_policy
 from fql_trainer.envs.given import NAMESPACE, is_missing
@@ -54,6 +54,21 @@ class Task:
     def probe(self) -> list[float] | None:
         """Tells a simulator that a Python caller has passed from another with the same id."""
         return probe(self.simulator) if self.simulator and self.simulator.id.startswith(NAMESPACE) else None
+
+    def members(self) -> list[dict[str, Any]]:
+        """The figures of each dataset in a mixture."""
+        dataset = self.dataset
+        of_episodes, shares = dataset.member_of(dataset.episodes.starts), self.training.batch_shares.tolist()
+        return [
+            {
+                "name": member.name,
+                "episodes": int((of_episodes == number).sum()),
+                "transitions": int(dataset.transitions_by_member[number]),
+                "mean_return": float(dataset.returns[of_episodes == number].mean()) if member.has_rewards else None,
+                "share": shares[number],
+            }
+            for number, member in enumerate(dataset.members)
+        ]
 
     def simulator_gives_masks(self) -> bool:
         real = self.simulator is not None and self.simulator.is_environment
@@ -103,32 +118,25 @@ def load_task(
     spaces_of: Callable[[SimulatorSpec], Spaces] = read_spaces,
 ) -> Task:
     """`data` is data in memory, which takes the place of a file."""
-    (name, _, origin, notices), rows = locate_and_read(settings, env, data)
-    simulator, spaces = env.simulator(rows.declared.simulator), None
-    if simulator and env.id is None and is_missing(simulator.id):
-        note = f"The data was recorded in {simulator.id}. To evaluate there, pass it as env= in Python."
-        rows, simulator = rows.with_notes(note), None
-    if simulator and rows.declared.caveat:
-        simulator = simulator.with_caveat(rows.declared.caveat)
-    if settings.sparse and (settings.reward or rows.reward_origin is None):
-        raise UserError("dataset.sparse=true changes the rewards that a file holds, and none are read. Leave it out.")
+    (name, _, origin, notices), logs = locate_and_read(settings, env, data)
+    logs, spaces = comparable(logs, settings), None
+    simulator, notes = _simulator_for(logs, env)
     if settings.sparse:
-        if (best := np.nanmax(rows.rewards, initial=0)) > 0:
-            raise UserError(
-                f"dataset.sparse=true is for rewards that are 0 on success and negative otherwise, as OGBench's are. "
-                f"{name} has rewards up to {best:g}, which it would turn into penalties. Leave dataset.sparse out."
-            )
-        rows, simulator = replace(rows, rewards=sparse(rows.rewards)), simulator and simulator.with_sparse_rewards()
+        logs = [each._replace(rows=_with_sparse_rewards(each, settings)) for each in logs]
+        simulator = simulator and simulator.with_sparse_rewards()
     if simulator is not None and simulator.is_environment:
-        spaces = spaces_of(simulator := simulator.reading(rows.observation_names))
-        rows = rows.with_warnings(*_about_the_simulator(rows, spaces))
-        if spaces.spec.observation.size == rows.observations.shape[-1] and not rows.declared.observation_parts:
-            rows = rows.with_declared(observation_parts=spaces.spec.observation.special)
-    dataset = to_dataset(name, rows, settings, spaces)
-    rows, episodes, warnings = dataset.rows, dataset.episodes, list(dataset.warnings)
+        spaces = spaces_of(simulator := simulator.reading(logs[0].rows.observation_names))
+        logs = [each._replace(rows=_in_the_simulators_terms(each.rows, spaces)) for each in logs]
+    dataset = to_dataset(name, logs, settings, spaces)
+    rows, episodes, warnings = dataset.rows.with_notes(*notes), dataset.episodes, list(dataset.warnings)
     if spaces and rows.reward_origin in ("expression", "success"):
         rows = rows.with_notes(f"Evaluation reports the rewards of {spaces.name}, and not those that training uses.")
     if spaces is not None:
+        if rows.declared.tasks and len(rows.declared.tasks.names) > 1:
+            raise UserError(
+                f"{name} has {len(rows.declared.tasks.names):,} tasks, and {spaces.name} does not say which to do. Use "
+                "env=none, keep one task with dataset.keep, or hide them from the policy with dataset.columns.task=[]."
+            )
         spaces.check_fit(name, dataset.spec)
         longest = int(last_steps(episodes.ends, rows.final)[1].max())
         if longest > (spaces.max_episode_steps or longest) + 1 and (env.max_episode_steps is None or env.is_preset):
@@ -145,6 +153,38 @@ def load_task(
     dataset = replace(dataset, rows=rows, warnings=[*warnings, *notices])
     limit, known = spaces.max_episode_steps if spaces else None, _why_unconfounded(rows, origin, settings)
     return Task(dataset, origin, simulator, *dataset.split(settings.validation), limit, known)
+
+
+def _simulator_for(logs: Sequence[Log], env: EnvSettings) -> tuple[SimulatorSpec | None, list[str]]:
+    """With any note on why there is none."""
+    named = [each.rows.declared.simulator for each in logs if each.rows.declared.simulator]
+    simulator = env.simulator(named[0] if named else None)
+    if simulator is None:
+        return None, []
+    if env.id is None and simulator.is_environment and len(ids := dict.fromkeys(spec.id for spec in named)) > 1:
+        return None, [f"The data was recorded in {' and '.join(ids)}. To evaluate in one, name it with env.id."]
+    if env.id is None and is_missing(simulator.id):
+        return None, [f"The data was recorded in {simulator.id}. To evaluate there, pass it as env= in Python."]
+    caveat = logs[0].rows.declared.caveat
+    return simulator.with_caveat(caveat) if caveat else simulator, []
+
+
+def _with_sparse_rewards(dataset: Log, settings: DatasetSettings) -> Rows:
+    if settings.reward or dataset.rows.reward_origin is None:
+        raise UserError("dataset.sparse=true changes the rewards that a file holds, and none are read. Leave it out.")
+    if (best := np.nanmax(dataset.rows.rewards, initial=0)) > 0:
+        raise UserError(
+            f"dataset.sparse=true is for rewards that are 0 on success and negative otherwise, as OGBench's are. "
+            f"{dataset.name} has rewards up to {best:g}, which it would turn into penalties. Leave dataset.sparse out."
+        )
+    return replace(dataset.rows, rewards=sparse(dataset.rows.rewards))
+
+
+def _in_the_simulators_terms(rows: Rows, spaces: Spaces) -> Rows:
+    rows = rows.with_warnings(*_about_the_simulator(rows, spaces))
+    if spaces.spec.observation.size == rows.observations.shape[-1] and not rows.declared.observation_parts:
+        return rows.with_declared(observation_parts=spaces.spec.observation.special)
+    return rows
 
 
 def _about_the_simulator(rows: Rows, spaces: Spaces) -> Iterator[str]:

@@ -3,9 +3,16 @@
 from fql_trainer.data.names import switches_off_or_on
 from fql_trainer.specs import Category, Clock, Levels, TaskSpec
 from fql_trainer.support.errors import UserError
+from fql_trainer.support.plurals import amount
 
 
 def require_same_spec(what: str, policy: TaskSpec, data: TaskSpec) -> None:
+    counts = [len(spec.tasks.names) if spec.tasks else 1 for spec in (policy, data)]
+    if counts[0] != counts[1]:
+        raise UserError(
+            f"{what} has learned {amount(counts[0], 'task')}, but this data has {counts[1]:,}. Keep the same ones with "
+            "dataset.keep. For a policy that sees no task, set dataset.columns.task=[]."
+        )
     if not data.same_shapes(policy):
         raise UserError(f"{what} has {policy}, but this data has {data}. Name a run of the same task.")
     names = {

@@ -18,6 +18,7 @@ from fql_trainer.specs import (
     Levels,
     ObservationPart,
     ObservationSpec,
+    Tasks,
     TaskSpec,
     Timing,
     Vector,
@@ -42,6 +43,8 @@ class _Parts(Settings):
 class _Log(Settings):
     timing: Timing | None = None
     joints: Joints = NO_JOINTS
+    tasks: Tasks | None = None
+    units: dict[str, str] = {}
 
 
 def describe_spec(spec: TaskSpec) -> dict[str, Any]:
@@ -68,7 +71,8 @@ def describe_spec(spec: TaskSpec) -> dict[str, Any]:
         first_choice=action.start,
         images=observation.images,
     )
-    for name, entry in {"parts": parts, "log": _Log(timing=spec.timing, joints=spec.joints)}.items():
+    log = _Log(timing=spec.timing, joints=spec.joints, tasks=spec.tasks, units=dict(observation.units))
+    for name, entry in {"parts": parts, "log": log}.items():
         if values := entry.model_dump(mode="json", exclude_defaults=True):
             description[name] = values
     return description
@@ -86,6 +90,6 @@ def spec_of(description: Mapping[str, Any], low: np.ndarray, high: np.ndarray) -
     special: dict[int, ObservationPart] = {**parts.matrices, **parts.categories, **parts.clocks}
     names, prefix = description.get("observation_keys"), description.get("observation_prefix")
     observation = ObservationSpec.of(description["observation_size"], names, prefix, special, parts.holds)
-    observation = replace(observation, decimal=parts.decimal, images=parts.images)
+    observation = replace(observation, decimal=parts.decimal, images=parts.images, units=log.units)
     agents, state_size = description.get("agents", 1), description.get("state_size", 0)
-    return TaskSpec(observation, action, agents, state_size, parts.history, log.timing, log.joints)
+    return TaskSpec(observation, action, agents, state_size, parts.history, log.timing, log.joints, log.tasks)

@@ -48,6 +48,8 @@ def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) ->
     if verdict:
         entries["verdict"] = verdict
         entries["usage"].append(f"The verdict on this policy is {verdict}: {VERDICTS[verdict]}")
+    if spec.tasks:
+        entries["tasks"] = spec.tasks.names
     if spec.joints != NO_JOINTS:
         entries["joints"] = asdict(spec.joints)
     if cameras := {name: image.name for name, image in spec.observation.cameras.items()}:

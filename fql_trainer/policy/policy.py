@@ -117,6 +117,7 @@ class Policy(nn.Module):
         self,
         observations: ArrayLike,
         *,
+        task: ArrayLike | None = None,
         seed: int | None = None,
         noise: ArrayLike | None = None,
         explore: bool = False,
@@ -133,6 +134,8 @@ class Policy(nn.Module):
             observations: [size], or [batch, size]. A team's are [agents, size], or [batch, agents, size]. If
                 the data had named columns or keys, also a dict, a data frame or its row, matched by name. An
                 image is uint8, of the size that the data had, with its channels first or last.
+            task: For a policy that has learned several: its text, or one for each observation. Named observations
+                may hold it instead.
             seed: Fixes this call's noise.
             noise: The standard normal noise itself, of width `noise_size`: one row, or one for each observation.
             explore: Sample as for collecting data, where the test action is deterministic.
@@ -141,7 +144,7 @@ class Policy(nn.Module):
             guidance: First move each this far up the critic's slope, where an action's range counts as 2.
         """
         options = {"explore": explore, "candidates": candidates, "guidance": guidance}
-        action = self._session.act(observations, seed, noise, mask, **options).cpu().numpy()
+        action = self._session.act(observations, seed, noise, mask, task=task, **options).cpu().numpy()
         return np.asarray(self.spec.action.labels)[action] if self.spec.action.labels else action
 
     def decide(self, rows: Any, *, applied: Any = None, **options: Any) -> pd.DataFrame:

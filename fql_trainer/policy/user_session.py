@@ -89,12 +89,22 @@ class UserSession(Session):
         return {name: torch.where(again, moved._earlier.get(name, 0), value) for name, value in moved.state.items()}
 
     def _act(
-        self, rows: Any, flags: bool, seed: int | None = None, noise: Any = None, mask: Any = None, **options: Any
+        self,
+        rows: Any,
+        flags: bool,
+        seed: int | None = None,
+        noise: Any = None,
+        mask: Any = None,
+        task: Any = None,
+        **options: Any,
     ) -> tuple[Tensor, Tensor]:
         """The observations as they were read, and the actions. `flags` says whether unfamiliar steps are flagged."""
         policy = self.policy
         inputs.require_guidance(options.get("candidates"), options.get("guidance", 0.0))
-        width, observation = policy.noise_size_for(options.get("candidates")), policy.scaling.read_observations(rows)
+        width, observation = (
+            policy.noise_size_for(options.get("candidates")),
+            policy.scaling.read_observations(rows, task),
+        )
         if noise is None:
             noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], width))
         elif seed is not None:

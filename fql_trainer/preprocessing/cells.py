@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fql_trainer.data.labels import folded
 from fql_trainer.data.names import switches_off_or_on
 from fql_trainer.specs import ActionSpec, Choice, Clock, Levels
 from fql_trainer.support.errors import UserError, did_you_mean
@@ -14,7 +15,7 @@ from fql_trainer.support.errors import UserError, did_you_mean
 MOST_LABELS_LISTED = 30
 
 
-def numbers(cells: Any, part: Any, name: str, decimal: str | None = None) -> Any:
+def numbers(cells: Any, part: Any, name: str, decimal: str | None = None, unit: str | None = None) -> Any:
     """The values of one `part` of a spec, with labels and other text as numbers, and a matrix flattened."""
     cells = cells.to_list() if hasattr(cells, "to_list") else cells  # a column may hold a vector in each cell
     try:
@@ -27,7 +28,7 @@ def numbers(cells: Any, part: Any, name: str, decimal: str | None = None) -> Any
     if labels and not is_switch and (is_text or (not isinstance(part, Choice) and any(map(str.isdecimal, labels)))):
         return _positions(np.asarray(cells, object), labels, name)
     if is_text:
-        return _parsed(np.asarray(cells, object), name, decimal)
+        return _parsed(np.asarray(cells, object), name, decimal, unit)
     shape = getattr(part, "shape", ())
     return array.reshape(*array.shape[: -len(shape)], -1) if shape and array.shape[-len(shape) :] == shape else array
 
@@ -35,35 +36,37 @@ def numbers(cells: Any, part: Any, name: str, decimal: str | None = None) -> Any
 def _positions(cells: np.ndarray, labels: Sequence[str], name: str) -> np.ndarray:
     import pandas as pd  # late: Arrow and pandas take a second to import
 
-    from fql_trainer.data.tables.cells import NO_LABEL
+    from fql_trainer.data.tables.cells import NO_LABEL, says
 
-    positions = []
+    places, positions = {folded(label): place for place, label in enumerate(labels)}, []
     for text in ("" if pd.isna(cell) is True else _text(cell) for cell in cells.ravel()):
-        if text not in labels and text.lower() not in ("", *NO_LABEL):
+        if folded(text) not in places and text and not says(NO_LABEL, text):
             listed = ", ".join(labels[:MOST_LABELS_LISTED]) + (", …" if len(labels) > MOST_LABELS_LISTED else "")
             raise UserError(
                 f"{name} is {text!r}, which the training data never held.{did_you_mean(text, labels)} "
                 f"Pass one of {listed}."
             )
-        positions.append(labels.index(text) if text in labels else np.nan)
+        positions.append(places.get(folded(text), np.nan))
     return np.reshape(positions, cells.shape)
 
 
-def _parsed(cells: np.ndarray, name: str, decimal: str | None) -> np.ndarray:
+def _parsed(cells: np.ndarray, name: str, decimal: str | None, unit: str | None) -> np.ndarray:
     import pandas as pd
     import pyarrow as pa
 
-    from fql_trainer.data.tables.cells import NumberReader, blanked
+    from fql_trainer.data.tables.cells import NO_NUMBER, NumberReader, blanked
 
     def as_logged(cell: Any) -> str:
-        return _text(cell).replace(".", decimal) if decimal and isinstance(cell, Real) else _text(cell)
+        if isinstance(cell, Real):
+            return _text(cell).replace(".", decimal or ".")
+        return _text(cell).removesuffix(unit or "")
 
     texts, reader = (
         [None if pd.isna(cell) is True else as_logged(cell) for cell in cells.ravel()],
         NumberReader(decimal),
     )
     try:
-        values = reader.read(blanked(pa.array(texts, pa.string())), lambda index: name)
+        values = reader.read(blanked(pa.array(texts, pa.string()), NO_NUMBER), lambda index: name)
         reader.require_one_spelling()
     except UserError as error:
         raise UserError(

@@ -139,8 +139,10 @@ def _by_key(values: Any, spec: ObservationSpec | ActionSpec, field: str, zones: 
     for key, width in keys.items():
         if isinstance(kind := kinds[key], Clock):
             part = cells.clock([find(name) for name in kind.source.names], kind, zones)
+        elif isinstance(spec, ObservationSpec):
+            part = cells.numbers(find(key), kind, key, spec.decimal, spec.units.get(key))
         else:
-            part = cells.numbers(find(key), kind, key, getattr(spec, "decimal", None))
+            part = cells.numbers(find(key), kind, key)
         holds = isinstance(spec, ObservationSpec) and spec.holds and not isinstance(kind, Clock)
         parts.append(checked(part, f"values of {key}", (width,) if width > 1 else (), holds))
     # A part of width 1 may come with or without its last axis. The widest part tells how many axes the rows have.

@@ -17,6 +17,7 @@ from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.levels import nearest, one_hot
 from fql_trainer.preprocessing.parts import ACTION, HAS_ACTION, VECTOR, Observation, Parts
 from fql_trainer.preprocessing.ranges import Ranges
+from fql_trainer.preprocessing.tasks import observations_with_task
 from fql_trainer.specs import Category, Clock, Image, Levels, OneHot, TaskSpec
 
 
@@ -73,10 +74,9 @@ class Preprocessor(nn.Module):
         self.register_buffer("reward_shift", torch.zeros(()))
         self.register_buffer("endless", torch.tensor(False))
 
-    def read_observations(self, rows: ArrayLike) -> Tensor:
+    def read_observations(self, rows: ArrayLike, task: ArrayLike | None = None) -> Tensor:
         """From an array, a dict, a tuple, a data frame or one of its rows. It raises a `UserError` for wrong ones."""
-        zones = self.spec.timing.zones if self.spec.timing else ()
-        return inputs.observations(rows, self.spec.observation, self.spec.team, zones)
+        return observations_with_task(rows, task, self.spec)
 
     def read_actions(self, rows: ArrayLike, chunk: int) -> Tensor:
         """Likewise. A chunk's actions are joined, and a choice or its label becomes a vector of one number."""

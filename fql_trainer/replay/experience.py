@@ -33,6 +33,7 @@ class Experience:
 
     def __init__(self, dataset: Replay, capacity: int, masked: bool) -> None:
         self._dataset, self._masked, self.spec, self.device = dataset, masked, dataset.spec, dataset.device
+        self.weights = dataset.weights
         self._waiting: list[Mapping[str, np.ndarray]] = []
         task = dataset.preprocessor.spec
         observed = {"observation": torch.empty(*task.team, task.observation.size)}

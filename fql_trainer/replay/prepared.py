@@ -16,7 +16,7 @@ class Prepared:
     """It reads like `source`, which must not change, but only with the given `spec`."""
 
     def __init__(self, source: Source, spec: BatchSpec) -> None:
-        self.spec, self.device, self.grows = source.spec, source.device, False
+        self.spec, self.device, self.grows, self.weights = source.spec, source.device, False, source.weights
         parts = torch.arange(len(source), device=source.device).split(TRANSITIONS_AT_ONCE)
         self._transitions: TensorDict = torch.cat([source.read(numbers, spec) for numbers in parts])
 

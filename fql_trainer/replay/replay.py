@@ -16,6 +16,7 @@ from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.batches import gather, preprocess, rows_read
 from fql_trainer.replay.frames import Frames
 from fql_trainer.replay.rows import sent, shared
+from fql_trainer.replay.weights import Weights
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
 from fql_trainer.specs import History
 from fql_trainer.support.limits import free_host_memory
@@ -67,6 +68,7 @@ class Replay:
         #: Whether its rows must be copied to the device.
         self.on_host = home != device
         self._index = torch.from_numpy(dataset.index).to(home)
+        self.weights = Weights.of(dataset, device)
         self._arrays = rows.current["observation"], rows.next.get("observation"), frames
         mapped = sum(array.nbytes for array in (*self._arrays[:2], *frames) if array is not None and is_mapped(array))
         #: Whether its rows must be expected to lie on disk, and not in the operating system's cache.
@@ -105,4 +107,5 @@ class Replay:
         """Other transitions of the same rows, such as the held-out ones."""
         other = copy.copy(self)
         other._index = torch.from_numpy(dataset.index).to(self._index.device)
+        other.weights = Weights.of(dataset, self.device)
         return other

@@ -9,6 +9,7 @@ from tensordict import NestedKey, TensorDict
 from torch import Tensor
 
 from fql_trainer.replay.shifts import Shift, shifted
+from fql_trainer.replay.weights import Weights
 from fql_trainer.replay.windows import BatchSpec
 from fql_trainer.specs import TaskSpec
 from fql_trainer.support.device import free_memory
@@ -30,6 +31,8 @@ class Source(Protocol):
     device: torch.device
     #: Whether transitions are added while it is sampled.
     grows: bool
+    #: Of the datasets in it, if they are not drawn by their sizes.
+    weights: Weights | None
 
     def __len__(self) -> int: ...
 
@@ -59,7 +62,8 @@ class Draw(NamedTuple):
 
 
 class Sampler:
-    """Samples uniformly, with replacement. A draw depends only on its seed, its shape and the source's length.
+    """Samples with replacement, uniformly within each dataset. A draw depends only on its seed and its shape,
+    and on the source's length and weights.
 
     Args:
         like: A source with the same spec as all that will be sampled.
@@ -101,6 +105,8 @@ class Sampler:
     def draw(self, source: Source, shape: tuple[int, ...], seed: int) -> Draw:
         generator = torch.Generator(source.device).manual_seed(seed)
         numbers = torch.randint(len(source), shape, generator=generator, device=source.device)
+        if source.weights:
+            numbers = source.weights.redrawn(numbers, generator)
         for length in self.spec.sequence_shape:  # a sequence runs on into the next episode, so nothing is padded
             numbers = (numbers[..., None] + torch.arange(length, device=source.device)) % len(source)
         actions = self._action.expand(*shape, *self._action.shape)

@@ -34,6 +34,8 @@ def as_its_policy_describes(
 def _changes_for(stored: TaskSpec, dataset: Dataset, settings: DatasetSettings) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     observation, now = stored.observation, dataset.spec
+    if now.tasks and not stored.tasks:  # its release blended the tasks
+        return {"columns": settings.columns.model_copy(update={"task": []})}
     if observation.names != now.observation.names:
         clocks = {part.name for part in observation.parts if isinstance(part, Clock)}
         # A single column has no name in a policy that sees no camera beside it.
@@ -72,8 +74,10 @@ def is_read_anew(saved: SavedRun, dataset: Dataset) -> bool:
     if "files_digest" in summary.model_fields_set:
         return summary.files_digest is not None and summary.files_digest == dataset.files_digest
     # Without a digest, a correction must account for the difference, and the files must not be known to be newer.
-    path, written = saved.settings.dataset.path, saved.folder.summary.stat().st_mtime
-    if path and any(file.is_relative_to(path) and file.stat().st_mtime > written for file in dataset.rows.files):
+    paths, written = saved.settings.dataset.paths, saved.folder.summary.stat().st_mtime
+    if any(
+        file.is_relative_to(path) and file.stat().st_mtime > written for path in paths for file in dataset.rows.files
+    ):
         return False
     if summary.dataset.observation_size != dataset.spec.observation.size:
         return False

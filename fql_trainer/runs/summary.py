@@ -54,6 +54,9 @@ class DataSummary(_Part):
     mean_return: float | None
     warnings: list[str]
     validation: HeldOut | None = None
+    #: Of a mixture, the figures of each dataset in it.
+    datasets: list[dict[str, Any]] = []
+    tasks: list[str] = []
 
     @classmethod
     def of(cls, task: "Task") -> Self:
@@ -72,6 +75,10 @@ class DataSummary(_Part):
             mean_return=strict_json(float(dataset.returns.mean())) if dataset.rows.reward_origin else None,
             warnings=dataset.warnings,
         )
+        if dataset.members:
+            summary.datasets = task.members()
+        if spec.tasks:
+            summary.tasks = list(spec.tasks.names)
         if task.validation:
             summary.validation = HeldOut(episodes=len(task.validation.returns), transitions=len(task.validation))
         return summary

@@ -1,7 +1,7 @@
 """What a task's observations and actions consist of. Its data, its simulator and its policy each have a spec."""
 
 from fql_trainer.specs.actions import ActionSpec, Choice, Continuous, Levels, OneHot
-from fql_trainer.specs.log import NO_JOINTS, Joints, Timing
+from fql_trainer.specs.log import NO_JOINTS, Joints, Tasks, Timing
 from fql_trainer.specs.names import column_names
 from fql_trainer.specs.observations import Category, Clock, Image, ObservationPart, ObservationSpec, TimeColumn, Vector
 from fql_trainer.specs.task import NO_HISTORY, History, TaskSpec
@@ -22,6 +22,7 @@ __all__ = [
     "ObservationSpec",
     "OneHot",
     "TaskSpec",
+    "Tasks",
     "TimeColumn",
     "Timing",
     "Vector",

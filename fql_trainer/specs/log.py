@@ -29,3 +29,11 @@ class Joints:
 
 
 NO_JOINTS = Joints()
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """The tasks that a policy has learned. If there are several, they are a `Category` that is named like `column`."""
+
+    column: str
+    names: tuple[str, ...]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -141,6 +141,8 @@ class ObservationSpec:
     #: The log's decimal mark, if text such as 1,200 could be misread without it.
     decimal: str | None = None
     images: tuple[Image, ...] = ()
+    #: By key, the unit that the log wrote behind its numbers.
+    units: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from fql_trainer.specs.actions import ActionSpec
-from fql_trainer.specs.log import NO_JOINTS, Joints, Timing
+from fql_trainer.specs.log import NO_JOINTS, Joints, Tasks, Timing
 from fql_trainer.specs.observations import Image, ObservationSpec, Vector
 
 
@@ -46,6 +46,7 @@ class TaskSpec:
     history: History = NO_HISTORY
     timing: Timing | None = field(default=None, compare=False, repr=False)
     joints: Joints = field(default=NO_JOINTS, compare=False, repr=False)
+    tasks: Tasks | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def flat(

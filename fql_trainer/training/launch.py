@@ -136,6 +136,8 @@ def _describe(task: Task, job: Job) -> None:
         f"({amount(data.terminations, 'terminal step')}), "
         f"{earned if data.rows.reward_origin else 'no rewards'}; {data.spec}"
     )
+    for member in task.members():
+        log.info(f"  {member['name']}: {member['transitions']:,} transitions, {member['share']:.1%} of a batch")
     if job.agent.reads_state(data.spec) and not data.spec.state_size:
         log.info("The data has no global state, so the mixer reads the agents' joined observations.")
     if task.validation:

@@ -182,7 +182,7 @@ def test_a_category_has_the_same_numbers_in_the_next_observation():
 
 @pytest.mark.parametrize(
     ("cells", "message"),
-    [(["night.", "night"] * 20, "differ only in spelling"), (["Bad"] * 25 + [*range(15)], "holds numbers such as 0")],
+    [(["night.", "night"] * 20, "differ only in spelling"), (["Busy"] * 25 + [*range(15)], "holds numbers such as 0")],
 )
 def test_text_that_is_no_clean_category_is_refused(cells, message):
     with pytest.raises(UserError, match=message):

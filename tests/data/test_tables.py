@@ -97,7 +97,6 @@ def test_a_table_saved_in_another_way_is_the_same_data(variant):
         (CLEAN.replace("1200.25", '"1,25"'), "two ways: Row 2, column obs_2 holds '0.5', and Row 2, column obs_10"),
         (GERMAN.replace("1200,25", "1.25"), "two ways"),
         ("obs;action;reward\n1,200;2;3\n4;5;6\n", "comma may mark decimals or thousands"),
-        (lines(HEADER, "s,,m,m,N,EUR,,", *LINES), "Row 2, column obs_2 holds 'm'"),
         (lines(HEADER, *LINES, "2024-03-16 10:00:00,Total,9,9,9,9,false,"), "Row 7, column episode holds 'Total'"),
         (lines(HEADER, *LINES, LINES[3]), "row 5 and row 7 have the same time"),
         (CLEAN.replace("2024-03-15 10:00:01", "soon"), "row 5, column time, 'soon' cannot"),

@@ -68,7 +68,7 @@ def require_known_categories(rows: Rows) -> None:
 
 
 def refuse_pickle(column: Column) -> None:
-    if column.dtype.hasobject:
+    if column.dtype.hasobject and not column.is_text:
         raise UserError(
             f"{column.name} is a pickled array of objects, which is never loaded because that could run code. Save it "
             "as a numeric array: np.concatenate joins episodes of different lengths, and np.pad pads agents to one "

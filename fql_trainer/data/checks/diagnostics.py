@@ -21,7 +21,8 @@ JUMP = 5, 25
 SIDE_OF_AN_IMAGE = 32
 
 
-def data_warnings(rows: Rows, episodes: Episodes, actions: Actions) -> Iterator[str]:
+def about_episodes(rows: Rows, episodes: Episodes) -> Iterator[str]:
+    """For each dataset of a mixture by itself."""
     yield from _about_ends(rows, episodes)
     if "observation" in rows.next and (gaps := episodes.gaps).any():
         yield (
@@ -30,13 +31,16 @@ def data_warnings(rows: Rows, episodes: Episodes, actions: Actions) -> Iterator[
             "targets stop at them, and the number of episodes and their returns may be wrong. Save the rows in order, "
             "with their timeouts."
         )
+    yield from _about_jumps(rows, episodes)
+    yield from _about_padding(rows)
+
+
+def data_warnings(rows: Rows, episodes: Episodes, actions: Actions) -> Iterator[str]:
     yield from _about_choices(rows, actions) if actions.discrete else _about_bounds(rows, actions)
     yield from _about_columns("Observation", rows.observations, rows.observation_columns)
     yield from _about_columns("Action", rows.actions, rows.action_columns)
     yield from _about_cameras(rows)
-    yield from _about_jumps(rows, episodes)
     yield from _about_copies(rows, episodes)
-    yield from _about_padding(rows)
 
 
 def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:

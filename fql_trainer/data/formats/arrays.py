@@ -7,6 +7,7 @@ import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import IO
 
 import h5py
@@ -15,13 +16,13 @@ import numpy as np
 from fql_trainer.data.cameras import about_unread_frames
 from fql_trainer.data.column import Column, Part, column, spans
 from fql_trainer.data.fields import Columns
-from fql_trainer.data.formats import d3rlpy, flat, groups, pymarl, split, table, torchrl
+from fql_trainer.data.formats import aloha, d3rlpy, flat, groups, pymarl, split, table, torchrl
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError
 
 #: Each has `claims(columns)` and `read(columns, settings)`. What none claims is read as flat arrays.
-LAYOUTS = (torchrl, pymarl, d3rlpy, split, groups)
+LAYOUTS = (torchrl, pymarl, d3rlpy, split, groups, aloha)
 #: No layout nests deeper, and links in an HDF5 file can form a circle.
 DEEPEST = 5
 #: NumPy reads a header of any stated length before it refuses a long one.
@@ -41,7 +42,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[dict[str, Column]]:
+def opened(path: Path) -> Iterator[Columns]:
     if h5py.is_hdf5(path):
         with h5py.File(path) as file:
             yield hdf5_columns(file)
@@ -65,16 +66,19 @@ def parts_of(path: Path, name: str) -> Iterator[Part]:
             yield from _npy_parts(archive, f"{name}.npy")
 
 
+def layout_of(columns: Columns) -> ModuleType:
+    return next((layout for layout in LAYOUTS if layout.claims(columns)), flat)
+
+
 def read_columns(columns: Columns, settings: DatasetSettings) -> Rows:
     refuse_table_keys(settings)
-    rows = next((layout for layout in LAYOUTS if layout.claims(columns)), flat).read(columns, settings)
+    rows: Rows = layout_of(columns).read(columns, settings)
     return rows.with_warnings(*about_unread_frames(columns, rows.unread, settings))
 
 
 def refuse_table_keys(settings: DatasetSettings) -> None:
-    for key in ("max_gap", "clock"):
-        if getattr(settings, key):
-            raise UserError(f"dataset.{key} is for tables with a time column, and these are arrays. Leave it out.")
+    if keys := settings.table_keys:
+        raise UserError(f"dataset.{keys[0]} is for tables with a time column, and these are arrays. Leave it out.")
 
 
 def hdf5_columns(group: h5py.Group, prefix: str = "", label: str = "") -> dict[str, Column]:
@@ -89,12 +93,12 @@ def hdf5_columns(group: h5py.Group, prefix: str = "", label: str = "") -> dict[s
 
 
 def hdf5_attributes(group: h5py.Group, prefix: str = "", label: str = "") -> dict[str, Column]:
-    """Those that hold one number or one word, such as an episode's `success`. Their names begin with @."""
+    """Those that hold one number or a short text, such as an episode's `success`. Their names begin with @."""
     found = {}
     for name in group.attrs:
         if (stored := group.attrs.get_id(name)).shape is not None and math.prod(stored.shape) == 1:
             value = np.asarray(group.attrs[name]).reshape(())
-            if value.dtype.kind in "biuf" or (value.dtype.kind in "SU" and value.nbytes < 200):
+            if value.dtype.kind in "biuf" or (value.dtype.kind in "SU" and value.nbytes < 4_000):
                 found[f"{prefix}@{name}"] = column(f"{label}{prefix}{name}", value)
     return found
 

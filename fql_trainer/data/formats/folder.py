@@ -1,40 +1,56 @@
-"""A folder of `.npz` or HDF5 files, with an episode or several in each."""
+"""Several `.npz` or HDF5 files, with an episode or several in each."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fql_trainer.data.column import Column, Part
-from fql_trainer.data.formats import arrays, groups, table
-from fql_trainer.data.formats.faults import naming
+from fql_trainer.data.faults import naming
+from fql_trainer.data.fields import Columns, tops
+from fql_trainer.data.formats import aloha, arrays, flat, groups, table
+from fql_trainer.data.formats.refused import refuse_known_formats
 from fql_trainer.data.intake import from_episodes
+from fql_trainer.data.names import assign
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.support.plurals import amount
 
 
-def claims(path: Path) -> bool:
-    return (
-        path.is_dir() and bool(table.files_in(path, table.ARRAY_SUFFIXES)) and not table.files_in(path, table.SUFFIXES)
-    )
+def by_layout(root: Path, files: Sequence[Path]) -> list[list[Path]]:
+    """The files that can be read as the episodes of one dataset. One that has a layout of its own stands alone."""
+    alike = defaultdict(list)
+    for file in files:
+        with naming(file.relative_to(root).as_posix()):
+            refuse_known_formats(file)
+            with arrays.opened(file) as columns:
+                layout = arrays.layout_of(columns)
+                if layout is groups:
+                    columns = next(iter(groups.by_episode(columns).values()))
+                stands_alone = layout not in (groups, aloha, flat) or "discrete_action" in columns
+                alike[file if stands_alone else frozenset(assign(tops(columns)))].append(file)
+    return list(alike.values())
 
 
-def read(path: Path, settings: DatasetSettings) -> Rows:
-    files = table.files_in(path, table.ARRAY_SUFFIXES)
-    names = [file.relative_to(path).as_posix() for file in files]
+def read(root: Path, files: Sequence[Path], settings: DatasetSettings) -> Rows:
+    names = [file.relative_to(root).as_posix() for file in files]
     if len(files) == 1:
         with naming(names[0]):
-            return dataclasses.replace(arrays.read(files[0], settings), files=files)
+            return arrays.read(files[0], settings)
     arrays.refuse_table_keys(settings)
-    episodes: list[dict[str, Column]] = []
+    episodes: dict[str, Columns] = {}
+    are_demos, notes = True, {table.about_files(root, files): None}
     for file, name in zip(files, names, strict=True):
         with naming(name), arrays.opened(file) as columns:
             closed = {key: _closed(source, file, key, name) for key, source in columns.items()}
-        episodes += groups.by_episode(closed).values() if groups.claims(closed) else [closed]
-    rows = from_episodes(episodes, settings, surely_single=False)
-    note = f"The data is in {amount(len(files), 'file')}, from {names[0]} to {names[-1]}."
-    return dataclasses.replace(rows.with_notes(note), files=files)
+            are_demos &= groups.is_robomimics(closed)
+            if groups.claims(closed):
+                episodes |= {f"{name}: {key}": episode for key, episode in groups.chosen(closed, settings).items()}
+            else:
+                episodes[name] = aloha.decoded(closed)
+                notes |= dict.fromkeys(aloha.about_colours(closed))
+    rows = from_episodes(list(episodes.values()), settings, surely_single=are_demos, names=list(episodes))
+    return dataclasses.replace(rows.with_notes(*notes), subset=groups.subset_in(settings) if are_demos else None)
 
 
 def _closed(source: Column, file: Path, key: str, label: str) -> Column:

@@ -39,23 +39,37 @@ def by_episode(columns: Columns) -> dict[str, dict[str, Column]]:
     return {name: episodes[name] for name in sorted(episodes, key=natural)}
 
 
-def read(columns: Columns, settings: DatasetSettings) -> Rows:
-    episodes = by_episode(columns)
-    first = next(iter(episodes))
-    robomimic = first.startswith("data/demo_")
-    if robomimic and not any(key.startswith("obs") for key in episodes[first]):
+def is_robomimics(columns: Columns) -> bool:
+    return any(name.startswith("data/demo_") for name in columns)
+
+
+def subset_in(settings: DatasetSettings) -> str | None:
+    """The name of one of robomimic's subsets, if that is what `dataset.keep` holds."""
+    if not isinstance(keep := settings.keep, str) or keep == "successful":
+        return None
+    return keep if keep.startswith("mask/") or not settings.columns.task else None
+
+
+def chosen(columns: Columns, settings: DatasetSettings) -> dict[str, dict[str, Column]]:
+    """`by_episode`, for those in the subset that the settings name."""
+    episodes, subset = by_episode(columns), subset_in(settings)
+    if is_robomimics(columns) and not any(key.startswith("obs") for key in next(iter(episodes.values()))):
         raise UserError(
             "It is a raw robomimic recording, with simulator states and no observations. "
             "Convert it with robomimic's dataset_states_to_obs.py."
         )
-    if len(episodes) == 1 and not first[-1].isdigit():  # flat arrays inside one group
-        return flat.read(episodes[first], settings)
-    subset = settings.keep if isinstance(settings.keep, str) and settings.keep != "successful" else None
-    chosen = list(episodes) if subset is None else _subset(subset, columns, list(episodes))
-    rows = from_episodes([episodes[name] for name in chosen], settings, surely_single=robomimic)
+    return episodes if subset is None else {name: episodes[name] for name in _subset(subset, columns, list(episodes))}
+
+
+def read(columns: Columns, settings: DatasetSettings) -> Rows:
+    first, *others = every = by_episode(columns)
+    if not others and not first[-1].isdigit():  # flat arrays inside one group
+        return flat.read(every[first], settings)
+    episodes, subset = chosen(columns, settings), subset_in(settings)
+    rows = from_episodes(list(episodes.values()), settings, is_robomimics(columns), names=list(episodes))
     if subset is None:
         return rows
-    return replace(rows, subset=subset).with_notes(f"{len(chosen):,} of {len(episodes):,} episodes are in {subset}.")
+    return replace(rows, subset=subset).with_notes(f"{len(episodes):,} of {len(every):,} episodes are in {subset}.")
 
 
 def _subset(name: str, columns: Columns, episodes: list[str]) -> list[str]:

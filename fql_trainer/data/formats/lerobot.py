@@ -13,15 +13,18 @@ import numpy as np
 
 from fql_trainer.data.cameras import load_cameras
 from fql_trainer.data.column import Column, joined
+from fql_trainer.data.faults import naming
 from fql_trainer.data.formats.lerobot_meta import (
     Listed,
     compared_with_the_description,
     is_struck,
     listed_episodes,
     with_joints,
+    with_task_names,
 )
 from fql_trainer.data.formats.pictures import picture_column, video_column
-from fql_trainer.data.formats.table import read_files
+from fql_trainer.data.formats.refused import LANCE
+from fql_trainer.data.formats.table import about_files, openers
 from fql_trainer.data.intake import with_cameras
 from fql_trainer.data.names import matching
 from fql_trainer.data.rows import Rows
@@ -39,6 +42,14 @@ def claims(path: Path) -> bool:
 
 def read(path: Path, settings: DatasetSettings) -> Rows:
     info = json.loads((path / "meta/info.json").read_bytes())
+    if (
+        info.get("storage_format") == "lance"
+        or next(path.glob("*.lance"), None)
+        or next(path.glob("data/*.lance"), None)
+    ):
+        raise UserError(LANCE)
+    if settings.period or settings.columns.tag:
+        raise UserError("A LeRobot dataset has a row for each step already. Leave out dataset.period and its keys.")
     kinds = {name: kind["dtype"] for name, kind in info["features"].items()}
     cameras = [name for name, kind in kinds.items() if kind in ("image", "video")]
     depths = [name for name in cameras if _is_depth(info["features"][name])]
@@ -54,9 +65,8 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     if not (files := [file for file in every if not is_struck(file, listed)]):
         raise UserError("It has none of the episodes that its meta folder lists. Download or copy it again.")
     states = [name for name in chosen if name not in cameras]
-    columns = settings.columns.model_copy(update={"observation": states or ["index"]})  # a table needs some column
-    only = None if listed is None else ("episode_index", list(listed))
-    rows = read_files(path, files, settings.model_copy(update={"columns": columns}), lists_episodes=True, only=only)
+    table_settings = settings.with_columns(observation=states or ["index"])  # a table needs some column
+    rows = _steps(path, files, listed, table_settings)
     held = _read(files, ["episode_index"])["episode_index"].value_counts().to_dict() if listed else {}
     rows = compared_with_the_description(rows, info, listed, held, struck_files=len(every) - len(files))
     rows = replace(with_joints(rows, info, states), corrected=rows.corrected or bool(left_out))
@@ -66,6 +76,21 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
     if seen := [name for name in chosen if name in cameras]:
         return _with_its_cameras(_with_states_named(rows, states), path, files, info, seen, listed, settings)
     return rows
+
+
+def _steps(path: Path, files: list[Path], listed: Listed | None, settings: DatasetSettings) -> Rows:
+    import pyarrow.parquet as pq  # late: Arrow and pandas take a second to import
+
+    from fql_trainer.data.tables.gather import gather
+    from fql_trainer.data.tables.steps import rows_of
+
+    with naming(files[0].relative_to(path).as_posix()):
+        numbers_tasks = "task_index" in pq.read_schema(files[0]).names
+    if numbers_tasks := numbers_tasks and settings.columns.task in (None, ["task"], ["task_index"]):
+        settings = settings.with_columns(task=["task_index"])
+    only = None if listed is None else ("episode_index", list(listed))
+    rows = rows_of(gather(openers(path, files, settings, only), settings), lists_episodes=True)
+    return (with_task_names(rows, path) if numbers_tasks else rows).with_notes(about_files(path, files))
 
 
 def _is_depth(feature: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""What a LeRobot dataset's `meta` folder says about its tables: which episodes count, and the joints' names."""
+"""What a LeRobot dataset's `meta` folder says: which episodes count, and the names of tasks and joints."""
 
 import json
 import re
@@ -7,8 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fql_trainer.data.expressions import Values
+from fql_trainer.data.extras import TASK
 from fql_trainer.data.rows import Rows
 from fql_trainer.specs import Joints
+from fql_trainer.support.errors import UserError
 from fql_trainer.support.plurals import amount
 
 #: The length of each episode, by its number. It is None where the list does not say.
@@ -55,6 +58,25 @@ def compared_with_the_description(
             f"all. The first is episode {wrong[0]}. If the copy was cut off, download it again."
         )
     return rows
+
+
+def with_task_names(rows: Rows, root: Path) -> Rows:
+    """The tables hold each row's `task_index`. Without a list of the tasks, those numbers are their names."""
+    entries: list[dict[str, Any]] = []
+    if (file := root / "meta/tasks.jsonl").is_file():
+        entries = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
+    elif (file := root / "meta/tasks.parquet").is_file():
+        import pandas as pd
+
+        tasks = pd.read_parquet(file)  # the text is its index, or else a column
+        entries = (tasks if "task" in tasks else tasks.rename_axis("task").reset_index()).to_dict("records")
+    texts = {str(entry["task_index"]): str(entry["task"]).strip() for entry in entries}
+    numbers, indices = rows.extras[TASK]
+    if texts and len(indices) > 1 and (unknown := [index for index in indices if index not in texts]):
+        raise UserError(f"meta/{file.name} does not list the task_index {unknown[0]}. Download or copy it again.")
+    return replace(
+        rows, extras={**rows.extras, TASK: Values(numbers, tuple(texts.get(index) or index for index in indices))}
+    )
 
 
 def with_joints(rows: Rows, info: Mapping[str, Any], states: Sequence[str]) -> Rows:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fql_trainer.data.column import Column, column
+from fql_trainer.data.faults import naming
 from fql_trainer.data.formats.arrays import read_columns
-from fql_trainer.data.formats.faults import naming
 from fql_trainer.data.intake import from_episodes
 from fql_trainer.data.names import assign
 from fql_trainer.data.rows import Rows
@@ -17,13 +17,13 @@ from fql_trainer.specs.observations import is_image
 from fql_trainer.support.errors import UserError, first_line
 
 
-def read(data: Any, settings: DatasetSettings) -> Rows:
-    with naming("data"):
+def read(data: Any, settings: DatasetSettings, name: str = "data") -> Rows:
+    with naming(name):
         if isinstance(data, Mapping):
             columns = dict(_columns(data))
             named = {"observations", "actions"} <= assign({name.partition("/")[0] for name in columns}).keys()
             flat = all(len(source.shape) == 1 for source in columns.values())
-            ordered_by = settings.max_gap or settings.clock or settings.columns.step or settings.columns.time
+            ordered_by = settings.table_keys or settings.columns.step or settings.columns.time
             if (named or not flat) and not ordered_by:
                 return read_columns(columns, settings)
             return _table({name.replace("/", "."): list(source.load()) for name, source in columns.items()}, settings)
@@ -68,9 +68,9 @@ def _columns(data: Mapping[Any, Any], prefix: str = "", label: str = "") -> Iter
 def _table(data: Any, settings: DatasetSettings) -> Rows:
     import pyarrow as pa
 
-    from fql_trainer.data.tables.gather import gather
+    from fql_trainer.data.tables.layout import read_tables
     from fql_trainer.data.tables.sheets import Sheet, from_records, from_table
-    from fql_trainer.data.tables.steps import rows_of
+    from fql_trainer.data.tables.units import without_unit_rows
 
     @contextlib.contextmanager
     def opened() -> Iterator[Sheet]:
@@ -79,6 +79,6 @@ def _table(data: Any, settings: DatasetSettings) -> Rows:
         except (pa.ArrowException, ValueError) as error:
             cause = "; ".join(map(str, error.args)) or first_line(error)
             raise UserError(f"It is not a table ({cause}). Give each column one length and one type.") from None
-        yield sheet
+        yield without_unit_rows(sheet)
 
-    return rows_of(gather([opened], settings))
+    return read_tables([opened], settings)

@@ -11,9 +11,9 @@ import numpy as np
 
 from fql_trainer.data.cameras import FRAME, load_cameras
 from fql_trainer.data.column import column, require_room
+from fql_trainer.data.faults import naming
 from fql_trainer.data.fields import prepared
 from fql_trainer.data.formats.arrays import npz_columns
-from fql_trainer.data.formats.faults import naming
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.regenerate import MARK
 from fql_trainer.data.rows import Rows

@@ -16,8 +16,10 @@ BYTES = np.dtype(np.uint8)
 AGAIN = "Copy, download or record it again."
 
 
-def picture_column(name: str, count: int, pictures: Callable[[], Iterable[bytes]]) -> Column:
-    """From `count` files' contents. The first one gives the shape."""
+def picture_column(
+    name: str, count: int, pictures: Callable[[], Iterable[bytes]], file_of: Callable[[int], object] | None = None
+) -> Column:
+    """From `count` files' contents. The first one gives the shape. `file_of` names a row's file for a message."""
 
     def decoded(row: int, content: bytes) -> np.ndarray:
         try:
@@ -30,7 +32,8 @@ def picture_column(name: str, count: int, pictures: Callable[[], Iterable[bytes]
                 return np.asarray(picture if picture.mode == "L" else picture.convert("RGB"))
         except (OSError, SyntaxError, PIL.Image.DecompressionBombError) as error:
             cause = "it is no JPEG or PNG" if isinstance(error, PIL.UnidentifiedImageError) else first_line(error)
-            raise UserError(f"Frame {row} of {name} is missing or damaged ({cause}). {AGAIN}") from None
+            where = f", in {file_of(row)}," if file_of else ""
+            raise UserError(f"Frame {row} of {name}{where} is missing or damaged ({cause}). {AGAIN}") from None
 
     return _column(name, count, lambda: (decoded(*each) for each in enumerate(pictures())), pictures)
 

@@ -55,7 +55,11 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         if not len(points) or (np.diff(points, prepend=0) <= 0).any() or points[-1] != steps:
             raise UserError(f"{ENDS} must rise to {steps:,}, the number of rows. Copy or save it again.")
         others = {name for field, name in assign(arrays).items() if field not in ("observations", "states")}
-        others |= {settings.success or "", *(() if settings.columns.observation else BOOKKEEPING)}
+        others |= {
+            settings.success or "",
+            *(settings.columns.task or ()),
+            *(() if settings.columns.observation else BOOKKEEPING),
+        }
         others |= {
             name for key, patterns in settings.columns.given().items() if key != "observation" for name in patterns
         }

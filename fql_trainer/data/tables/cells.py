@@ -18,14 +18,19 @@ from fql_trainer.support.limits import LARGEST
 #: From a cell's index in its batch to its row and column, for a message.
 Place = Callable[[int], str]
 
-#: What loggers and spreadsheets write where they have no value.
-NO_VALUE = ("n/a", "#n/a", "na", "nan", "null", "none", "-", "--", "?")
+#: These patterns say that a cell has no value. Among labels, only the first does: "none" may well be a mode.
+NO_LABEL = (
+    r"#?n/a|nan|null|#(div/0!|value!|ref!|name\?|num!|null!|spill!|calc!|nv|wert!|bezug!|zahl!|#+)|err:5\d\d"
+    r"|bad[ _]?(input|value|quality|data)|no (good )?data|no sample|i/o timeout|comm fail|scan off|calc failed"
+    r"|pt created|intf shut|not connect(ed)?|out of serv(ice)?|(over|under) ?range|\[-\d+\] no good data.*"
+)
+NO_VALUE = rf"{NO_LABEL}|na|none|-+|\?+|bad"
+#: A switch may have such a third position, but a number cannot.
+NO_NUMBER = f"{NO_VALUE}|error|invalid|shutdown|configure|failed|uncertain|offline"
 NUMBER = r"^[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 #: Marks between thousands that are never decimal marks.
 SPACES = " \xa0\u202f\u2009'\u2019"
 MONEY = r"([$€£¥]|eur|usd|gbp|chf)\s*[-+−]?\d"
-#: Among labels, only these say that there is no value: "none" may well be a mode.
-NO_LABEL = ("n/a", "#n/a", "nan", "null")
 #: A column with no more numbers than this among its labels is one of labels.
 FEW_NUMBERS = 10
 OTHER_MARK = {".": ",", ",": "."}
@@ -42,12 +47,17 @@ def trimmed(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def blanked(cells: pa.Array, words: tuple[str, ...] = NO_VALUE) -> pa.Array:
+def blanked(cells: pa.Array, words: str = NO_VALUE) -> pa.Array:
     """With null for each cell that only says that there is no value."""
     if not is_text(cells):
         return cells
     text = trimmed(cells)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(words)), None, text)
+    return pc.if_else(pc.match_substring_regex(text, f"^({words})$", ignore_case=True), None, text)
+
+
+def says(words: str, cell: str) -> bool:
+    """Whether the whole cell fits a pattern such as `NO_VALUE`."""
+    return re.fullmatch(words, cell.strip(), re.IGNORECASE) is not None
 
 
 def switch_words(cells: pa.Array) -> dict[int, str] | None:
@@ -158,17 +168,17 @@ class NumberReader:
                 self._note(".", text, cells, place)
                 return numbers
         text = pc.utf8_lower(pc.replace_substring(trimmed(text), "−", "-"))
-        if pc.any(pc.starts_with(text, "[")).as_py():
+        if pc.any(pc.match_substring_regex(text, r"^\[(.*\]|[^\]]*)$")).as_py():
             inside = trimmed(pc.utf8_trim(text, "[]"))
             return pc.split_pattern_regex(inside, r"\s*,\s*|\s+")
         text = pc.coalesce(pa.array(WORDS.values()).take(pc.index_in(text, pa.array(WORDS.keys()))), text)
         if self.decimal is not None or not pc.all(pc.match_substring_regex(text, NUMBER)).as_py():
             text = self._without_thousands_marks(text, cells, place)
             if (index := first_true(pc.invert(pc.match_substring_regex(text, NUMBER)))) is not None:
-                empty = blanked(cells[index : index + 1]).null_count
+                empty = blanked(cells[index : index + 1], NO_NUMBER).null_count
                 raise UserError(
                     f"{place(index)} holds {cells[index].as_py()!r}, which is not a number. Correct the cell, remove "
-                    "the row if it holds units or totals, or leave the column out with dataset.columns."
+                    "the row if it holds totals, or leave the column out with dataset.columns."
                     + (" If it marks a dropout, set dataset.missing=hold or dataset.missing=cut." if empty else "")
                 )
         for mark in OTHER_MARK:

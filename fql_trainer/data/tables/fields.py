@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from fql_trainer.data.fields import REQUIRED
-from fql_trainer.data.names import ENVIRONMENT_IDS, KEYS, SYNONYMS, UNIT, matching
+from fql_trainer.data.names import ENVIRONMENT_IDS, KEYS, SYNONYMS, UNIT, MissingColumnError, matching
 from fql_trainer.data.settings import ColumnSettings, DatasetSettings
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import natural, plain
@@ -49,30 +49,29 @@ def choose(names: Sequence[str], dataset: DatasetSettings) -> Fields:
     for field in REQUIRED:
         if field not in fields:
             key = field.removesuffix("s")
-            raise UserError(
+            raise MissingColumnError(
                 f"No column is named as the {key}. The columns are {', '.join(names[:40])}. Say which hold it with "
                 f"dataset.columns.{key}=[NAME,NAME] or with a pattern such as 'temp_*'."
             )
+    task = matching("task", settings.task or [], names, strict=False)  # it becomes an observation by itself
+    fields["observations"] = [name for name in fields["observations"] if name not in task] or fields["observations"]
     _part_next_observations(fields, names, settings)
     _require_distinct(fields, several_ids=compound or settings.episode is not None)
     return fields
 
 
-def require_a_header(cells: Sequence[str]) -> None:
-    if len(cells) > 1 and not any(
-        re.search(LETTER, cell) for cell in cells if cell.lower() not in ("nan", "true", "false")
-    ):
-        raise UserError(
-            f"It has no header: its first row is {', '.join(cells)[:60]}. Add a first row that names each column, such "
-            "as obs_0,obs_1,action,reward,terminal."
-        )
+def fields_named(names: Sequence[str], settings: ColumnSettings) -> int:
+    """How many of the fields that a table needs most are among those names."""
+    if settings.tag:
+        patterns = {"tag": settings.tag, "value": settings.value or [], "time": settings.time or []}
+        return sum(bool(matching(key, patterns[key], names, strict=False)) for key in patterns)
+    return len(fields_among(names, settings).keys() & {*REQUIRED, "rewards"})
 
 
-def likeness_to_a_header(cells: Sequence[str], settings: ColumnSettings) -> tuple[int, int]:
-    """A score that is higher for a table's header than for a title above it or a row below it."""
-    named = {field for field, found in _guess(cells).items() if found}
-    named |= {KEYS[key] for key, patterns in settings.given().items() if matching(key, patterns, cells, strict=False)}
-    return len(named & {*REQUIRED, "rewards"}), sum(bool(re.search(LETTER, cell)) for cell in cells)
+def fields_among(names: Sequence[str], settings: ColumnSettings) -> Fields:
+    """As `choose`, for some of a log's names. Nothing is checked."""
+    given = {KEYS[key]: matching(key, patterns, names, strict=False) for key, patterns in settings.given().items()}
+    return {field: found for field, found in (_guess(names) | given).items() if found}
 
 
 def _word(name: str) -> str:

@@ -4,19 +4,22 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fql_trainer.data.column import require_memory
-from fql_trainer.data.extras import EXTRA, wanted
+from fql_trainer.data.extras import EXTRA, TASK, wanted
+from fql_trainer.data.faults import about_other_files
 from fql_trainer.data.labels import renumbered
-from fql_trainer.data.names import OPPOSITES
+from fql_trainer.data.names import OPPOSITES, MissingColumnError
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.tables import times
 from fql_trainer.data.tables.cells import (
     NO_LABEL,
+    NO_NUMBER,
     OTHER_MARK,
     LabelReader,
     NumberReader,
@@ -31,8 +34,11 @@ from fql_trainer.data.tables.cells import (
 )
 from fql_trainer.data.tables.dates import date_columns
 from fql_trainer.data.tables.fields import Fields, choose
+from fql_trainer.data.tables.images import image_files, names_images
+from fql_trainer.data.tables.lists import by_step
 from fql_trainer.data.tables.sheets import Cells, Opener, Sheet
 from fql_trainer.data.tables.table import Table
+from fql_trainer.data.tables.units import unit_behind, without_unit
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import plain
 from fql_trainer.support.limits import LARGEST, MOST_CATEGORIES
@@ -73,10 +79,25 @@ def gather(openers: Sequence[Opener], settings: DatasetSettings) -> Table:
 
 
 def _read_all(openers: Sequence[Opener], settings: DatasetSettings) -> "_Reader":
-    reader = _Reader(settings)
+    """A file that shares no column with the logs, such as a table of statistics, is left out."""
+    reader, others = _Reader(settings), []
     for opener in progress_bar(openers, desc="Reading the files", unit="file", delay=1):
-        with opener() as sheet:
-            reader.add(sheet)
+        try:
+            with opener() as sheet:
+                reader.add(by_step(sheet, settings.columns))
+        except MissingColumnError as error:
+            others.append((sheet, error))
+    names = set(map(plain, reader.names)) - {""}
+    for sheet, fault in others:
+        if not reader.files:
+            raise fault
+        if names & set(map(plain, sheet.names)):
+            raise UserError(
+                f"{fault} If the files hold different signals, join them by time with dataset.period. To read only "
+                "some files, give dataset.path a pattern such as 'logs/run_*.csv'."
+            )
+    if others:
+        reader.warnings.append(about_other_files([sheet.file for sheet, _ in others]))
     return reader
 
 
@@ -96,9 +117,13 @@ class _Reader:
         self.ids = LabelReader()
         self.widths: dict[str, int] = {}
         self.numbers = NumberReader(settings.decimal)
+        self.images: dict[str, list[Path]] = {}
+        self.units: dict[str, str] = {}
         self.files: list[str] = []
+        #: The newest, without its rows.
+        self.sheet = Sheet([], [])
         self.starts: list[int] = []
-        self.title_lines = 0
+        self.title_lines = self.unit_rows = 0
         self.notes: list[str] = []
         self.warnings: list[str] = []
         self.found_the_time = False
@@ -109,6 +134,8 @@ class _Reader:
             raise UserError("It has a header but no rows. Export it again with the logged steps in it.")
         if self.title_lines:
             self.notes.append(f"The table starts after {amount(self.title_lines, 'line')} of other text.")
+        if self.unit_rows:
+            self.notes.append(f"Units under the header take {amount(self.unit_rows, 'row')}, now left out.")
         lengths = np.diff(self.starts, append=len(self.row_numbers))
         table = Table(
             settings=self.settings,
@@ -119,13 +146,16 @@ class _Reader:
             labels={name: reader.in_order(ignoring_case=True)[0] for name, reader in self.labels.items()},
             switches={name: _both_words(words) for name, words in self.switches.items()},
             times=[],
+            images=self.images,
+            units=self.units,
             files=self.files,
             file_numbers=np.repeat(np.arange(len(lengths), dtype=np.int32), lengths),
             row_numbers=self.row_numbers,
+            row_name=self.sheet.row_name,
             decimal=self.numbers.decimal_to_keep(),
             found_the_time=self.found_the_time,
-            notes=tuple(self.notes),
-            warnings=tuple(self.warnings),
+            notes=(*self.sheet.notes, *self.notes),
+            warnings=(*self.sheet.warnings, *self.warnings),
         )
         for field, array in self.arrays.items():
             if field == "episodes":
@@ -138,19 +168,23 @@ class _Reader:
 
     def _times(self, table: Table) -> list[times.Times]:
         names = self.fields.get("times", [])
+        if self.sheet.times:
+            return [self.sheet.times]
         if self.dates:
             place = functools.partial(table.place, column=" and ".join(names))
             readings = times.from_dates(self.dates, names, self.settings.time_format, place)
             return list(map(times.without_repeated_hours, readings))
-        return [times.from_numbers(self.arrays["times"][:, 0], names[0])] if names else []
+        units = {**self.sheet.units, **self.units}
+        return [times.from_numbers(self.arrays["times"][:, 0], name, units.get(name, "")) for name in names]
 
     def add(self, sheet: Sheet) -> None:
         chosen = choose(sheet.names, self.settings)
+        extras = {EXTRA + key: [name] for key, name in wanted(self.settings, sheet.names).items()}
         batches: Iterator[Cells] = (batch for batch in sheet.batches if len(batch[1]))
         if not self.fields and self._lacks_a_time(chosen) and (first := next(batches, None)):
             self._look_for_the_time(chosen, first[0])
             chosen, batches = choose(sheet.names, self.settings), itertools.chain([first], batches)
-        fields = chosen | {EXTRA + key: [name] for key, name in wanted(self.settings, sheet.names).items()}
+        fields = chosen | extras
         if fields.get("steps") and self.settings.max_gap is None and not self.settings.clock:
             fields.pop("times", None)  # the steps give the order
         if self.fields and _plain(fields) != _plain(self.fields):
@@ -161,7 +195,8 @@ class _Reader:
         self.fields, self.names = self.fields or fields, self.names or sheet.names
         self.files.append(sheet.file)
         self.starts.append(len(self.row_numbers))
-        self.title_lines += sheet.title_lines
+        self.title_lines, self.unit_rows = self.title_lines + sheet.title_lines, self.unit_rows + sheet.unit_rows
+        self.sheet = replace(sheet, batches=[])
         require_memory(4 * sheet.stated_rows * sum(map(len, fields.values())), f"A table of {sheet.stated_rows:,} rows")
         last = None
         for cells, row_numbers in batches:
@@ -184,8 +219,7 @@ class _Reader:
         read = {name for names in fields.values() for name in names}
         dates = date_columns({name: column for name, column in cells.items() if name not in read})
         if len(steady := [name for name, is_steady in dates.items() if is_steady]) == 1:
-            columns = self.settings.columns.model_copy(update={"time": [steady[0].strip()]})
-            self.settings, self.found_the_time = self.settings.model_copy(update={"columns": columns}), True
+            self.settings, self.found_the_time = self.settings.with_columns(time=[steady[0].strip()]), True
         elif dates:
             self.warnings.append(
                 f"The dates in {' and '.join(list(dates)[:5])} were not read, so the rows are taken in the file's "
@@ -209,7 +243,7 @@ class _Reader:
             return
         parts = []
         for number, (name, cells) in enumerate(zip(names, columns, strict=True)):
-            place = _place(row_numbers, name)
+            place = self._place(row_numbers, name)
             if name not in self.widths and field.startswith(MAY_HOLD_LABELS):
                 self._choose_a_reader(field, name, cells)
             elif (
@@ -218,6 +252,8 @@ class _Reader:
                 and twin[0] in self.labels
             ):
                 self.labels[name] = self.labels[twin[0]]
+            if name not in self.widths and name not in self.labels and (unit := unit_behind(cells)):
+                self.units[name] = unit
             values = self._values(field, name, cells, place)
             width = self.widths.setdefault(name, values.shape[1])
             if values.shape[1] != width and not np.isnan(values).all():
@@ -231,18 +267,26 @@ class _Reader:
         """By the column's first batch. A switch is read as 0 and 1, unless it is the whole action."""
         alone = field == "actions" and len(self.fields[field]) == 1
         words = switch_words(cells if self.settings.missing == "refuse" else blanked(cells))
-        if words and not (alone and holds_labels(cells)):
+        if field == EXTRA + TASK:
+            self.labels[name] = LabelReader()
+        elif field == "observations" and names_images(cells):
+            self.images[name] = []
+        elif words and not (alone and holds_labels(cells)):
             self.switches[name] = words
-        elif holds_labels(cells if alone else blanked(cells[:ROWS_THAT_TELL])) or holds_numbered_labels(
+        elif holds_labels(cells if alone else blanked(cells[:ROWS_THAT_TELL], NO_NUMBER)) or holds_numbered_labels(
             cells[:ROWS_THAT_TELL], words_count=field == "actions" and self.settings.actions != "continuous"
         ):
             self.labels[name] = LabelReader()
 
     def _values(self, field: str, name: str, cells: pa.Array, place: Place) -> np.ndarray:
+        if name in self.images:
+            self.images[name] += image_files(cells, self.sheet.folders, place)
+            return np.zeros((len(cells), 0))
         may_be_empty = self.settings.missing != "refuse" or field.startswith(OF_A_STEP)
         if may_be_empty and name not in self.labels:  # among labels, "none" may be one
-            cells = blanked(cells)
+            cells = blanked(cells, NO_NUMBER)
         if name not in self.labels:
+            cells = without_unit(cells, self.units[name], place) if name in self.units else cells
             if len(self.switches.get(name, {})) == 1:
                 self.switches[name] = (switch_words(cells) or {}) | self.switches[name]
             return self.numbers.read(cells, place, 1e30 if field.startswith(DOUBLE) else LARGEST)
@@ -253,6 +297,13 @@ class _Reader:
                 "category. Group them, or leave the column out with dataset.columns."
             )
         return values
+
+    def _place(self, row_numbers: np.ndarray, name: str) -> Place:
+        def place(index: int) -> str:
+            row = self.sheet.row_name(row_numbers[index])
+            return f"{row[0].upper()}{row[1:]}, column {name}"
+
+        return place
 
 
 def _both_words(words: dict[int, str]) -> tuple[str, ...]:
@@ -272,10 +323,6 @@ def _refuse_totals(cells: dict[str, pa.Array], row_numbers: np.ndarray) -> None:
                 f"Row {row_numbers[-1]:,}, column {name} holds {word!r}, so it looks like a summary and not a step. "
                 "Remove that row."
             )
-
-
-def _place(row_numbers: np.ndarray, name: str) -> Place:
-    return lambda index: f"Row {row_numbers[index]:,}, column {name}"
 
 
 def _plain(fields: Fields) -> set[tuple[str, str]]:

@@ -65,7 +65,8 @@ def in_order(table: Table) -> tuple[Table, Arrangement]:
         for column in (column for array in arrays.values() for column in array.T):
             column[:] = column[order]
         table = replace(table, file_numbers=table.file_numbers[order], row_numbers=table.row_numbers[order])
-        table = replace(table, times=[reading.at(order) for reading in table.times])
+        images = {name: [files[row] for row in order] for name, files in table.images.items()}
+        table = replace(table, times=[reading.at(order) for reading in table.times], images=images)
     return table, options[best]
 
 
@@ -109,6 +110,7 @@ def arrange(
                     f"{row(tied.argmax())} and {row(tied.argmax() + 1)} have the same {what}, so the rows' order is "
                     "ambiguous. Remove the duplicate, name a column that tells episodes apart with "
                     f"dataset.columns.episode, or keep the file's order with dataset.columns.{what}=[]."
+                    + (" Exports that overlap are merged if you set dataset.period." if step is None else "")
                 )
 
     (gaps, pauses), warnings, longest_step = np.zeros((2, len(ends)), bool), [], 0.0

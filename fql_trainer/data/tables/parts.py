@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from fql_trainer.data.expressions import Values
-from fql_trainer.data.extras import EXTRA, SUCCESS
+from fql_trainer.data.extras import EXTRA, SUCCESS, TASK
 from fql_trainer.data.labels import renumbered
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.tables import times
-from fql_trainer.data.tables.cells import FEW_NUMBERS, NO_VALUE, NUMBER
+from fql_trainer.data.tables.cells import FEW_NUMBERS, NO_VALUE, NUMBER, says
 from fql_trainer.data.tables.table import Table
 from fql_trainer.specs import Category, Clock, Levels
 from fql_trainer.support.errors import UserError
@@ -24,7 +24,7 @@ def without_placeholders(table: Table, closing: np.ndarray) -> Table:
     for name, place in table.places("actions").items():
         labels, actions = table.labels.get(name, ()), table.arrays["actions"]
         used = set(np.unique(actions[~closing, place]).tolist()) if labels else set()
-        kept = tuple(label for code, label in enumerate(labels) if code in used or label.lower() not in NO_VALUE)
+        kept = tuple(label for code, label in enumerate(labels) if code in used or not says(NO_VALUE, label))
         if 0 < len(kept) < len(labels) and name not in extras and closing.mean() <= 0.5:
             numbers = np.array([kept.index(label) if label in kept else np.nan for label in labels])
             actions = actions.copy()
@@ -35,7 +35,7 @@ def without_placeholders(table: Table, closing: np.ndarray) -> Table:
 
 def require_clean_labels(table: Table) -> None:
     for name, labels in table.labels.items():
-        if [name] != table.fields.get(EXTRA + SUCCESS):
+        if [name] not in (table.fields.get(EXTRA + SUCCESS), table.fields.get(EXTRA + TASK)):
             _require_clean(name, labels, only_action=[name] == table.fields["actions"])
 
 
@@ -78,14 +78,14 @@ def with_text(rows: Rows, table: Table) -> Rows:
         rows.with_warnings(*_about_labels(labels, [*observed, *actions], len(rows))),
         extras={key: Values(table.arrays[EXTRA + key], labels.get(name, ())) for key, name in names.items()},
         observed_extras={key: observed[name] for key, name in names.items() if name in observed},
-        sources={**rows.sources, "success": names[SUCCESS]} if SUCCESS in names else rows.sources,
+        sources={**rows.sources, **{key.strip("()"): names[key] for key in (SUCCESS, TASK) if key in names}},
     )
 
 
 def _about_labels(labels: Mapping[str, tuple[str, ...]], names: list[str], rows: int) -> Iterator[str]:
     for name, words in ((name, labels[name]) for name in names if name in labels):
         for label in words:
-            if label.lower() in NO_VALUE and label.lower() != "none":
+            if says(NO_VALUE, label) and label.lower() not in ("none", "bad"):
                 yield (
                     f"In the column {name}, {label!r} is read as a label like the others. If it marks a dropout, empty "
                     "those cells and set dataset.missing=hold or dataset.missing=cut."

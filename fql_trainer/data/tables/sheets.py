@@ -2,11 +2,12 @@
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -20,7 +21,7 @@ from xopen import xopen
 from fql_trainer.data.column import require_memory
 from fql_trainer.data.formats.imitation import STREAM
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.data.tables.fields import likeness_to_a_header, require_a_header
+from fql_trainer.data.tables.header import header_scores, require_a_header
 from fql_trainer.data.tables.packed import (
     arrow_batches,
     arrow_rows,
@@ -28,6 +29,7 @@ from fql_trainer.data.tables.packed import (
     stream_batches,
     unpacked_size,
 )
+from fql_trainer.data.tables.times import Times
 from fql_trainer.support.errors import UserError, first_line
 
 LINES_TO_FIND_THE_HEADER_IN = 100
@@ -52,6 +54,18 @@ class Sheet:
     stated_rows: int = 0
     #: Its name in messages, if it is one of several files.
     file: str = ""
+    #: The folder of its file, and the one that holds all of the dataset. Data in memory has neither.
+    folders: tuple[Path, Path] | None = None
+    #: How many rows under the header were no steps, and the cells of the first by column.
+    unit_rows: int = 0
+    units: Mapping[str, str] = field(default_factory=dict)
+    #: Of a table that was put on a grid, in place of a time column.
+    times: Times | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def row_name(self, number: int) -> str:
+        return f"row {number:,}" if self.times is None else f"the step at {self.times.text_at(number)}"
 
     def where(self, name: str, values: list[int]) -> "Sheet":
         """Only the rows that have one of those values in that column."""
@@ -71,7 +85,7 @@ Opener = Callable[[], contextlib.AbstractContextManager[Sheet]]
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
     """Its columns, with each field of a nested object as `object.field`."""
     table = pa.table(table)
-    while any(pa.types.is_struct(field.type) for field in table.schema):
+    while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     names = distinct(table.column_names)
     return {name: values.combine_chunks() for name, values in zip(names, table.columns, strict=True)}
@@ -174,23 +188,32 @@ def _text(file: BinaryIO, lines: list[str], size: int, settings: DatasetSettings
         return from_records(enumerate(json.loads(file.read().decode(settings.encoding).lstrip("\ufeff")), 1))
     if start.startswith("{") or any(line.startswith('{"') for line in lines[:5]):
         return from_records(_json_lines(io.TextIOWrapper(file, settings.encoding)))
-    candidates = [_split(line) for line in lines]
-    header = max(range(len(lines)), key=lambda i: likeness_to_a_header(candidates[i][0], settings.columns))
-    require_a_header(candidates[header][0])
-    names, separator = distinct(candidates[header][0]), candidates[header][1]
+    separators = [_separator(line) for line in lines]
+    split = functools.cache(lambda number, separator: _split(lines[number], separator))
+    rows = [split(*line) for line in enumerate(separators)]
+    scores = header_scores(rows, lambda number, like: split(number, separators[like]), settings.columns)
+    header = max((number for number, row in enumerate(rows) if "".join(row).strip()), key=scores.__getitem__, default=0)
+    require_a_header(rows[header])
+    names, separator = distinct(rows[header]), separators[header]
     return Sheet(names, _csv_batches(file, names, separator, header + 1, settings.encoding), title_lines=header)
 
 
-def _split(line: str) -> tuple[list[str], str]:
-    """Splits a line as if it were the header, where a comma cannot be a decimal mark. Gives the separator too."""
+def _separator(line: str) -> str:
+    """As if the line were the header, where a comma cannot be a decimal mark."""
     sniffer = csv.Sniffer()
     sniffer.preferred = list(SEPARATORS)
     try:
-        separator = sniffer.sniff(line[:2_000], SEPARATORS).delimiter
-        line = line.removeprefix("# ") if separator == " " else line  # as np.savetxt marks its header
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " ")), separator
+        return sniffer.sniff(line[:2_000], SEPARATORS).delimiter
     except csv.Error:
-        return [line], ","
+        return ","
+
+
+def _split(line: str, separator: str) -> list[str]:
+    line = line.removeprefix("# ") if separator == " " else line  # as np.savetxt marks its header
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "))
+    except csv.Error:
+        return [line]
 
 
 def distinct(names: list[str]) -> list[str]:

@@ -1,6 +1,6 @@
 """From a gathered table to rows: in order, with final observations found and every other empty cell refused."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import ENVIRONMENT_IDS
 from fql_trainer.data.rows import Rows, with_rows
 from fql_trainer.data.tables import parts
+from fql_trainer.data.tables.images import image_column
 from fql_trainer.data.tables.order import in_order
 from fql_trainer.data.tables.table import Table
 from fql_trainer.specs import Timing
@@ -50,7 +51,13 @@ def rows_of(table: Table, lists_episodes: bool = False) -> Rows:
         field: column(", ".join(table.fields[field]), _completed(field, array, final))
         for field, array in arrays.items()
     }
-    rows = to_rows(columns, settings, ends if marked or ends[:-1].any() else None, final)
+    if not arrays["observations"].shape[1]:
+        del columns["observations"]
+    prefix = _prefix(table.fields["observations"])
+    columns |= {
+        f"observations/{name.removeprefix(prefix)}": image_column(name, table.images[name]) for name in table.images
+    }
+    rows = to_rows(columns, settings, ends if marked or ends[:-1].any() else None, final, ordered=True)
     if has_ids:
         rows = ending_with_the_ids(rows, ends, always=lists_episodes)
     rows = rows.with_marks(
@@ -177,14 +184,19 @@ def _completed(field: str, array: np.ndarray, final: np.ndarray) -> np.ndarray:
     return with_rows(array, final, np.nan_to_num(array[final]) if field == "action_masks" else array[before])
 
 
+def _prefix(names: Sequence[str]) -> str:
+    """What all of them have before their first dot, such as `observation.`."""
+    root = names[0].partition(".")[0] + "."
+    return root if all(name.startswith(root) for name in names) else ""
+
+
 def _described(rows: Rows, table: Table) -> Rows:
-    observations = table.fields["observations"]
-    root = observations[0].partition(".")[0] + "."
-    nested = all(name.startswith(root) for name in observations)
-    if len(observations) > 1 or nested or table.settings.clock or table.widths[observations[0]] == 1:
-        prefix = root if nested else ""
-        keys = {name.removeprefix(prefix): table.widths[name] for name in observations}
+    observations, prefix = table.fields["observations"], _prefix(table.fields["observations"])
+    if len(observations) > 1 or prefix or table.settings.clock or table.widths[observations[0]] <= 1:
+        keys = {name.removeprefix(prefix): table.widths[name] for name in observations if name not in table.images}
         rows = rows.with_declared(observation_keys=keys, observation_prefix=prefix)
+    units = {name.removeprefix(prefix): table.units[name] for name in observations if name in table.units}
+    rows = rows.with_declared(units=units)
     action_keys = {name: table.widths[name] for name in table.fields["actions"]}
     rows = rows.with_declared(action_keys=action_keys, decimal=table.decimal).with_notes(*table.notes)
     if rows.file_order is not None:
@@ -195,12 +207,18 @@ def _described(rows: Rows, table: Table) -> Rows:
     sources = {field: ", ".join(names) for field, names in table.fields.items() if not field.startswith(EXTRA)}
     read = {name for names in table.fields.values() for name in names}
     unread = [name for name in table.names if name.strip() and name not in read]
-    return replace(rows, sources=sources, unread=unread).with_warnings(*_about_unread(table, unread))
+    images = list(dict.fromkeys(file for files in table.images.values() for file in files))
+    return replace(rows, sources=sources, unread=unread, files=images).with_warnings(*_about_unread(table, unread))
 
 
 def _about_unread(table: Table, unread: list[str]) -> Iterator[str]:
     yield from table.warnings
     for name in unread:
+        if plain(name) == "task" and table.settings.columns.task is None:
+            yield (
+                f"The column {name} was not read, so the policy cannot tell tasks apart. To show it the task, set "
+                "dataset.columns.task to that column. Otherwise, set that key to []."
+            )
         if plain(name) in ("agent", "agent_id", "env_id", "env_index", "env_idx") and "episodes" not in table.fields:
             yield (
                 f"The column {name} was not read. If it says which of several interleaved logs a row belongs to, set "

@@ -1,7 +1,8 @@
 """A table whose cells have been read: an array of numbers for each field."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -29,10 +30,16 @@ class Table:
     switches: Mapping[str, tuple[str, ...]]
     #: The ways to read its time column. There are two if the day and the month could each be the other.
     times: Sequence[Times]
+    #: For each observed column that names image files, those files. Its width is 0.
+    images: Mapping[str, Sequence[Path]]
+    #: For each column that has one behind its numbers.
+    units: Mapping[str, str]
     files: Sequence[str]
     #: For each row, the number of its file, and its own number there.
     file_numbers: np.ndarray
     row_numbers: np.ndarray
+    #: Names a row by that number.
+    row_name: Callable[[int], str]
     #: The decimal mark, if new rows could be misread without it.
     decimal: str | None
     #: Whether the time column was known by its cells, and not by its name.
@@ -45,7 +52,7 @@ class Table:
 
     def place(self, index: int | np.integer, column: str | None = None) -> str:
         file = self.files[self.file_numbers[index]]
-        return ", ".join(filter(None, [file, f"row {self.row_numbers[index]:,}", column and f"column {column}"]))
+        return ", ".join(filter(None, [file, self.row_name(self.row_numbers[index]), column and f"column {column}"]))
 
     def places(self, field: str) -> dict[str, slice]:
         """Where each of the field's columns lies in its array."""

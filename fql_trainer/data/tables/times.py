@@ -29,6 +29,8 @@ NAMED_UNITS = {
     "h|hrs?|hours?": 3_600,
     "d|days?": 86_400,
 }
+#: A number follows a month's name. That tells it from a unit, as in `5 min`.
+LIKE_A_DATE = r"\d[-/:]|\d\.\d+\.|\pL{3}.*\d"
 #: Such as 20240314100000, with or without the seconds.
 DIGITS_OF_A_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d([0-5]\d){1,2}$"
 DAY = 86_400
@@ -55,13 +57,21 @@ class Times(NamedTuple):
     #: As a `Timing` has them.
     zones: tuple[str, ...] = ()
 
+    def text_at(self, index: int) -> str:
+        is_a_date = self.source.format or self.source.origin or self.zones
+        return (
+            str(pd.Timestamp(round(self.written[index], 3), unit="s").round("ms"))
+            if is_a_date
+            else f"{self.written[index]:g} s"
+        )
+
     def at(self, index: np.ndarray | slice) -> "Times":
         return self._replace(seconds=self.seconds[index], written=self.written[index])
 
 
 def as_one_column(columns: Sequence[pa.Array]) -> pa.Array:
     """A date and a time of day are joined as text."""
-    if len(columns) == 1 and pa.types.is_timestamp(columns[0].type):
+    if len(columns) == 1 and not is_text(columns[0]):
         return columns[0]
     return pc.binary_join_element_wise(*map(trimmed, columns), " ")
 
@@ -72,7 +82,7 @@ def hold_dates(columns: Sequence[pa.Array], spelling: str | None) -> bool:
 
 def look_like_dates(cells: pa.Array) -> bool:
     if is_text(cells):
-        if (pc.mean(pc.match_substring_regex(trimmed(cells), r"\d[-/:]|\d\.\d+\.|\pL{3}")).as_py() or 0) > 0.5:
+        if (pc.mean(pc.match_substring_regex(trimmed(cells), LIKE_A_DATE)).as_py() or 0) > 0.5:
             return True
     elif not pa.types.is_integer(cells.type):
         return bool(pa.types.is_temporal(cells.type) and not pa.types.is_duration(cells.type))
@@ -127,7 +137,7 @@ def from_dates(
 ) -> list[Times]:
     """One reading, or two if the day and the month could each be the other. The `parts` follow one another."""
     is_typed = len({part.type for part in parts}) == 1 and pa.types.is_timestamp(parts[0].type)
-    cells = pa.concat_arrays(parts if is_typed else [part.cast(pa.string()) for part in parts])
+    cells = pa.concat_arrays(parts if is_typed else [trimmed(part) for part in parts])
     if cells.null_count:
         raise UserError(
             f"In {place(first_true(cells.is_null()) or 0)}, the time is empty. Fill it in, or remove the row."

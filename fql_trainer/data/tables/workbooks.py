@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from fql_trainer.data.column import require_memory
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.data.tables.fields import likeness_to_a_header, require_a_header
+from fql_trainer.data.tables.header import Score, header_scores, require_a_header
 from fql_trainer.data.tables.packed import require_reason
 from fql_trainer.data.tables.sheets import LINES_TO_FIND_THE_HEADER_IN, ROWS_IN_A_BATCH, Cells, Sheet, distinct
 from fql_trainer.support.errors import UserError, did_you_mean, first_line
@@ -56,13 +56,15 @@ def read_workbook(path: Path, settings: DatasetSettings) -> Sheet:
 
 def _choose(tops: dict[str, list[list[str]]], settings: DatasetSettings) -> tuple[str, int]:
     """The sheet that holds the log, and the number of its header's row."""
-    scores = {
-        name: [likeness_to_a_header(row, settings.columns) for row in rows] for name, rows in tops.items() if rows
-    }
+
+    def scores_of(rows: list[list[str]]) -> list[Score]:
+        return header_scores(rows, lambda number, like: rows[number], settings.columns)
+
+    scores = {name: scores_of(rows) for name, rows in tops.items() if rows}
     if not scores:
         raise UserError("It is empty. Save it again with the logged steps in it.")
-    best = max(max(by_row)[0] for by_row in scores.values())
-    first, *others = (name for name, by_row in scores.items() if max(by_row)[0] == best)
+    best = max(max(by_row)[1] for by_row in scores.values())
+    first, *others = (name for name, by_row in scores.items() if max(by_row)[1] == best)
     if others:
         raise UserError(
             f"The log could be in any of the sheets {', '.join([first, *others][:20])}. Name one with dataset.sheet, "

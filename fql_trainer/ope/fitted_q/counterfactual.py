@@ -14,6 +14,7 @@ from torch import Tensor
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.policy.policy import Policy
 from fql_trainer.replay.replay import Replay
+from fql_trainer.replay.weights import Weights
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
 from fql_trainer.specs import TaskSpec
 
@@ -39,6 +40,7 @@ class Counterfactual:
     """
 
     grows = False
+    weights: Weights | None = None
 
     def __init__(self, dataset: Dataset, replay: Replay, policy: Policy | None) -> None:
         self._replay, self.device, self.spec = replay, replay.device, joint_spec(replay.spec)

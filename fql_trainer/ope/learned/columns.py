@@ -42,7 +42,7 @@ class Columns:
 
     def __init__(self, dataset: Dataset, settings: DatasetSettings) -> None:
         self._dataset, observation = dataset, dataset.spec.observation
-        self.external = external_columns(observation, settings)
+        self.external = external_columns(dataset.spec, settings)
         self.predicted = np.setdiff1d(np.arange(observation.size), self.external)
         self._reward = Expression("dataset.reward", settings.reward) if settings.reward else None
         self._limits = [Expression("dataset.limits", text) for text in settings.limits]

@@ -29,6 +29,7 @@ from fql_trainer.preprocessing.levels import one_hot
 from fql_trainer.preprocessing.parts import Parts
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.replay import Replay
+from fql_trainer.replay.weights import Weights
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
 from fql_trainer.specs import NO_HISTORY, History
 from fql_trainer.support.errors import UserError
@@ -237,6 +238,7 @@ class _Examples:
     """A source of batches: those transitions of the `replay` that have the given `numbers`, with their targets."""
 
     grows = False
+    weights: Weights | None = None
 
     def __init__(self, replay: Replay, targets: Tensor, numbers: np.ndarray) -> None:
         self._replay, self.spec, self.device = replay, joint_spec(replay.spec), replay.device

@@ -43,8 +43,8 @@ class Targets:
         changes[:, self.choices] = np.stack(
             [np.searchsorted(values, after[:, at]) for at, values in zip(self.choices, few, strict=True)], 1
         )
-        if "observation" not in rows.next:  # a termination then has no next observation
-            changes[~dataset.has_next_row[dataset.index], : len(self._predicted)] = np.nan
+        # A termination may have no next observation.
+        changes[~(dataset.has_next_row | rows.stores_next)[dataset.index], : len(self._predicted)] = np.nan
         numbers = changes[:, self.numbers]
         known = np.ma.masked_invalid(numbers)
         mean, deviation = (moment.filled(0) for moment in (known.mean(0, np.float64), known.std(0, np.float64)))

@@ -4,9 +4,10 @@ import contextlib
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fql_trainer.support.errors import UserError, first_line
+from fql_trainer.support.plurals import amount
 
 
 @contextlib.contextmanager
@@ -16,7 +17,8 @@ def naming(file: object) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"{prefix}{error}") from None
+        error.args = (f"{prefix}{error}",)
+        raise
     except PermissionError:
         raise UserError(f"{prefix}You have no permission to read it. Change its permissions, or copy it.") from None
     except RecursionError:
@@ -27,3 +29,11 @@ def naming(file: object) -> Iterator[None]:
         raise UserError(
             f"{prefix}It is damaged or cut off ({first_line(error)}). Copy, download or save it again."
         ) from error
+
+
+def about_other_files(names: Sequence[str]) -> str:
+    """A warning about the files in a folder that are no logs."""
+    return (
+        f"The folder has {amount(len(names), 'file')} with none of the log's columns, now left out: "
+        f"{', '.join(names[:5])}. If that is wrong, give them the same columns as the others."
+    )

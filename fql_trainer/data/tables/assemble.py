@@ -1,0 +1,183 @@
+"""One table with a row for each step, from readings that were logged one by one, in several files, or unevenly."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+
+from fql_trainer.data.extras import wanted
+from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.tables.cells import NO_NUMBER, NumberReader, blanked
+from fql_trainer.data.tables.fields import Fields, choose
+from fql_trainer.data.tables.grid import Grid, on_a_grid, regular_interval
+from fql_trainer.data.tables.order import HOLE
+from fql_trainer.data.tables.readings import EPISODE, VALUE, Readings, one_array, read_signals
+from fql_trainer.data.tables.sheets import Opener, Sheet, from_table
+from fql_trainer.data.tables.signals import SECOND, ConflictError, Signal, merged, times_of
+from fql_trainer.data.tables.steps import FLAGS
+from fql_trainer.data.tables.times import Times
+from fql_trainer.data.tables.units import unit_behind, without_unit
+from fql_trainer.support.errors import UserError
+from fql_trainer.support.plurals import amount
+
+#: A log's signals, by their names.
+Log = dict[str, Signal]
+#: Files whose times overlap are one log if they can be. Otherwise each folder is a log, or else each file.
+LOG_OF_A_FILE: tuple[Callable[[str], str], ...] = (lambda file: "", lambda file: str(PurePath(file).parent), str)
+UNITS = {"D": 86_400 * SECOND, "h": 3_600 * SECOND, "min": 60 * SECOND, "s": SECOND, "ms": 1_000, "us": 1}
+
+
+def assembled(openers: Sequence[Opener], settings: DatasetSettings) -> tuple[Sheet, DatasetSettings]:
+    """The table, and the settings that read it. Its cells are those of the files, and are still to be parsed."""
+    names, readings = read_signals(openers, settings)
+    has_ids = bool(readings) and all(EPISODE in part.cells.column_names for part in readings)
+    wide = settings.with_columns(time=[], step=[], next_observation=[], **{"episode": []} if has_ids else {})
+    fields, extras = choose(names, wide), list(wanted(wide, names).values())
+    needed = list(dict.fromkeys([*(name for columns in fields.values() for name in columns), *extras]))
+    readings = [part for part in readings if part.signal in needed and len(part.cells)]
+    if empty := [name for name in needed if not any(part.signal == name for part in readings)]:
+        raise UserError(f"{empty[0]} has no readings. Export it again, or leave it out with dataset.columns.")
+    times = times_of(readings, settings)
+    logs = _logs(readings, times, needed, has_ids)
+    flags = [name for field in FLAGS for name in fields.get(field, ())]
+    stepping = [name for name in needed if name not in flags]
+    period = round(SECOND * seconds) if (seconds := settings.period_in_seconds) else _common_period(logs, stepping)
+
+    hold = round(SECOND * settings.max_gap) if settings.max_gap else None
+    grids = {
+        key: on_a_grid({name: log[name] for name in stepping}, fields["observations"], period, hold)
+        for key, log in logs.items()
+    }
+    columns = {
+        name: one_array([_cells(name, logs[key], grids[key], fields, settings) for key in logs]) for name in needed
+    }
+    if has_ids or len(logs) > 1:
+        id_column = next(name for name in ("episode", "episode of the log") if name not in names)
+        columns[id_column] = pa.array(np.repeat(list(logs), [len(grid.times) for grid in grids.values()]))
+        names, wide = [*names, id_column], wide.with_columns(episode=[id_column])
+    steps = _with_times(times[0], [(logs[key], grid.times) for key, grid in grids.items()])
+    steps = steps._replace(zones=tuple(dict.fromkeys(zone for at in times for zone in at.zones)))
+    if len(steps.seconds) < 2:
+        raise UserError(
+            f"There are not two steps of {as_duration(period)} at which all of {', '.join(stepping[:20])} are known. "
+            "Check that their times overlap, and that dataset.period is shorter than the log."
+        )
+    tags = f" that {' and '.join(settings.columns.tag)} names" if settings.columns.tag else ""
+    note = f"The signals{tags} are joined by their times, with dataset.period={as_duration(period)}."
+    warnings = (*_about_silences(logs, grids, times[0]), *_about_the_period(logs, fields["observations"], period))
+    batches = list(from_table(pa.table(columns)).batches)
+    sheet = Sheet(
+        names, [(cells, numbers - 1) for cells, numbers in batches], times=steps, notes=(note,), warnings=warnings
+    )
+    # A pause that is left in the grid is a silence, and ends the episode.
+    return sheet, wide.model_copy(update={"max_gap": HOLE * period / SECOND})
+
+
+def as_duration(microseconds: int) -> str:
+    """
+    >>> as_duration(300 * SECOND), as_duration(SECOND // 10)
+    ('5min', '100ms')
+    """
+    return next(f"{microseconds // size}{unit}" for unit, size in UNITS.items() if microseconds % size == 0)
+
+
+def _logs(readings: Sequence[Readings], times: Sequence[Times], needed: list[str], has_ids: bool) -> dict[str, Log]:
+    """Each is one system's, on one time line. No value is held from one into another."""
+    fault = None
+    for log_of in LOG_OF_A_FILE:
+        parts: dict[str, dict[str, list[tuple[Times, pa.Array]]]] = defaultdict(lambda: defaultdict(list))
+        for part, at in zip(readings, times, strict=True):
+            cells = part.cells[VALUE].combine_chunks()
+            for episode, rows in _episodes(part) if has_ids else [("", np.arange(len(cells)))]:
+                parts[f"{log_of(part.file)} {episode}".strip()][part.signal].append((at.at(rows), cells.take(rows)))
+        if lacking := [(key, name) for key, signals in parts.items() for name in needed if name not in signals]:
+            raise fault or UserError(
+                "The episode {} has no reading of {}. Remove that episode, or leave the signal out.".format(*lacking[0])
+            )
+        try:
+            return {key: {name: merged(name, signals[name]) for name in needed} for key, signals in parts.items()}
+        except ConflictError as error:
+            fault = fault or error
+    raise fault or AssertionError
+
+
+def _episodes(part: Readings) -> Iterator[tuple[str, np.ndarray]]:
+    encoded = part.cells[EPISODE].combine_chunks().fill_null("").dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return zip(encoded.dictionary.to_pylist(), rows, strict=True)
+
+
+def _common_period(logs: Mapping[str, Log], names: list[str]) -> int:
+    """Without `dataset.period`, every signal must be logged at the same regular interval."""
+    log = max(logs.values(), key=lambda signals: len(signals[names[0]].times))
+    intervals = {name: regular_interval(log[name]) for name in names}
+    usual = {name: _rounded(np.median(np.diff(log[name].times))) for name in names if len(log[name].times) > 1}
+    if all(intervals.values()) and len(set(usual.values())) == 1:
+        return usual[names[0]]
+    rates = ", ".join(
+        f"{name} {'every' if intervals[name] else 'unevenly, about every'} {as_duration(usual[name])}"
+        for name in list(usual)[:10]
+    )
+    raise UserError(
+        f"Its signals must be joined by time, but they are not all logged at one rate: {rates}. Say how long a step "
+        f"is, as in dataset.period={as_duration(min(usual.values(), default=SECOND))}."
+    )
+
+
+def _rounded(pause: float) -> int:
+    """A whole number of the largest unit that comes within a logger's jitter of it."""
+    rounded = (round(pause / size) * size for size in UNITS.values())
+    return next(whole for whole in rounded if abs(whole - pause) <= max(0.5, 0.002 * pause))
+
+
+def _cells(name: str, log: Log, grid: Grid, fields: Fields, settings: DatasetSettings) -> pa.Array:
+    """A step's reward is the mean of its readings, and its flag is set if any is. Others take a single reading."""
+    signal, is_reward = log[name], name in fields.get("rewards", ())
+    if name in grid.readings and not is_reward:
+        return signal.cells.take(grid.readings[name])
+    reader, cells = NumberReader(settings.decimal), blanked(signal.cells, NO_NUMBER)
+    cells = without_unit(cells, unit, lambda index: name) if (unit := unit_behind(cells)) else cells
+    values = reader.read(cells, lambda index: name)[:, 0]
+    reader.require_one_spelling()
+    edges = np.searchsorted(signal.times, grid.spans)
+    counts, padded = np.diff(edges)[:, 0], np.append(values if is_reward else np.nan_to_num(values), 0)
+    if not is_reward:
+        return pa.array(np.where(counts, np.maximum.reduceat(padded, edges.ravel())[::2], 0))
+    means = np.add.reduceat(padded, edges.ravel())[::2] / np.maximum(counts, 1)
+    return pa.array(np.where(counts, means, values[grid.readings[name]]))
+
+
+def _with_times(like: Times, parts: Sequence[tuple[Log, np.ndarray]]) -> Times:
+    """Each log's moments, as `like` would have them. The signal with the most readings tells what the clock showed."""
+    seconds, offsets = np.concatenate([moments for _, moments in parts]) / SECOND, []
+    for log, moments in parts:
+        signal = max(log.values(), key=lambda signal: len(signal.times))
+        offsets.append(signal.offsets[(np.searchsorted(signal.times, moments, "right") - 1).clip(0)])
+    return like._replace(seconds=seconds, written=seconds + np.concatenate(offsets))
+
+
+def _about_silences(logs: Mapping[str, Log], grids: Mapping[str, Grid], like: Times) -> Iterator[str]:
+    for name in dict.fromkeys(name for grid in grids.values() for name in grid.silences):
+        steps = _with_times(
+            like, [(logs[key], grid.silences[name]) for key, grid in grids.items() if name in grid.silences]
+        )
+        yield (
+            f"{name or 'The whole log'} is silent for longer than usual in {amount(len(steps.seconds), 'step')}, first "
+            f"at {steps.text_at(0)}. Those steps are left out, and the episode ends before them. If readings stay "
+            "valid for so long, set dataset.max_gap to the longest silence to bridge, in seconds."
+        )
+
+
+def _about_the_period(logs: Mapping[str, Log], observed: Sequence[str], period: int) -> Iterator[str]:
+    intervals = [
+        regular_interval(signal) or 0 for name, signal in next(iter(logs.values())).items() if name in observed
+    ]
+    if min(intervals) > HOLE * period:
+        fastest = as_duration(_rounded(min(intervals)))
+        yield (
+            f"No observation is logged more often than every {fastest}, so most steps of {as_duration(period)} only "
+            f"repeat the one before. Set dataset.period={fastest}, unless the actions come faster."
+        )

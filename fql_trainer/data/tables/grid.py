@@ -1,0 +1,114 @@
+"""Signals on a regular grid of times. Times and durations are in microseconds."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fql_trainer.data.column import require_memory
+from fql_trainer.data.tables.order import HOLE, SHARE_OF_A_REGULAR_CLOCK
+from fql_trainer.data.tables.signals import SECOND, Signal
+
+#: A signal is missing while it is silent for this many times as long as is usual for it.
+SILENT = 10
+#: With fewer readings, nothing is usual for a signal.
+FEWEST_READINGS = 5
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The steps at which every signal is known."""
+
+    times: np.ndarray
+    #: For each signal, the number of its reading at each step.
+    readings: dict[str, np.ndarray]
+    #: [steps, 2]: from when and until when a reading tells of what a step has led to.
+    spans: np.ndarray
+    #: The times of the steps that are left out, by the signal that was silent. It is "" where all were.
+    silences: dict[str, np.ndarray]
+
+
+def on_a_grid(signals: Mapping[str, Signal], observed: Collection[str], period: int, longest_hold: int | None) -> Grid:
+    """The grid lies on whole periods of the log's own clock.
+
+    An observed signal takes its last reading at or before a step. So does any other, such as an action, unless that
+    reading is older than the step's observation and a new one follows within half a period.
+    """
+    offset = int(signals[next(iter(observed))].offsets[0]) * SECOND
+    start = max(signals[name].times[0] - (0 if name in observed else period // 2) for name in signals)
+    stop = max(signals[name].times[-1] + (period - 1 if name in observed else 0) for name in signals)
+    start += -(start + offset) % period
+    count = max(0, (stop - start) // period + 1)
+    require_memory(
+        8 * count * (8 + 2 * len(signals)), f"A grid of {count:,} steps, from the first reading to the last,"
+    )
+    times = start + period * np.arange(count)
+
+    readings = {name: np.searchsorted(signal.times, times, "right") - 1 for name, signal in signals.items()}
+    seen = np.max([signals[name].times[readings[name]] for name in observed], 0)
+    for name in signals.keys() - observed:
+        before, following = np.append(signals[name].times, -(2**62)), np.append(signals[name].times, 2**62)
+        readings[name] += (before[readings[name]] < seen) & (following[readings[name] + 1] <= times + period // 2)
+
+    silent = {name: _silent(signal, readings[name], times, period, longest_hold) for name, signal in signals.items()}
+    silent = {"": _all_silent(signals.values(), times, period) & (longest_hold is None)} | silent
+    known, silences = np.ones(count, bool), {}
+    for name, flags in silent.items():
+        if (flags := flags & known).any():
+            silences[name], known = times[flags], known & ~flags
+    begins = np.where(seen > times - period, seen, times)
+    spans = np.column_stack([begins, np.append(begins[1:], begins[-1:] + period)])
+    return Grid(times[known], {name: numbers[known] for name, numbers in readings.items()}, spans[known], silences)
+
+
+def regular_interval(signal: Signal) -> int | None:
+    """The time from one reading to the next, if that is nearly always the same."""
+    if len(pauses := np.diff(signal.times)) == 0:
+        return None
+    usual = int(np.quantile(pauses, 0.5, method="lower"))
+    return usual if (np.abs(pauses - usual) <= 0.2 * usual).mean() >= SHARE_OF_A_REGULAR_CLOCK else None
+
+
+def _silent(
+    signal: Signal, readings: np.ndarray, times: np.ndarray, period: int, longest_hold: int | None
+) -> np.ndarray:
+    """The steps that lie in too long a silence of that signal, beyond the time for which a reading usually holds."""
+    if longest_hold is None and len(signal.times) < FEWEST_READINGS:
+        return np.zeros(len(times), bool)
+    usual = _usual_pause(signal)
+    fresh = max(period, min(usual, longest_hold or usual))
+    return _in_a_silence(signal.times, readings, times, fresh, longest_hold or max(SILENT * usual, period))
+
+
+def _all_silent(signals: Collection[Signal], times: np.ndarray, period: int) -> np.ndarray:
+    """Where every signal that is logged regularly misses a reading, the log has a hole, however short."""
+    regular = [(signal, interval) for signal in signals if (interval := regular_interval(signal))]
+    regular = [(signal, interval) for signal, interval in regular if not _is_logged_on_change(signal)]
+    if len(regular) < 2:
+        return np.zeros(len(times), bool)
+    every = np.unique(np.concatenate([signal.times for signal, _ in regular]))
+    usual = max(period, min(interval for _, interval in regular))
+    return _in_a_silence(every, np.searchsorted(every, times, "right") - 1, times, usual, HOLE * usual)
+
+
+def _in_a_silence(
+    logged: np.ndarray, readings: np.ndarray, times: np.ndarray, fresh: int, longest: float
+) -> np.ndarray:
+    pauses = np.diff(logged, append=max(logged[-1], times.max(initial=logged[-1])))
+    return np.asarray((pauses[readings] > longest) & (times - logged[readings] >= fresh))
+
+
+def _usual_pause(signal: Signal) -> int:
+    pauses = np.sort(np.diff(signal.times))
+    if len(pauses) < 2:
+        return int(pauses.sum())
+    return int(pauses[-2] if _is_logged_on_change(signal) else np.quantile(pauses, 0.9, method="lower"))
+
+
+def _is_logged_on_change(signal: Signal) -> bool:
+    """Such a signal may rest for a long time. It never repeats a value, although it comes back to the same ones."""
+    codes = signal.codes
+    if len(codes) < 3 or (codes[1:] == codes[:-1]).any():
+        return False
+    longest, second = codes[np.argsort(np.diff(signal.times))[-2:]]
+    return bool(longest == second or len(np.unique(codes)) <= len(codes) / 2)
