@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any
 
 from fql_trainer.data.dataset import Dataset
@@ -16,19 +17,26 @@ from fql_trainer.specs import Clock, TaskSpec
 from fql_trainer.support.errors import UserError
 
 
-def as_its_policy_describes(
-    saved: SavedRun, task: Task, settings: DatasetSettings, load: Callable[[DatasetSettings], Task]
-) -> Task:
+def as_its_policy_describes(saved: SavedRun, task: Task, settings: DatasetSettings, load: Callable[..., Task]) -> Task:
     """`task`, unless today's rules give the run's files other columns than its policy has. Then they are read again."""
     summary = saved.summary
     if not (summary and saved.checkpoints.policy.exists()) or summary.dataset.fingerprint == task.dataset.fingerprint:
         return task
-    if not (changes := _changes_for(read_spec(saved.checkpoints.policy), task.dataset, settings)):
-        return task
+    stored = read_spec(saved.checkpoints.policy)
+    if not (changes := _changes_for(stored, task.dataset, settings)):
+        return in_the_order_of(stored, task, settings, load)
     try:
-        return load(settings.model_copy(update=changes))
+        return load(settings.model_copy(update=changes), joints=stored.joints)
     except UserError:  # the data lacks the policy's columns, so it is other data
         return task
+
+
+def in_the_order_of(policy: TaskSpec, task: Task, settings: DatasetSettings, load: Callable[..., Task]) -> Task:
+    """`task`, or its data read again if that has the policy's joints in another order."""
+    pairs = zip(astuple(policy.joints), astuple(task.dataset.spec.joints), strict=True)
+    if any(stored != found and sorted(stored) == sorted(found) for stored, found in pairs):
+        return load(settings, joints=policy.joints)
+    return task
 
 
 def _changes_for(stored: TaskSpec, dataset: Dataset, settings: DatasetSettings) -> dict[str, Any]:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from fql_trainer.data.task import Task, load_task
 from fql_trainer.ope.learned.model import require_learnable
+from fql_trainer.policy.storage import read_policy
 from fql_trainer.preprocessing.fitting import reward_scale
 from fql_trainer.runs.compatibility import require_same_task
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
-from fql_trainer.runs.stored_data import as_its_policy_describes
+from fql_trainer.runs.stored_data import as_its_policy_describes, in_the_order_of
+from fql_trainer.specs import NO_JOINTS
 from fql_trainer.support.errors import UserError, missing_extra
 from fql_trainer.training.console import each_message_once
 
@@ -32,9 +34,12 @@ def checked_tasks(jobs: Sequence[Job], warn: bool = True) -> dict[Path, Task]:
                 loaded[key] = job.load_task(warn)
             saved = SavedRun(job.folder)
             load = functools.partial(load_task, env=job.settings.env, data=job.given.data, warn=False)
-            tasks[job.folder] = task = as_its_policy_describes(saved, loaded[key], job.settings.dataset, load)
+            task = as_its_policy_describes(saved, loaded[key], job.settings.dataset, load)
+            if (source := job.settings.trainer.init_from) and task.dataset.spec.joints != NO_JOINTS and not saved.steps:
+                task = in_the_order_of(read_policy(source)[0].spec, task, job.settings.dataset, load)
             _require_suitable(job, task)
             require_same_task(saved, task)
+            tasks[job.folder] = task
     return tasks
 
 

@@ -22,6 +22,7 @@ def main() -> None:
             "memory",
             "startup",
             "loading",
+            "assembly",
             "checkpoints",
             "acting",
             "online",
@@ -46,6 +47,8 @@ def main() -> None:
             return jobs.run(Path(scratch), options)
         if options.measure == "loading":
             return loading.run(Path(scratch))
+        if options.measure == "assembly":
+            return loading.assembly(Path(scratch))
         if options.measure in ("cameras", "disk"):
             return (cameras.on_disk if options.measure == "disk" else cameras.beside_a_plain_loop)(
                 Path(scratch), options

@@ -14,11 +14,13 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 
 from scripts.benchmarks.workload import ACTION, OBSERVATION, ROWS, job_for, replay_for
 
 MB = 1e6
 REPEATS = 3
+TAGS, MINUTES_IN_A_YEAR = 200, 525_600
 
 
 def _arrays(rows: int, dtype: type = np.float32) -> dict[str, np.ndarray]:
@@ -51,8 +53,19 @@ def _csv(path: Path, rows: int) -> None:
     pyarrow.csv.write_csv(pa.table(columns | arrays), path)
 
 
-def _load(path: Path) -> tuple[float, float]:
-    job = job_for([f"dataset.path={path}", "device=cpu"])
+def _long_parquet(path: Path, minutes: int) -> None:
+    """A row for each reading of 200 tags. Each tag has its own second within the minute."""
+    rng, tags = np.random.default_rng(0), pa.array([f"plant/unit_{number:03d}/value" for number in range(TAGS)])
+    schema = pa.schema({"time": pa.timestamp("ms"), "tag": pa.string(), "value": pa.float64()})
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for first in range(0, minutes, 5_000):
+            minute, tag = np.divmod(np.arange(first * TAGS, min(minutes, first + 5_000) * TAGS), TAGS)
+            times = (1_704_067_200 + 60 * minute + tag // 4) * 1_000
+            writer.write_table(pa.table([times, tags.take(tag), rng.normal(size=len(tag)).round(2)], schema=schema))
+
+
+def _load(path: Path, *keys: str) -> tuple[float, float]:
+    job = job_for([f"dataset.path={path}", "device=cpu", *keys])
     before, began = psutil.Process().memory_info().rss, time.perf_counter()
     replay_for(job)
     return time.perf_counter() - began, _peak() - before
@@ -85,3 +98,25 @@ def run(folder: Path) -> None:
             speed = f"{seconds[rows]:.1f} | {seconds[rows] / seconds[ROWS]:.1f}"
             memory = f"{size / MB:,.0f} | {peak / MB:,.0f} | {peak / size:.2f}"
             print(f"| {name} | {rows:,} | {speed} | {memory} |", flush=True)
+
+
+def _assemble(path: Path) -> tuple[float, float, int]:
+    observed = ",".join(f"plant/unit_{number:03d}/value" for number in range(0, 180, 20))
+    keys = ["dataset.columns.tag=tag", "dataset.columns.value=value", "dataset.period=1min", "algo=bc"]
+    keys += [f"dataset.columns.observation=[{observed}]", "dataset.columns.action=plant/unit_199/value"]
+    return *_load(path, *keys), _peak()
+
+
+def assembly(folder: Path) -> None:
+    print(f"10 of {TAGS} tags are put on a grid. The sizes take {REPEATS} turns, each in a new process.\n")
+    print("| Readings | Median, s | Peak memory above that after the imports, MB | Peak of the whole process, MB |")
+    print("|---|---|---|---|")
+    files = {minutes: folder / f"long{minutes}.parquet" for minutes in (MINUTES_IN_A_YEAR // 10, MINUTES_IN_A_YEAR)}
+    for minutes, path in files.items():
+        _apart(_long_parquet, path, minutes)
+    os.sync()
+    turns = [{minutes: _apart(_assemble, path) for minutes, path in files.items()} for _ in range(REPEATS)]
+    for minutes in files:
+        seconds, added, whole = zip(*(turn[minutes] for turn in turns), strict=True)
+        memory = f"{max(added) / MB:,.0f} | {max(whole) / MB:,.0f}"
+        print(f"| {minutes * TAGS:,} | {statistics.median(seconds):.1f} | {memory} |")

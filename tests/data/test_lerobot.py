@@ -1,6 +1,7 @@
 """What a LeRobot folder says about itself: its list of episodes, its joints and its depth cameras."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 
 import fql_trainer
 from fql_trainer import UserError
+from fql_trainer.data.task import load_task
+from fql_trainer.specs import Joints
 from tests.cameras import frames, frames_of
 from tests.data.test_cameras import LENGTH, smooth, write_lerobot
-from tests.helpers import TINY, task
+from tests.helpers import TINY, settings, task
 
 TOP = "observation.images.top"
 
@@ -45,7 +48,7 @@ def test_an_episode_that_is_listed_but_missing_or_short_is_named():
     assert "lists 2 episodes that the files hold with another length" in str(task(path).dataset.warnings)
 
 
-def test_joints_may_be_renamed_but_not_reordered():
+def test_joints_may_be_renamed_and_are_put_in_the_policys_order():
     keys = [*TINY, "algo=bc", write_lerobot(3), "dataset.columns.observation=state", "dataset.actions=continuous"]
     describe({"action": {"shape": [2], "names": {"motors": ["pan", "lift"]}}})
     first = fql_trainer.train(keys)
@@ -53,8 +56,19 @@ def test_joints_may_be_renamed_but_not_reordered():
     describe({"action": {"names": ["pan.pos", "lift.pos"]}})
     assert fql_trainer.train([*keys, f"trainer.init_from={first.path}"]).summary["status"] == "finished"
     describe({"action": {"names": ["lift", "pan"]}})
-    with pytest.raises(UserError, match="has pan, lift in its action, but this data has them in the order lift, pan"):
-        fql_trainer.train([*keys, f"trainer.init_from={first.path}"])
+    second = fql_trainer.train([*keys, f"trainer.init_from={first.path}"])
+    swapped = task(*keys).dataset.rows.actions[:, ::-1]
+    assert fql_trainer.load_policy(second).spec.joints.action == ("pan", "lift")
+    assert second.summary["dataset"]["fingerprint"] != first.summary["dataset"]["fingerprint"]
+    chosen = settings(*keys)
+    reordered = load_task(chosen.dataset, chosen.env, joints=Joints(action=("pan", "lift"))).dataset
+    assert np.array_equal(reordered.rows.actions, swapped)
+    assert reordered.fingerprint == second.summary["dataset"]["fingerprint"]
+    shutil.rmtree(first.path)
+    assert fql_trainer.resume(second, ["trainer.steps=30"]).summary["dataset"]["fingerprint"] == reordered.fingerprint
+    describe({"action": {"names": ["lift", "roll"]}})
+    with pytest.raises(UserError, match="has pan, lift in its action, but this data has them in the order lift, roll"):
+        fql_trainer.train([*keys, f"trainer.init_from={second.path}"])
 
 
 @pytest.mark.parametrize("flag", ["is_depth_map", "video.is_depth_map"])

@@ -251,3 +251,10 @@ def test_fql_carries_a_success_back_with_n_step_targets(keys, steps):
 )
 def test_alpha_suits_the_reward_that_a_label_gives(keys, alpha):
     assert job(*keys).agent.algorithm.alpha == alpha
+
+
+def test_inspect_says_how_often_the_log_breaks_each_limit():
+    log = {"obs": np.arange(10.0), "action": np.full(10, 0.5), "reward": np.ones(10), "episode": np.zeros(10)}
+    text = fql_trainer.inspect(["dataset.limits=['obs>=2','obs<99']"], log).text
+    assert "The log breaks the limit obs>=2 in 2 steps." in text
+    assert "The log never breaks the limit obs<99." in text

@@ -59,7 +59,11 @@ def joined(logs: Sequence[Log], episodes: Sequence[Episodes], settings: DatasetS
             name: values._replace(numbers=np.concatenate([rows.extras[name].numbers for rows in every]))
             for name, values in first.extras.items()
         },
-        observed_extras=first.observed_extras,
+        observed_extras={
+            name: place
+            for name, place in first.observed_extras.items()
+            if all(rows.observed_extras.get(name) == place for rows in every)
+        },
         holds=first.holds,
         longest_held=tuple(map(max, zip(*held, strict=True))),
         shifted=all(rows.shifted for rows in every),

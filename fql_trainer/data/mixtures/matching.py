@@ -7,6 +7,7 @@ from dataclasses import replace
 from fql_trainer.data.rewriting import with_observations
 from fql_trainer.data.rows import Log, Rows
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.specs import Joints
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.keys import plain
 
@@ -59,34 +60,46 @@ def _in_the_order_of(first: Log, log: Log, kind: str, settings: DatasetSettings)
     rows, like = log.rows, first.rows.declared
     if rows.agents != first.rows.agents:
         raise mismatch(first, log, "their number of agents", first.rows.agents, rows.agents)
-    order = _order(first, log, kind)
-    moves, place = order != sorted(order), {old: new for new, old in enumerate(order)}
     if (wanted := _names(first.rows, kind)) and not _names(rows, kind) and len(wanted) > 1:
         rows = rows.with_warnings(
             f"Its {kind} columns have no names, so they are taken to be {', '.join(wanted[:20])} in that order, as in "
             f"{first.name}. If they are not, save them by name."
         )
-    rows = rows.with_declared(joints=replace(rows.declared.joints, **{kind: getattr(like.joints, kind)}))
+    rows = _reordered(rows, kind, _order(first, log, kind), getattr(like.joints, kind), settings)
     if kind == "action":
-        levels = {place[at]: part for at, part in rows.declared.action_levels.items()}
-        rows = rows.with_declared(action_keys=like.action_keys, action_levels=levels)
-        return replace(rows, actions=rows.actions[..., order]).with_declared(actions=None) if moves else rows
+        return rows.with_declared(action_keys=like.action_keys)
     for key, unit in rows.declared.units.items():
         if like.units.get(key, unit) != unit:
             raise mismatch(first, log, f"the unit of {key}", like.units[key], unit)
-    if moves:
-        rows = with_observations(rows, lambda values, span: values[..., order], settings)
-    return replace(
-        rows.with_declared(
-            observation_keys=like.observation_keys,
-            observation_prefix=like.observation_prefix,
-            observation_parts={place[at]: part for at, part in rows.declared.observation_parts.items()},
-        ),
-        observed_extras={
-            name: slice(place[span.start], place[span.start] + span.stop - span.start) if moves else span
-            for name, span in rows.observed_extras.items()
-        },
-    )
+    return rows.with_declared(observation_keys=like.observation_keys, observation_prefix=like.observation_prefix)
+
+
+def with_joints_in_order(rows: Rows, joints: Joints, settings: DatasetSettings) -> Rows:
+    """In the order of a trained policy's `joints`, as far as the rows have the same ones."""
+    for kind in ("observation", "action"):
+        names = getattr(rows.declared.joints, kind)
+        wanted = getattr(joints, kind)[: len(names)]
+        order = [names.index(name) if name and name in names else place for place, name in enumerate(wanted)]
+        if wanted != names and sorted(wanted) == sorted(names) and sorted(order) == list(range(len(names))):
+            rows = _reordered(rows, kind, order, wanted, settings)
+            rows = rows.with_notes(f"An {kind} is put in the policy's order: {', '.join(filter(None, wanted))}.")
+    return rows
+
+
+def _reordered(rows: Rows, kind: str, order: list[int], joints: tuple[str, ...], settings: DatasetSettings) -> Rows:
+    """`order` has the old place of each new column of that `kind`, and `joints` their names."""
+    rows = rows.with_declared(joints=replace(rows.declared.joints, **{kind: joints}))
+    if order == sorted(order):
+        return rows
+    place, declared = {old: new for new, old in enumerate(order)}, rows.declared
+    if kind == "action":
+        levels = {place[at]: part for at, part in declared.action_levels.items()}
+        return replace(rows, actions=rows.actions[..., order]).with_declared(action_levels=levels, actions=None)
+    rows = with_observations(rows, lambda values, span: values[..., order], settings)
+    # An expression counts a vector's numbers in its own file's order, so it no longer reads them from the observation.
+    observed = {name: place[span.start] for name, span in rows.observed_extras.items() if span.stop - span.start == 1}
+    rows = replace(rows, observed_extras={name: slice(at, at + 1) for name, at in observed.items()})
+    return rows.with_declared(observation_parts={place[at]: part for at, part in declared.observation_parts.items()})
 
 
 def _with_the_cameras_of(first: Log, log: Log) -> Rows:

@@ -64,8 +64,12 @@ def assembled(openers: Sequence[Opener], settings: DatasetSettings) -> tuple[She
             f"There are not two steps of {as_duration(period)} at which all of {', '.join(stepping[:20])} are known. "
             "Check that their times overlap, and that dataset.period is shorter than the log."
         )
-    tags = f" that {' and '.join(settings.columns.tag)} names" if settings.columns.tag else ""
-    note = f"The signals{tags} are joined by their times, with dataset.period={as_duration(period)}."
+    keys = [
+        f"dataset.columns.{key}={','.join(given)}"
+        for key, given in settings.columns
+        if key in ("tag", "value") and given
+    ]
+    note = f"The signals are joined by their times, with {' '.join([*keys, f'dataset.period={as_duration(period)}'])}."
     warnings = (*_about_silences(logs, grids, times[0]), *_about_the_period(logs, fields["observations"], period))
     batches = list(from_table(pa.table(columns)).batches)
     sheet = Sheet(
@@ -114,7 +118,7 @@ def _common_period(logs: Mapping[str, Log], names: list[str]) -> int:
     """Without `dataset.period`, every signal must be logged at the same regular interval."""
     log = max(logs.values(), key=lambda signals: len(signals[names[0]].times))
     intervals = {name: regular_interval(log[name]) for name in names}
-    usual = {name: _rounded(np.median(np.diff(log[name].times))) for name in names if len(log[name].times) > 1}
+    usual = {name: rounded(np.median(np.diff(log[name].times))) for name in names if len(log[name].times) > 1}
     if all(intervals.values()) and len(set(usual.values())) == 1:
         return usual[names[0]]
     rates = ", ".join(
@@ -127,10 +131,10 @@ def _common_period(logs: Mapping[str, Log], names: list[str]) -> int:
     )
 
 
-def _rounded(pause: float) -> int:
+def rounded(pause: float) -> int:
     """A whole number of the largest unit that comes within a logger's jitter of it."""
-    rounded = (round(pause / size) * size for size in UNITS.values())
-    return next(whole for whole in rounded if abs(whole - pause) <= max(0.5, 0.002 * pause))
+    wholes = (round(pause / size) * size for size in UNITS.values())
+    return next(whole for whole in wholes if abs(whole - pause) <= max(0.5, 0.002 * pause))
 
 
 def _cells(name: str, log: Log, grid: Grid, fields: Fields, settings: DatasetSettings) -> pa.Array:
@@ -176,7 +180,7 @@ def _about_the_period(logs: Mapping[str, Log], observed: Sequence[str], period: 
         regular_interval(signal) or 0 for name, signal in next(iter(logs.values())).items() if name in observed
     ]
     if min(intervals) > HOLE * period:
-        fastest = as_duration(_rounded(min(intervals)))
+        fastest = as_duration(rounded(min(intervals)))
         yield (
             f"No observation is logged more often than every {fastest}, so most steps of {as_duration(period)} only "
             f"repeat the one before. Set dataset.period={fastest}, unless the actions come faster."

@@ -86,7 +86,7 @@ def _all_silent(signals: Collection[Signal], times: np.ndarray, period: int) -> 
     regular = [(signal, interval) for signal, interval in regular if not _is_logged_on_change(signal)]
     if len(regular) < 2:
         return np.zeros(len(times), bool)
-    every = np.unique(np.concatenate([signal.times for signal, _ in regular]))
+    every = np.sort(np.concatenate([signal.times for signal, _ in regular]))
     usual = max(period, min(interval for _, interval in regular))
     return _in_a_silence(every, np.searchsorted(every, times, "right") - 1, times, usual, HOLE * usual)
 
@@ -111,4 +111,4 @@ def _is_logged_on_change(signal: Signal) -> bool:
     if len(codes) < 3 or (codes[1:] == codes[:-1]).any():
         return False
     longest, second = codes[np.argsort(np.diff(signal.times))[-2:]]
-    return bool(longest == second or len(np.unique(codes)) <= len(codes) / 2)
+    return bool(longest == second or np.count_nonzero(np.bincount(codes)) <= len(codes) / 2)

@@ -4,19 +4,22 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fql_trainer.data.names import MissingColumnError, bare
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.data.tables.assemble import assembled
+from fql_trainer.data.tables.assemble import as_duration, assembled, rounded
 from fql_trainer.data.tables.cells import holds_labels, trimmed
 from fql_trainer.data.tables.fields import fields_among, fields_named
 from fql_trainer.data.tables.gather import gather
-from fql_trainer.data.tables.readings import time_columns, value_columns
+from fql_trainer.data.tables.readings import ROW, TIME, Readings, time_columns, value_columns
 from fql_trainer.data.tables.sheets import Opener
+from fql_trainer.data.tables.signals import SECOND, times_of
 from fql_trainer.data.tables.steps import rows_of
+from fql_trainer.data.tables.times import as_one_column
 from fql_trainer.support.errors import UserError
 
 LIKE_A_TAG = re.compile(r"(.*_)?(tag|tagname|name|point|signal|sensor|var|variable|channel|item|metric|field|key|id)")
@@ -60,13 +63,27 @@ def _assembled_or_explained(openers: Sequence[Opener], settings: DatasetSettings
         return _assembled(openers, settings)
     except MissingColumnError as error:
         layout = "it has a row for each reading" if tags else "its files are to be joined by time"
-        keys += [f"dataset.period={settings.period or '5min'}"]
-        raise MissingColumnError(
-            f"{first_error} If {layout}, add {' '.join(keys)}, with the length of your own steps. "
-            f"Read that way: {error}"
-        ) from None
+        keys += [f"dataset.period={settings.period or _usual_pause(openers[0], settings)}"]
+        both = "" if str(error).partition(". ")[0] in str(first_error) and not error.key else f"{first_error} "
+        raise MissingColumnError(f"{both}If {layout}, add {' '.join(keys)}. Read that way: {error}") from None
     except UserError as error:
         raise UserError(f"It is read with {' '.join(keys)}. {error}" if keys else str(error)) from None
+
+
+def _usual_pause(opener: Opener, settings: DatasetSettings) -> str:
+    """Between the first readings of the first signal, as an example for a message."""
+    cells = _first_cells(opener)
+    with contextlib.suppress(UserError, IndexError):
+        names = time_columns(cells, settings)
+        readings = pa.table({TIME: as_one_column([cells[name] for name in names])})
+        if settings.columns.tag:
+            tags = trimmed(cells[settings.columns.tag[0]])
+            readings = readings.filter(pc.equal(tags, tags[0]))
+        readings = readings.append_column(ROW, [np.arange(len(readings))])
+        (times,) = times_of([Readings("", "", tuple(names), "", readings)], settings)
+        if len(pauses := np.diff(np.unique(times.seconds))):
+            return as_duration(rounded(SECOND * np.median(pauses)))
+    return "DURATION"
 
 
 def _first_cells(opener: Opener) -> Mapping[str, pa.Array]:

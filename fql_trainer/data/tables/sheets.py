@@ -149,7 +149,7 @@ def open_sheet(path: Path, settings: DatasetSettings) -> Iterator[Sheet]:
     with path.open("rb") as file:
         magic = file.read(6)
     if magic.startswith(b"PAR1"):
-        with pyarrow.parquet.ParquetFile(path) as parquet:
+        with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as parquet:  # or Arrow keeps all that it has read
             require_room_for_a_batch(parquet, ROWS_IN_A_BATCH)
             yield from_arrow(parquet.schema_arrow, parquet.iter_batches(ROWS_IN_A_BATCH), parquet.metadata.num_rows)
     elif magic == b"ARROW1":
