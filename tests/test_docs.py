@@ -45,10 +45,21 @@ def test_the_examples_run(monkeypatch, tmp_path):
     run_pages(
         *(
             f"{name}.md"
-            for name in ["logs", "data", "python", "extending", "teams", "resuming", "deployment", "online", "cameras"]
+            for name in [
+                "logs",
+                "data",
+                "python",
+                "extending",
+                "teams",
+                "resuming",
+                "deployment",
+                "online",
+                "cameras",
+                "mixtures",
+            ]
         )
     )
-    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 9
+    assert len(list(tmp_path.glob("outputs/*/*/policy.safetensors"))) == 10
 
 
 @pytest.mark.slow

@@ -21,26 +21,28 @@ from fql_trainer.training.console import each_message_once
 log = logging.getLogger(__name__)
 
 
-def checked_tasks(jobs: Sequence[Job], warn: bool = True) -> dict[Path, Task]:
+def checked_tasks(jobs: Sequence[Job]) -> dict[Path, Task]:
     """Each job's task, by its folder. Jobs that read the same data share one copy of it."""
     loaded: dict[str, Task] = {}
-    tasks = {}
     # Several tasks may read one file.
     with each_message_once("fql_trainer.data.task"), each_message_once("fql_trainer.data.locate"):
         for job in jobs:
             if (key := _task_key(job)) not in loaded:
                 if loaded:  # so that it is clear which runs any further warning is about
                     log.info(f"Reading the data for {job.setting or job.name}.")
-                loaded[key] = job.load_task(warn)
-            saved = SavedRun(job.folder)
-            load = functools.partial(load_task, env=job.settings.env, data=job.given.data, warn=False)
-            task = as_its_policy_describes(saved, loaded[key], job.settings.dataset, load)
-            if (source := job.settings.trainer.init_from) and task.dataset.spec.joints != NO_JOINTS and not saved.steps:
-                task = in_the_order_of(read_policy(source)[0].spec, task, job.settings.dataset, load)
-            _require_suitable(job, task)
-            require_same_task(saved, task)
-            tasks[job.folder] = task
-    return tasks
+                loaded[key] = job.load_task()
+    return {job.folder: checked(job, loaded[_task_key(job)], SavedRun(job.folder)) for job in jobs}
+
+
+def checked(job: Job, task: Task, saved: SavedRun) -> Task:
+    """The job's `task`, as the policy describes it that is `saved` in its folder, or that it starts from."""
+    load = functools.partial(load_task, env=job.settings.env, data=job.given.data, warn=False)
+    task = as_its_policy_describes(saved, task, job.settings.dataset, load)
+    if (source := job.settings.trainer.init_from) and task.dataset.spec.joints != NO_JOINTS and not saved.steps:
+        task = in_the_order_of(read_policy(source)[0].spec, task, job.settings.dataset, load)
+    _require_suitable(job, task)
+    require_same_task(saved, task)
+    return task
 
 
 def _task_key(job: Job) -> str:

@@ -23,7 +23,7 @@ from fql_trainer.support.errors import DivergedError, UnfinishedError, first_lin
 from fql_trainer.support.files import disk_faults
 from fql_trainer.support.plurals import amount
 from fql_trainer.support.signals import Signals
-from fql_trainer.training.checks import checked_tasks
+from fql_trainer.training.checks import checked
 from fql_trainer.training.console import Transcript, logging_to_console
 from fql_trainer.training.room import require_room
 from fql_trainer.training.stack import Stack
@@ -65,7 +65,7 @@ def train_stack(
             for warning in task.dataset.warnings:
                 log.warning(warning, extra={"quiet": True})  # the console had it when the data was loaded
         else:
-            task = checked_tasks(jobs[:1])[jobs[0].folder]
+            task = checked(jobs[0], jobs[0].load_task(), saved[0])
             require_room(jobs, task.dataset.spec, free_memory(device))
         for run in saved:  # another launch may have written there before they were locked
             require_same_task(run, task)

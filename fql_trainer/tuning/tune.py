@@ -33,7 +33,7 @@ from fql_trainer.support.files import BEST, CHOICE, write_output
 from fql_trainer.sweeps.cluster import Cluster
 from fql_trainer.sweeps.listing import read_notes
 from fql_trainer.sweeps.sweep import run_sweep
-from fql_trainer.training.checks import checked_tasks
+from fql_trainer.training.checks import checked
 from fql_trainer.tuning.choice import by_estimates, by_simulator
 from fql_trainer.tuning.grid import Grid, main_key
 from fql_trainer.tuning.ranking import Ranking, rank_subjects
@@ -60,7 +60,7 @@ def train_and_choose(
     """A run that diverges is just not chosen. A grid that is `resumed` gains no candidates."""
     first = dataclasses.replace(grid.jobs[0], given=given)
     _require_ours(grid.folder)
-    task = checked_tasks([first], warn=False)[first.folder]
+    task = checked(first, first.load_task(warn=False), SavedRun(first.folder))
     grid = grid if resumed else grid.for_task(task, fit_steps)
     jobs = [dataclasses.replace(job, given=given) for job in grid.jobs]
     trained = run_sweep(jobs, grid.folder, cluster, notes={"tune": {"fit_steps": fit_steps}})

@@ -166,3 +166,14 @@ def test_stacks_on_two_devices_train_side_by_side_and_both_stop_in_good_order():
         result = summary(f"sweep/{number}")
         assert (result["status"], result["device"]) == ("interrupted", f"cpu:{number}")
         assert read_policy(f"sweep/{number}")[1].step == result["step"]
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_is_named_with_its_exit_code(monkeypatch, capsys):
+    Path("crashing.py").write_text(
+        "import multiprocessing, os\nif multiprocessing.current_process().name != 'MainProcess':\n    os._exit(7)\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr("fql_trainer.sweeps.plan.pick_devices", lambda name: [torch.device("cpu", n) for n in (0, 1)])
+    assert sweep("algo=bc,flow_bc", "plugins=[crashing]") == 1
+    assert "The process for cpu:1 ended early, with the exit code 7." in capsys.readouterr().err
