@@ -29,7 +29,7 @@ class Judged(NamedTuple):
 
 def rows_to_keep(datasets: Sequence[Judged], settings: DatasetSettings) -> Sequence[np.ndarray | None]:
     """Flags for each dataset's rows. They are None if `dataset.keep` does not choose among them."""
-    if settings.keep is None or all(dataset.rows.subset for dataset in datasets):
+    if settings.keep is None or any(dataset.rows.subset for dataset in datasets):
         return [None] * len(datasets)
     if settings.kept_tasks and TASK in datasets[0].rows.extras:
         return [_of_the_tasks(dataset.rows, settings.kept_tasks) for dataset in datasets]

@@ -65,6 +65,14 @@ def bare(name: str) -> str:
     return plain(re.sub(UNIT, "", name))
 
 
+def unit_in(name: str) -> str:
+    """
+    >>> unit_in("Room [°C]"), unit_in("obs[3]")
+    ('°C', '')
+    """
+    return found[0].strip("()[] ") if (found := re.search(UNIT, name)) else ""
+
+
 def matching(key: str, patterns: Sequence[str], names: Sequence[str], strict: bool = True) -> list[str]:
     """The names that `dataset.columns.<key>` stands for: in the patterns' order, and in natural order within one."""
     found = []

@@ -36,7 +36,7 @@ def with_the_task_observed(rows: Rows, settings: DatasetSettings) -> Rows:
     if TASK not in rows.extras:
         return rows
     (codes, names), column = rows.extras[TASK], (settings.columns.task or ["task"])[0]
-    if settings.kept_tasks:
+    if settings.keep is not None:
         used, codes = np.unique(codes, return_inverse=True)
         names = tuple(names[int(code)] for code in used)
     rows = _without_the_task(rows).with_declared(tasks=Tasks(column, names))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import fql_trainer
 from fql_trainer import UserError
@@ -168,7 +169,7 @@ def test_nothing_is_held_from_one_machine_into_another():
     log = pd.DataFrame({"time": [*range(10)] * 2, "unit": [*"a" * 10, *"b" * 10], "Room": np.arange(20), "Valve": 0.5})
     log.melt(["time", "unit"], var_name="tag").sample(frac=1, random_state=0).to_csv("long.csv", index=False)
     keys = ["dataset.path=long.csv", *LONG, *ROOM]
-    with pytest.raises(UserError, match=r"Room has different values for the same times.*dataset\.columns\.episode"):
+    with pytest.raises(UserError, match=r"dataset\.columns\.episode=unit"):
         task(*keys)
     transitions = task(*keys, "dataset.columns.episode=unit").dataset[:]
     assert transitions.observations[:, 0].tolist() == [*range(9), *range(10, 19)]
@@ -267,3 +268,123 @@ def test_a_policy_from_a_long_table_decides_on_wide_rows():
     wide = fql_trainer.train([*TINY, *KEYS], log)
     first, second = (fql_trainer.load_policy(each).decide(log[:5], seed=0) for each in (run, wide))
     pd.testing.assert_frame_equal(first, second)
+
+
+def test_readings_of_one_scan_go_together_whichever_is_stamped_first():
+    jitter = np.random.default_rng(0).uniform(-0.003, 0.003, (2, 100))
+    room, valve = ({5 * step + by: step + 0.5 for step, by in enumerate(each, 1)} for each in jitter)
+    found = steps(*readings(Room=room, Valve=valve))
+    assert len(found) > 95
+    assert all(room == valve for room, valve in found)
+
+
+def test_a_signal_that_begins_late_is_reported():
+    dataset = task(*readings(Room=every(5, 100), Valve=every(5, 50, 250))).dataset
+    assert "Valve is first read 49 steps after other signals" in " ".join(dataset.warnings)
+
+
+def test_what_is_logged_only_at_the_end_of_an_episode_costs_no_steps():
+    rows = np.arange(60)
+    log = pd.DataFrame({"episode": rows // 20, "time": rows, "Room": rows, "Valve": rows + 0.5})
+    log.assign(done_well=np.where(rows % 20 == 19, 1, np.nan)).to_csv("log.csv", index=False)
+    keys = ["dataset.path=log.csv", *ROOM, "dataset.period=1"]
+    assert len(task(*keys, "dataset.success=done_well").dataset) == 60
+    with pytest.raises(UserError, match="Most steps come before the first reading of the reward"):
+        task(*keys, "dataset.columns.reward=done_well")
+
+
+def test_two_outages_do_not_pass_for_the_rests_of_a_signal_that_is_logged_on_change():
+    minutes = np.cumsum(np.random.default_rng(0).integers(1, 5, 3_000))
+    minutes = minutes[(minutes % 3_000 < 2_000)]
+    signal = {int(at): number % 41 + 0.5 for number, at in enumerate(minutes)}
+    assert len(task(*readings(Room=signal, Valve=signal)).dataset) == pytest.approx(minutes[-1] / 5 - 400, abs=5)
+
+
+def test_a_repeated_value_does_not_turn_a_rest_into_an_outage():
+    valve = {day * 1_440 + 5 * step: (step + day / 10) * (step < 99) for day in range(4) for step in range(1, 100)}
+    assert len(task(*readings(Room=every(5, 1_100), Valve=valve | {2_880: 0.0})).dataset) == 1_098
+
+
+@pytest.mark.parametrize("as_time", [lambda minutes: START + pd.to_timedelta(minutes, "min"), lambda at: 60.0 * at])
+def test_each_signal_of_a_trend_export_keeps_its_own_times(as_time):
+    room = pd.DataFrame({"Room Time": as_time(10 * np.arange(20)), "Room": 10 * np.arange(20)})
+    valve = pd.DataFrame({"Valve Time": as_time(5 * np.arange(40)), "Valve": np.arange(40) + 0.5})
+    valve.join(room).to_csv("trend.csv", index=False)
+    found = steps("dataset.path=trend.csv", *ROOM, "dataset.period=5min")
+    assert found == [(step // 2 * 10, step + 0.5) for step in range(40)]
+    with pytest.raises(UserError, match=r"times of their own.*dataset\.period"):
+        task("dataset.path=trend.csv", *ROOM)
+
+
+def test_two_machines_that_log_in_turn_are_not_taken_for_one():
+    keys = readings(Room=every(2.5, 40), Valve=every(2.5, 40))
+    pd.read_csv("long.csv").assign(host=["a", "b"] * 40).to_csv("long.csv", index=False)
+    with pytest.raises(UserError, match=r"from a, b in turn.*dataset\.columns\.episode=host"):
+        task(*keys)
+    assert len(task(*keys, "dataset.columns.episode=host").dataset.returns) == 2
+
+
+def test_a_short_run_does_not_replace_the_start_of_a_long_one():
+    Path("runs").mkdir()
+    for rows in (20, 400):
+        log = pd.DataFrame({"time": range(rows), "Room": rows + np.arange(rows), "Valve": 0.5})
+        log.to_csv(f"runs/{rows}.csv", index=False)
+    assert len(task("dataset.path=runs", *ROOM, "dataset.period=1").dataset) == 19 + 399
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [("Validity", 1, 0), ("Quality", 192, 0), ("Status", "{ok}", "{down}"), ("quality", "Good", "Bad")],
+)
+def test_a_reading_that_is_marked_as_bad_is_missing(name, good, bad):
+    keys = readings(Room=every(5, 20) | {15: 0}, Valve=every(5, 20))
+    table = pd.read_csv("long.csv")
+    table.assign(**{name: np.where(table.value == 0, bad, good)}).to_csv("long.csv", index=False)
+    assert steps(*keys, "dataset.missing=hold")[2:5] == [(2.5, 2.5), (2.5, 3.5), (4.5, 4.5)]
+
+
+def test_a_day_that_could_be_a_month_is_not_lined_up_by_guess():
+    Path("signals").mkdir()
+    times = pd.date_range("2024-03-01", "2024-04-10", freq="1h")
+    pd.DataFrame({"time": times, "Room": times.month + times.hour / 32}).to_csv("signals/a.csv", index=False)
+    day = [f"03/04/2024 {hour:02}:00" for hour in range(20)]
+    pd.DataFrame({"time": day, "Valve": np.arange(20) + 0.5}).to_csv("signals/b.csv", index=False)
+    with pytest.raises(UserError, match="either the day or the month"):
+        task("dataset.path=signals", *ROOM)
+    assert steps("dataset.path=signals", *ROOM, "dataset.time_format='%d/%m/%Y %H:%M'")[1] == (4 + 1 / 32, 1.5)
+
+
+def test_a_signal_is_named_by_its_folder_and_joined_over_months_in_one_unit():
+    times = pd.date_range("2024-01-31 23:00", periods=24, freq="5min")
+    for first, name in enumerate(("in/Temp", "out/Temp", "in/Valve")):
+        Path("site", name).parent.mkdir(parents=True, exist_ok=True)
+        table = pd.DataFrame({"time": times, "Value (°C)": first + np.arange(24) / 32})
+        for month, part in table.groupby(times.month):
+            part.to_csv(f"site/{name}_2024-0{month}.csv", index=False)
+    keys = ["dataset.path=site", *ROOM, "dataset.columns.observation=[out.Temp,in.Temp]"]
+    assert steps(*keys) == [(1 + step / 32, 2 + step / 32) for step in range(24)]
+    part.rename(columns={"Value (°C)": "Value (°F)"}).to_csv("site/in/Valve_2024-02.csv", index=False)
+    with pytest.raises(UserError, match=r"Valve is in °C in .* and in °F"):
+        task(*keys)
+
+
+def test_a_camera_is_joined_with_faster_commands():
+    Path("log/images").mkdir(parents=True)
+    for frame in range(10):
+        Image.fromarray(np.full((16, 16, 3), frame, np.uint8)).save(f"log/images/{frame}.png")
+    files = [f"images/{frame}.png" for frame in range(10)]
+    pd.DataFrame({"time": range(10), "Room": files}).to_csv("log/camera.csv", index=False)
+    pd.DataFrame({"time": np.arange(40) / 4, "Valve": np.arange(40) + 0.5}).to_csv("log/commands.csv", index=False)
+    (camera,) = task("dataset.path=log", *ROOM, "dataset.period=1").dataset.rows.cameras
+    assert camera.frames[:, 0, 0, 0].tolist() == list(range(10))
+
+
+def test_files_may_store_vectors_and_times_in_different_types():
+    Path("log").mkdir()
+    for start, kind in ((0, np.float32), (10, np.float64)):
+        rows = start + np.arange(10)
+        log = pd.DataFrame(
+            {"time": pd.to_timedelta(100 * rows, "ms"), "Room": list(kind([rows, rows]).T), "Valve": 0.5}
+        )
+        log.to_parquet(f"log/{start}.parquet")
+    assert steps("dataset.path=log", *ROOM, "dataset.period=100ms") == [(step, 0.5) for step in range(20)]

@@ -323,3 +323,26 @@ def test_a_format_that_is_not_read_is_named_with_a_way_to_convert_it(name, write
     for path in ("bag", f"bag/{name}"):
         with pytest.raises(UserError, match=message):
             task(f"dataset.path={path}")
+
+
+@pytest.mark.parametrize("title", ["", "Plant export\n"])
+def test_a_plants_tag_is_not_taken_for_a_date(title):
+    rows = "".join(f"2024-01-15 08:{minute:02},{minute},0.5\n" for minute in range(20))
+    Path("log.csv").write_text(f"{title}Timestamp,10-TIC-101,action\n{rows}")
+    assert len(task("dataset.path=log.csv", "dataset.columns.observation=10-TIC-101").dataset) == 19
+
+
+@pytest.mark.parametrize("labels", [("Shutdown", "Running"), ("Out of service", "Running"), ("a.png", "b.png")])
+@pytest.mark.parametrize("missing", ["refuse", "hold"])
+def test_a_status_keeps_its_labels(labels, missing):
+    pd.DataFrame({"obs": np.repeat(labels, [2_100, 900]), "action": 0.5}).to_csv("log.csv", index=False)
+    (part,) = task("dataset.path=log.csv", f"dataset.missing={missing}").dataset.spec.observation.parts
+    assert set(part.labels) == set(labels)
+
+
+def test_episodes_in_the_same_row_of_two_files_stay_apart():
+    Path("shards").mkdir()
+    for length in (12, 15):
+        lists = {name: [np.full((length, 2), length / 16).tolist()] for name in ("observations", "actions")}
+        pd.DataFrame(lists).to_parquet(f"shards/{length}.parquet")
+    assert len(task("dataset.path=shards").dataset.returns) == 2

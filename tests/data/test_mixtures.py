@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -271,3 +272,65 @@ def test_tune_and_rank_work_on_a_mixture():
     tuning = fql_trainer.tune([*TINY, *keys, "algo.alpha=1,10"], steps=20)
     assert {run.summary["dataset"]["datasets"][0]["share"] for run in tuning.runs} == {0.5, 1}
     assert len(fql_trainer.rank(tuning, ["dataset.path=[b.npz,a.npz]"], steps=2, fits=2)) == len(tuning.runs)
+
+
+def test_a_folder_gives_each_logged_step_once():
+    Path("d").mkdir()
+    log = pd.DataFrame({"obs": np.arange(40), "action": np.arange(40) + 0.5, "reward": 1.0})
+    log[:20].to_csv("d/jan.csv", index=False)
+    log[20:].to_excel("d/feb.xlsx", index=False)
+    log[:20].to_excel("d/jan.xlsx", index=False)
+    np.savez("d/normalization.npz", obs_mean=np.zeros(1), obs_std=np.ones(1))
+    both = np.roll(log.to_numpy(), 20, 0)
+    np.savez(
+        "d/all.npz", observations=both[:, :1], actions=both[:, 1:2], rewards=both[:, 2], timeouts=log.obs % 20 == 19
+    )
+    dataset = task("dataset.path=d").dataset
+    assert sorted(dataset.rows.observations[:, 0]) == list(range(40))
+    assert "normalization.npz" in " ".join(dataset.warnings)
+
+
+def test_a_table_of_statistics_does_not_hide_the_arrays_of_its_name():
+    Path("d").mkdir()
+    for number in range(3):
+        save(f"d/{number}.npz", rows=20, rewards=np.full(20, number))
+        pd.DataFrame({"frame": range(20), "latency": 0.1}).to_csv(f"d/{number}.csv", index=False)
+    assert set(task("dataset.path=d").dataset[:].rewards) == {0, 1, 2}
+
+
+def test_a_unit_counts_only_where_both_datasets_state_one():
+    for name, room in (("a", "Room"), ("b", "Room [°C]"), ("c", "Room [°F]")):
+        table(seed=ord(name)).rename(columns={"Room": room}).to_csv(f"{name}.csv", index=False)
+    assert len(task("dataset.path=[a.csv,b.csv]", *NAMED).dataset.returns) == 8
+    with pytest.raises(UserError, match=r"Room \[°C\].*Room \[°F\]"):
+        task("dataset.path=[b.csv,c.csv]", *NAMED)
+
+
+def test_a_table_that_lacks_a_named_column_is_reported():
+    table().assign(profit=1).to_csv("a.csv", index=False)
+    table(seed=1).assign(Gain=1).to_csv("b.csv", index=False)
+    warnings = task("dataset.path=[a.csv,b.csv]", *NAMED, "dataset.columns.reward=profit").dataset.warnings
+    assert "b.csv: It has no column that dataset.columns.reward names" in " ".join(warnings)
+
+
+@pytest.mark.parametrize("path", ["d", "[d/Can.hdf5,d/Lift.hdf5]"])
+def test_robomimics_files_of_different_environments_are_tasks(path):
+    Path("d").mkdir()
+    for name in ("Can", "Lift"):
+        with h5py.File(f"d/{name}.hdf5", "w") as file:
+            for demo in ("demo_0", "demo_1"):
+                file[f"data/{demo}/obs/eef"], file[f"data/{demo}/actions"] = np.random.default_rng(0).random((2, 9, 3))
+            file["data"].attrs["env_args"], file["mask/train"] = json.dumps({"env_name": name}), [b"demo_0"]
+    dataset = task(f"dataset.path={path}", "dataset.keep=mask/train").dataset
+    assert (dataset.spec.tasks.names, len(dataset.returns)) == (("Can", "Lift"), 2)
+    assert task("dataset.path=d/Can.hdf5").dataset.spec.tasks is None
+    save("rollouts.npz", rows=20, actions=np.zeros((20, 3)))
+    beside = task("dataset.path=[d/Can.hdf5,rollouts.npz]", "dataset.keep=mask/train").dataset
+    assert len(beside.rows) == 9 + 20
+
+
+def test_a_task_of_which_no_episode_is_kept_is_not_known():
+    log = table().assign(job=np.repeat(["open", "close"], 20))
+    log.assign(success=log.job == "open").to_csv("a.csv", index=False)
+    dataset = task("dataset.path=a.csv", *NAMED, "dataset.columns.task=job", "dataset.keep=successful").dataset
+    assert dataset.spec.tasks.names == ("open",)

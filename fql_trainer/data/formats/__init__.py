@@ -11,7 +11,7 @@ from fql_trainer.data.formats.sources import FOLDER_FORMATS, Source
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import ColumnSettings, DatasetSettings
 from fql_trainer.data.store import cache_folder
-from fql_trainer.data.tables.fields import fields_named
+from fql_trainer.data.tables.fields import fields_among, fields_named
 from fql_trainer.support.limits import free_host_memory
 
 READERS = (*FOLDER_FORMATS, arrays)
@@ -28,14 +28,16 @@ def is_a_table(source: Source) -> bool:
 
 
 def looks_like_a_log(source: Source, settings: DatasetSettings) -> bool:
-    """Whether the first of its files has any observation, action or reward. Statistics or an index have none."""
+    """Whether the first of its files has two of observations, actions and rewards. Statistics or an index do not."""
     if source.are_arrays:
         with arrays.opened(source.files[0]) as columns:
             names = [piece for name in columns for piece in name.split("/")]
     else:
         with table.openers(source.path, source.files, settings)[0]() as sheet:
             names = sheet.names
-    return any(fields_named(names, keys) for keys in (settings.columns, ColumnSettings()))
+        if settings.period and fields_among(names, ColumnSettings()).get("times"):  # it may hold one signal
+            return True
+    return any(fields_named(names, keys) >= 2 for keys in (settings.columns, ColumnSettings()))
 
 
 def read(source: Source, settings: DatasetSettings) -> Rows:

@@ -49,7 +49,8 @@ def read(root: Path, files: Sequence[Path], settings: DatasetSettings) -> Rows:
             else:
                 episodes[name] = aloha.decoded(closed)
                 notes |= dict.fromkeys(aloha.about_colours(closed))
-    rows = from_episodes(list(episodes.values()), settings, surely_single=are_demos, names=list(episodes))
+    with_task = groups.with_the_stated_task(episodes.values(), settings)
+    rows = from_episodes(list(episodes.values()), with_task, surely_single=are_demos, names=list(episodes))
     return dataclasses.replace(rows.with_notes(*notes), subset=groups.subset_in(settings) if are_demos else None)
 
 

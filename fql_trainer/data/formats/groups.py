@@ -1,9 +1,14 @@
 """A group of arrays for each episode, such as robomimic's `data/demo_0/…`."""
 
+import contextlib
+import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
-from fql_trainer.data.column import Column
+import numpy as np
+
+from fql_trainer.data.column import Column, column
 from fql_trainer.data.fields import Columns
 from fql_trainer.data.formats import flat
 from fql_trainer.data.intake import from_episodes
@@ -12,6 +17,10 @@ from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError, did_you_mean
 from fql_trainer.support.keys import natural
+
+#: LIBERO and robomimic say under these keys of a JSON attribute which task all of a file's episodes belong to.
+TASK_STATEMENTS = {"data/@problem_info": "language_instruction", "data/@env_args": "env_name"}
+STATED_TASK = "@stated_task"
 
 
 def _episodes(columns: Columns) -> set[str]:
@@ -58,7 +67,21 @@ def chosen(columns: Columns, settings: DatasetSettings) -> dict[str, dict[str, C
             "It is a raw robomimic recording, with simulator states and no observations. "
             "Convert it with robomimic's dataset_states_to_obs.py."
         )
-    return episodes if subset is None else {name: episodes[name] for name in _subset(subset, columns, list(episodes))}
+    names = list(episodes) if subset is None else _subset(subset, columns, list(episodes))
+    return {name: _task_attribute(columns) | episodes[name] for name in names}
+
+
+def with_the_stated_task(episodes: Iterable[Columns], settings: DatasetSettings) -> DatasetSettings:
+    """Unless the user has named another column for it."""
+    is_stated = settings.columns.task is None and all(STATED_TASK in episode for episode in episodes)
+    return settings.with_columns(task=[STATED_TASK.removeprefix("@")]) if is_stated else settings
+
+
+def _task_attribute(columns: Columns) -> dict[str, Column]:
+    for attribute, key in TASK_STATEMENTS.items():
+        with contextlib.suppress(KeyError, TypeError, ValueError):  # the file does not say it there
+            return {STATED_TASK: column(key, np.array(str(json.loads(columns[attribute].load().item())[key])))}
+    return {}
 
 
 def read(columns: Columns, settings: DatasetSettings) -> Rows:
@@ -66,6 +89,7 @@ def read(columns: Columns, settings: DatasetSettings) -> Rows:
     if not others and not first[-1].isdigit():  # flat arrays inside one group
         return flat.read(every[first], settings)
     episodes, subset = chosen(columns, settings), subset_in(settings)
+    settings = with_the_stated_task(episodes.values(), settings)
     rows = from_episodes(list(episodes.values()), settings, is_robomimics(columns), names=list(episodes))
     if subset is None:
         return rows

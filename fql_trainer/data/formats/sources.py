@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ TABLES = {".csv", ".tsv", ".parquet", ".pq", ".jsonl", ".ndjson", ".arrow", ".fe
 ARRAYS = {".npz", ".h5", ".hdf5", ".hdf"}
 #: Where there is no other data, these count as tables, and the first set before the second.
 OTHER_TABLES = {".xlsx", ".xlsm", ".xls", ".ods"}, {".json", ".txt", ".dat"}
+#: Systems keep their own records under such names. ROS's exports spell out the slash that a topic begins with.
+HIDDEN = re.compile(r"\.|~\$|_(?!slash_)")
 #: The formats of which a dataset is a whole folder.
 FOLDER_FORMATS = (minari, lerobot, imitation, zarr)
 
@@ -28,8 +30,11 @@ class Source(NamedTuple):
     are_arrays: bool = False
 
 
-def sources_at(path: Path) -> list[Source]:
-    """The tables in a folder are one dataset, and so are its files of arrays that have the same layout."""
+def sources_at(path: Path, is_a_log: Callable[[Source], bool]) -> list[Source]:
+    """The tables in a folder are one dataset, and so are its files of arrays that have the same layout.
+
+    A workbook or a file of arrays that has the name of a logged table is a copy of it.
+    """
     if path.is_file() or _is_a_dataset(path):
         return [Source(path)]
     root, entries = _entries(path)
@@ -38,9 +43,17 @@ def sources_at(path: Path) -> list[Source]:
         return [Source(known[0])]
     files = [file for file in found if file.is_file()]
     tables, whole = _ending_in(TABLES, files), [entry for entry in found if _is_a_dataset(entry)]
-    copies = {file.with_suffix("") for file in tables}
-    arrays = [file for file in _ending_in(ARRAYS, files) if file.with_suffix("") not in copies]
-    if not (tables or arrays or whole):
+    by_stem = {file.with_suffix(""): Source(root, [file]) for file in tables}
+
+    def is_a_copy(file: Path) -> bool:
+        return file.with_suffix("") in by_stem and is_a_log(by_stem[file.with_suffix("")])
+
+    arrays = [file for file in _ending_in(ARRAYS, files) if not is_a_copy(file)]
+    if tables or arrays or whole:
+        books = [file for file in _ending_in(OTHER_TABLES[0], files) if not is_a_copy(file)]
+        books = [file for file in books if is_a_log(Source(root, [file]))]
+        tables = sorted([*tables, *books], key=lambda file: natural(str(file)))
+    else:
         if known := refused.of_known_formats(found):
             return [Source(known[0])]
         matched = [entry for entry in entries if entry.is_file() and not path.exists()]
@@ -86,7 +99,7 @@ def _entries(path: Path) -> tuple[Path, list[Path]]:
 
 
 def _visible(entries: Iterable[Path]) -> list[Path]:
-    shown = (entry for entry in entries if not entry.name.startswith((".", "_", "~$")))
+    shown = (entry for entry in entries if not HIDDEN.match(entry.name))
     return sorted(shown, key=lambda entry: natural(str(entry)))
 
 

@@ -1,10 +1,12 @@
 """Reading each of the datasets that `dataset.path` or `data=` lists, with one set of keys for all."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fql_trainer.data import formats
 from fql_trainer.data.faults import about_other_files
@@ -30,7 +32,8 @@ def read_paths(paths: Sequence[Path], settings: DatasetSettings, ogbench_task: S
             return replace(ogbench.read(source.path, ogbench_task, keys), files=[source.path])
         return formats.read(source, keys)
 
-    listed = [sources_at(path) for path in paths]
+    is_a_log = functools.partial(formats.looks_like_a_log, settings=settings)
+    listed = [sources_at(path, is_a_log) for path in paths]
     if sum(map(len, listed)) == 1:
         return [Log(str(paths[0]), read(listed[0][0], settings))]
     has_tables = any(formats.is_a_table(source) for sources in listed for source in sources)
@@ -42,14 +45,17 @@ def read_paths(paths: Sequence[Path], settings: DatasetSettings, ogbench_task: S
             try:
                 rows, lacking = _with_the_keys_that_fit(functools.partial(read, source), keys)
             except MissingColumnError as error:
-                if not source.files or formats.looks_like_a_log(source, settings):
+                if not source.files or is_a_log(source):
                     raise
                 others.append((source, error))
             else:
+                if formats.is_a_table(source):
+                    rows = rows.with_warnings(*_about_other_names(rows, lacking))
                 found.append(Log(str(paths[number]) if len(sources) == 1 else _name(source), rows, number))
                 lacks.append(lacking)
         if not found:
             raise others[0][1]
+        found = _without_copies(found)
         if names := [file.name for source, _ in others for file in source.files]:
             found[0] = found[0]._replace(rows=found[0].rows.with_warnings(about_other_files(names)))
         logs += found
@@ -78,6 +84,32 @@ def _is_a_list_of_dicts(item: Any) -> bool:
 def _name(source: Source) -> str:
     first, *others = source.files or [source.path]
     return f"{first} and {amount(len(others), 'more file')}" if others else str(first)
+
+
+def _without_copies(logs: Sequence[Log]) -> list[Log]:
+    """A folder may hold the same steps in two formats. The copy that names its columns is kept."""
+    kept: list[Log] = []
+    for log in logs:
+        twin = next((number for number, other in enumerate(kept) if _same_steps(log.rows, other.rows)), None)
+        if twin is None:
+            kept.append(log)
+        else:
+            best, copy = (log, kept[twin]) if log.rows.declared.observation_keys else (kept[twin], log)
+            kept[twin] = best._replace(rows=best.rows.with_notes(f"The same steps in {copy.name} are left out."))
+    return kept
+
+
+def _same_steps(first: Rows, second: Rows) -> bool:
+    pairs = (first.actions, second.actions), (first.observations, second.observations), (first.rewards, second.rewards)
+    return not first.cameras and all(a.shape == b.shape and np.allclose(a, b, equal_nan=True) for a, b in pairs)
+
+
+def _about_other_names(rows: Rows, lacking: Collection[str]) -> Iterator[str]:
+    for key in lacking if rows.unread else ():
+        yield (
+            f"It has no column that dataset.columns.{key} names, so it is read as if that key were not set. If one "
+            f"of {', '.join(rows.unread[:10])} is meant, give it the same name as in the other datasets."
+        )
 
 
 def _with_the_keys_that_fit(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from fql_trainer.data.names import bare, unit_in
 from fql_trainer.data.rewriting import with_observations
 from fql_trainer.data.rows import Log, Rows
 from fql_trainer.data.settings import DatasetSettings
@@ -41,10 +42,16 @@ def _order(first: Log, log: Log, kind: str) -> list[int]:
     """For each of the first's columns, its place in this log."""
     wanted, names = _names(first.rows, kind), _names(log.rows, kind)
     if wanted and names:
-        mine, theirs = ([plain(name) for name in each] for each in (wanted, names))
+        without_unit = {plain(name) for name in (*wanted, *names) if not unit_in(name)}
+
+        def spelled(name: str) -> str:
+            """A unit counts only if both state one."""
+            return bare(name) if bare(name) in without_unit else plain(name)
+
+        mine, theirs = ([spelled(name) for name in each] for each in (wanted, names))
         if sorted(mine) != sorted(theirs):
             only_first, only_other = (
-                ", ".join([name for name in each if plain(name) not in others][:10]) or "no others"
+                ", ".join([name for name in each if spelled(name) not in others][:10]) or "no others"
                 for each, others in ((wanted, set(theirs)), (names, set(mine)))
             )
             raise mismatch(first, log, f"their {kind} columns", only_first, only_other)

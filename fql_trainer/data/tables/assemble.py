@@ -1,29 +1,31 @@
 """One table with a row for each step, from readings that were logged one by one, in several files, or unevenly."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
 
-from fql_trainer.data.extras import wanted
+from fql_trainer.data.extras import SUCCESS, wanted
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.tables.cells import NO_NUMBER, NumberReader, blanked
 from fql_trainer.data.tables.fields import Fields, choose
-from fql_trainer.data.tables.grid import Grid, on_a_grid, regular_interval
+from fql_trainer.data.tables.grid import SILENT, Grid, on_a_grid, regular_interval
 from fql_trainer.data.tables.order import HOLE
 from fql_trainer.data.tables.readings import EPISODE, VALUE, Readings, one_array, read_signals
+from fql_trainer.data.tables.remarks import require_one_source
 from fql_trainer.data.tables.sheets import Opener, Sheet, from_table
 from fql_trainer.data.tables.signals import SECOND, ConflictError, Signal, merged, times_of
 from fql_trainer.data.tables.steps import FLAGS
 from fql_trainer.data.tables.times import Times
 from fql_trainer.data.tables.units import unit_behind, without_unit
 from fql_trainer.support.errors import UserError
+from fql_trainer.support.keys import plain
 from fql_trainer.support.plurals import amount
 
-#: A log's signals, by their names.
-Log = dict[str, Signal]
+#: One system's signals on one time line, by their names.
+Signals = dict[str, Signal]
 #: Files whose times overlap are one log if they can be. Otherwise each folder is a log, or else each file.
 LOG_OF_A_FILE: tuple[Callable[[str], str], ...] = (lambda file: "", lambda file: str(PurePath(file).parent), str)
 UNITS = {"D": 86_400 * SECOND, "h": 3_600 * SECOND, "min": 60 * SECOND, "s": SECOND, "ms": 1_000, "us": 1}
@@ -34,22 +36,13 @@ def assembled(openers: Sequence[Opener], settings: DatasetSettings) -> tuple[She
     names, readings = read_signals(openers, settings)
     has_ids = bool(readings) and all(EPISODE in part.cells.column_names for part in readings)
     wide = settings.with_columns(time=[], step=[], next_observation=[], **{"episode": []} if has_ids else {})
-    fields, extras = choose(names, wide), list(wanted(wide, names).values())
-    needed = list(dict.fromkeys([*(name for columns in fields.values() for name in columns), *extras]))
+    fields = choose(names, wide) | {key: [name] for key, name in wanted(wide, names).items()}
+    needed = list(dict.fromkeys(name for columns in fields.values() for name in columns))
     readings = [part for part in readings if part.signal in needed and len(part.cells)]
-    if empty := [name for name in needed if not any(part.signal == name for part in readings)]:
-        raise UserError(f"{empty[0]} has no readings. Export it again, or leave it out with dataset.columns.")
     times = times_of(readings, settings)
+    _require_each_signal(needed, readings, times, settings)
     logs = _logs(readings, times, needed, has_ids)
-    flags = [name for field in FLAGS for name in fields.get(field, ())]
-    stepping = [name for name in needed if name not in flags]
-    period = round(SECOND * seconds) if (seconds := settings.period_in_seconds) else _common_period(logs, stepping)
-
-    hold = round(SECOND * settings.max_gap) if settings.max_gap else None
-    grids = {
-        key: on_a_grid({name: log[name] for name in stepping}, fields["observations"], period, hold)
-        for key, log in logs.items()
-    }
+    period, grids = _grids(logs, fields, settings)
     columns = {
         name: one_array([_cells(name, logs[key], grids[key], fields, settings) for key in logs]) for name in needed
     }
@@ -58,22 +51,16 @@ def assembled(openers: Sequence[Opener], settings: DatasetSettings) -> tuple[She
         columns[id_column] = pa.array(np.repeat(list(logs), [len(grid.times) for grid in grids.values()]))
         names, wide = [*names, id_column], wide.with_columns(episode=[id_column])
     steps = _with_times(times[0], [(logs[key], grid.times) for key, grid in grids.items()])
-    steps = steps._replace(zones=tuple(dict.fromkeys(zone for at in times for zone in at.zones)))
-    if len(steps.seconds) < 2:
-        raise UserError(
-            f"There are not two steps of {as_duration(period)} at which all of {', '.join(stepping[:20])} are known. "
-            "Check that their times overlap, and that dataset.period is shorter than the log."
-        )
-    keys = [
-        f"dataset.columns.{key}={','.join(given)}"
-        for key, given in settings.columns
-        if key in ("tag", "value") and given
-    ]
-    note = f"The signals are joined by their times, with {' '.join([*keys, f'dataset.period={as_duration(period)}'])}."
-    warnings = (*_about_silences(logs, grids, times[0]), *_about_the_period(logs, fields["observations"], period))
-    batches = list(from_table(pa.table(columns)).batches)
     sheet = Sheet(
-        names, [(cells, numbers - 1) for cells, numbers in batches], times=steps, notes=(note,), warnings=warnings
+        names,
+        [(cells, numbers - 1) for cells, numbers in from_table(pa.table(columns)).batches],
+        times=steps._replace(zones=tuple(dict.fromkeys(zone for at in times for zone in at.zones))),
+        notes=(_about_the_keys(settings, period),),
+        warnings=(
+            *_about_silences(logs, grids, times[0]),
+            *_about_late_starts(grids.values()),
+            *_about_the_period(logs, fields["observations"], period),
+        ),
     )
     # A pause that is left in the grid is a silence, and ends the episode.
     return sheet, wide.model_copy(update={"max_gap": HOLE * period / SECOND})
@@ -87,9 +74,27 @@ def as_duration(microseconds: int) -> str:
     return next(f"{microseconds // size}{unit}" for unit, size in UNITS.items() if microseconds % size == 0)
 
 
-def _logs(readings: Sequence[Readings], times: Sequence[Times], needed: list[str], has_ids: bool) -> dict[str, Log]:
-    """Each is one system's, on one time line. No value is held from one into another."""
-    fault = None
+def _require_each_signal(
+    needed: list[str], readings: Sequence[Readings], times: Sequence[Times], settings: DatasetSettings
+) -> None:
+    """Each must have readings, which are in one unit and from one source."""
+    for name in needed:
+        if not (parts := [part for part in readings if part.signal == name]):
+            raise UserError(f"{name} has no readings. Export it again, or leave it out with dataset.columns.")
+        if len(files := {plain(part.unit) or part.unit: part for part in parts if part.unit}) > 1:
+            first, second, *_ = files.values()
+            raise UserError(
+                f"{name} is in {first.unit} in {first.file}, and in {second.unit} in {second.file}. Convert them to "
+                "one unit."
+            )
+    for part, at in zip(readings, times, strict=True):
+        if settings.columns.episode is None and EPISODE not in part.cells.column_names:
+            require_one_source(part.signal, part.cells[VALUE].combine_chunks(), at.seconds, part.remarks)
+
+
+def _logs(readings: Sequence[Readings], times: Sequence[Times], needed: list[str], has_ids: bool) -> dict[str, Signals]:
+    """No value is held from one into another."""
+    conflicts: list[UserError] = []
     for log_of in LOG_OF_A_FILE:
         parts: dict[str, dict[str, list[tuple[Times, pa.Array]]]] = defaultdict(lambda: defaultdict(list))
         for part, at in zip(readings, times, strict=True):
@@ -97,14 +102,39 @@ def _logs(readings: Sequence[Readings], times: Sequence[Times], needed: list[str
             for episode, rows in _episodes(part) if has_ids else [("", np.arange(len(cells)))]:
                 parts[f"{log_of(part.file)} {episode}".strip()][part.signal].append((at.at(rows), cells.take(rows)))
         if lacking := [(key, name) for key, signals in parts.items() for name in needed if name not in signals]:
-            raise fault or UserError(
-                "The episode {} has no reading of {}. Remove that episode, or leave the signal out.".format(*lacking[0])
-            )
+            break
         try:
             return {key: {name: merged(name, signals[name]) for name in needed} for key, signals in parts.items()}
         except ConflictError as error:
-            fault = fault or error
-    raise fault or AssertionError
+            conflicts.append(error)
+    if conflicts:
+        raise conflicts[0]
+    key, name = lacking[0]
+    raise UserError(f"The episode {key} has no reading of {name}. Remove that episode, or leave the signal out.")
+
+
+def _grids(logs: Mapping[str, Signals], fields: Fields, settings: DatasetSettings) -> tuple[int, dict[str, Grid]]:
+    """The period, and each log's steps. A flag may be logged only when it is set, so it has no part in them."""
+    observed = fields["observations"]
+    stepping = list(dict.fromkeys(name for field in fields if field not in (*FLAGS, SUCCESS) for name in fields[field]))
+    period = round(SECOND * seconds) if (seconds := settings.period_in_seconds) else _common_period(logs, stepping)
+    hold = round(SECOND * settings.max_gap) if settings.max_gap else None
+    grids = {
+        key: on_a_grid({name: log[name] for name in stepping}, observed, period, hold) for key, log in logs.items()
+    }
+    steps = sum(len(grid.times) for grid in grids.values())
+    for name in fields.get("rewards", ()):
+        if sum(grid.steps_before_it for grid in grids.values() if grid.latest == name) > steps:
+            raise UserError(
+                f"Most steps come before the first reading of the reward, {name}. If it is logged only when it is "
+                "earned, write 0 for the other steps. Otherwise remove those steps."
+            )
+    if steps < 2:
+        raise UserError(
+            f"There are not two steps of {as_duration(period)} at which all of {', '.join(stepping[:20])} are known. "
+            "Check that their times overlap, and that dataset.period is shorter than the log."
+        )
+    return period, grids
 
 
 def _episodes(part: Readings) -> Iterator[tuple[str, np.ndarray]]:
@@ -114,7 +144,7 @@ def _episodes(part: Readings) -> Iterator[tuple[str, np.ndarray]]:
     return zip(encoded.dictionary.to_pylist(), rows, strict=True)
 
 
-def _common_period(logs: Mapping[str, Log], names: list[str]) -> int:
+def _common_period(logs: Mapping[str, Signals], names: list[str]) -> int:
     """Without `dataset.period`, every signal must be logged at the same regular interval."""
     log = max(logs.values(), key=lambda signals: len(signals[names[0]].times))
     intervals = {name: regular_interval(log[name]) for name in names}
@@ -137,7 +167,7 @@ def rounded(pause: float) -> int:
     return next(whole for whole in wholes if abs(whole - pause) <= max(0.5, 0.002 * pause))
 
 
-def _cells(name: str, log: Log, grid: Grid, fields: Fields, settings: DatasetSettings) -> pa.Array:
+def _cells(name: str, log: Signals, grid: Grid, fields: Fields, settings: DatasetSettings) -> pa.Array:
     """A step's reward is the mean of its readings, and its flag is set if any is. Others take a single reading."""
     signal, is_reward = log[name], name in fields.get("rewards", ())
     if name in grid.readings and not is_reward:
@@ -154,7 +184,7 @@ def _cells(name: str, log: Log, grid: Grid, fields: Fields, settings: DatasetSet
     return pa.array(np.where(counts, means, values[grid.readings[name]]))
 
 
-def _with_times(like: Times, parts: Sequence[tuple[Log, np.ndarray]]) -> Times:
+def _with_times(like: Times, parts: Sequence[tuple[Signals, np.ndarray]]) -> Times:
     """Each log's moments, as `like` would have them. The signal with the most readings tells what the clock showed."""
     seconds, offsets = np.concatenate([moments for _, moments in parts]) / SECOND, []
     for log, moments in parts:
@@ -163,7 +193,24 @@ def _with_times(like: Times, parts: Sequence[tuple[Log, np.ndarray]]) -> Times:
     return like._replace(seconds=seconds, written=seconds + np.concatenate(offsets))
 
 
-def _about_silences(logs: Mapping[str, Log], grids: Mapping[str, Grid], like: Times) -> Iterator[str]:
+def _about_the_keys(settings: DatasetSettings, period: int) -> str:
+    given = {"tag": settings.columns.tag, "value": settings.columns.value}
+    keys = [f"dataset.columns.{key}={','.join(names)}" for key, names in given.items() if names]
+    return f"The signals are joined by their times, with {' '.join([*keys, f'dataset.period={as_duration(period)}'])}."
+
+
+def _about_late_starts(grids: Iterable[Grid]) -> Iterator[str]:
+    lost: Counter[str] = Counter()
+    for grid in grids:
+        lost[grid.latest] += grid.steps_before_it if grid.steps_before_it > SILENT else 0
+    for name, count in (+lost).items():
+        yield (
+            f"{name} is first read {amount(count, 'step')} after other signals. Those steps are left out, since its "
+            "value is not known in them. To keep them, add a reading of it at the start of the log."
+        )
+
+
+def _about_silences(logs: Mapping[str, Signals], grids: Mapping[str, Grid], like: Times) -> Iterator[str]:
     for name in dict.fromkeys(name for grid in grids.values() for name in grid.silences):
         steps = _with_times(
             like, [(logs[key], grid.silences[name]) for key, grid in grids.items() if name in grid.silences]
@@ -175,7 +222,7 @@ def _about_silences(logs: Mapping[str, Log], grids: Mapping[str, Grid], like: Ti
         )
 
 
-def _about_the_period(logs: Mapping[str, Log], observed: Sequence[str], period: int) -> Iterator[str]:
+def _about_the_period(logs: Mapping[str, Signals], observed: Sequence[str], period: int) -> Iterator[str]:
     intervals = [
         regular_interval(signal) or 0 for name, signal in next(iter(logs.values())).items() if name in observed
     ]

@@ -21,12 +21,12 @@ Place = Callable[[int], str]
 #: These patterns say that a cell has no value. Among labels, only the first does: "none" may well be a mode.
 NO_LABEL = (
     r"#?n/a|nan|null|#(div/0!|value!|ref!|name\?|num!|null!|spill!|calc!|nv|wert!|bezug!|zahl!|#+)|err:5\d\d"
-    r"|bad[ _]?(input|value|quality|data)|no (good )?data|no sample|i/o timeout|comm fail|scan off|calc failed"
-    r"|pt created|intf shut|not connect(ed)?|out of serv(ice)?|(over|under) ?range|\[-\d+\] no good data.*"
+    r"|bad[ _]?(input|value|quality|data)|no (good )?data|no sample|i/o timeout|scan off|calc failed|pt created"
+    r"|intf shut|\[-\d+\] no good data.*"
 )
-NO_VALUE = rf"{NO_LABEL}|na|none|-+|\?+|bad"
+NO_VALUE = rf"{NO_LABEL}|na|none|-+|\?+|bad|comm fail|not connect(ed)?|out of serv(ice)?|(over|under) ?range"
 #: A switch may have such a third position, but a number cannot.
-NO_NUMBER = f"{NO_VALUE}|error|invalid|shutdown|configure|failed|uncertain|offline"
+NO_NUMBER = f"{NO_VALUE}|error|invalid|shutdown|configure|failed|uncertain|offline|unavailable|unknown"
 NUMBER = r"^[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 #: Marks between thousands that are never decimal marks.
 SPACES = " \xa0\u202f\u2009'\u2019"
@@ -125,6 +125,8 @@ class NumberReader:
             cells = self._parsed(cells, place)
         if hasattr(cells, "value_lengths") or pa.types.is_fixed_size_list(cells.type):
             return self._lists(cells, place)
+        if pa.types.is_duration(cells.type):
+            cells = pc.divide(cells, pa.scalar(1, pa.duration("s")))
         kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
         if not any(kind(cells.type) for kind in kinds):
             raise UserError(f"{place(0)} is of type {cells.type}, not a number. Leave it out with dataset.columns.")

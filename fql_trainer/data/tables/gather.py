@@ -32,7 +32,7 @@ from fql_trainer.data.tables.cells import (
     switch_words,
     trimmed,
 )
-from fql_trainer.data.tables.dates import date_columns
+from fql_trainer.data.tables.dates import date_columns, own_time_columns
 from fql_trainer.data.tables.fields import Fields, choose
 from fql_trainer.data.tables.images import image_files, names_images
 from fql_trainer.data.tables.lists import by_step
@@ -181,8 +181,10 @@ class _Reader:
         chosen = choose(sheet.names, self.settings)
         extras = {EXTRA + key: [name] for key, name in wanted(self.settings, sheet.names).items()}
         batches: Iterator[Cells] = (batch for batch in sheet.batches if len(batch[1]))
-        if not self.fields and self._lacks_a_time(chosen) and (first := next(batches, None)):
-            self._look_for_the_time(chosen, first[0])
+        if not self.fields and self.settings.columns.time is None and (first := next(batches, None)):
+            _require_one_time_line(chosen, first[0])
+            if not chosen.keys() & {"steps", "times"}:
+                self._look_for_the_time(chosen, first[0])
             chosen, batches = choose(sheet.names, self.settings), itertools.chain([first], batches)
         fields = chosen | extras
         if fields.get("steps") and self.settings.max_gap is None and not self.settings.clock:
@@ -210,9 +212,6 @@ class _Reader:
             last = cells, row_numbers
         if last:
             _refuse_totals(*last)
-
-    def _lacks_a_time(self, fields: Fields) -> bool:
-        return not fields.keys() & {"steps", "times"} and self.settings.columns.time is None
 
     def _look_for_the_time(self, fields: Fields, cells: dict[str, pa.Array]) -> None:
         """Whatever its name, the one column of dates that moves on from row to row is the time."""
@@ -269,11 +268,11 @@ class _Reader:
         words = switch_words(cells if self.settings.missing == "refuse" else blanked(cells))
         if field == EXTRA + TASK:
             self.labels[name] = LabelReader()
-        elif field == "observations" and names_images(cells):
+        elif field == "observations" and names_images(cells, self.sheet.folders):
             self.images[name] = []
         elif words and not (alone and holds_labels(cells)):
             self.switches[name] = words
-        elif holds_labels(cells if alone else blanked(cells[:ROWS_THAT_TELL], NO_NUMBER)) or holds_numbered_labels(
+        elif holds_labels(cells if alone else _telling(cells)) or holds_numbered_labels(
             cells[:ROWS_THAT_TELL], words_count=field == "actions" and self.settings.actions != "continuous"
         ):
             self.labels[name] = LabelReader()
@@ -306,12 +305,28 @@ class _Reader:
         return place
 
 
+def _telling(cells: pa.Array) -> pa.Array:
+    """The first cells that have a value. If all say such a word as Shutdown, those may be a status's labels."""
+    valued = blanked(cells, NO_NUMBER).drop_null()
+    return (valued if len(valued) else blanked(cells))[:ROWS_THAT_TELL]
+
+
 def _both_words(words: dict[int, str]) -> tuple[str, ...]:
     """A switch may never have been in one of its positions."""
     some = next(iter(words.values()))
     other = OPPOSITES[some.lower()]
     other = other.upper() if some.isupper() else other.title() if some.istitle() else other
     return tuple(words.get(number, other) for number in (0, 1))
+
+
+def _require_one_time_line(fields: Fields, cells: dict[str, pa.Array]) -> None:
+    own_times, read = own_time_columns(cells), [*fields["observations"], *fields["actions"]]
+    if set(read) <= own_times.keys() and len(times := sorted({own_times[name] for name in read})) > 1:
+        raise UserError(
+            f"Its signals have times of their own, in {' and '.join(times[:5])}, so a row is not one moment. To join "
+            "them by time, say how long a step is in dataset.period. If each row is one step, name its time in "
+            "dataset.columns.time."
+        )
 
 
 def _refuse_totals(cells: dict[str, pa.Array], row_numbers: np.ndarray) -> None:

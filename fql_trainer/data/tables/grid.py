@@ -13,6 +13,11 @@ from fql_trainer.data.tables.signals import SECOND, Signal
 SILENT = 10
 #: With fewer readings, nothing is usual for a signal.
 FEWEST_READINGS = 5
+#: Readings that are no further apart than this share of a period come from one scan, whichever is stamped first.
+ONE_SCAN = 0.05
+#: A signal that is logged on change may repeat its value in this share of its readings, as after a restart.
+MOST_REPEATS = 0.1
+NEVER = 2**62
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,9 @@ class Grid:
     spans: np.ndarray
     #: The times of the steps that are left out, by the signal that was silent. It is "" where all were.
     silences: dict[str, np.ndarray]
+    #: The signal that is read first last of all, and how many steps of the others go by until then.
+    latest: str
+    steps_before_it: int
 
 
 def on_a_grid(signals: Mapping[str, Signal], observed: Collection[str], period: int, longest_hold: int | None) -> Grid:
@@ -35,7 +43,9 @@ def on_a_grid(signals: Mapping[str, Signal], observed: Collection[str], period: 
     reading is older than the step's observation and a new one follows within half a period.
     """
     offset = int(signals[next(iter(observed))].offsets[0]) * SECOND
-    start = max(signals[name].times[0] - (0 if name in observed else period // 2) for name in signals)
+    starts = {name: signals[name].times[0] - (0 if name in observed else period // 2) for name in signals}
+    latest = max(starts, key=starts.__getitem__)
+    start, steps_before = starts[latest], (starts[latest] - min(starts.values())) // period
     stop = max(signals[name].times[-1] + (period - 1 if name in observed else 0) for name in signals)
     start += -(start + offset) % period
     count = max(0, (stop - start) // period + 1)
@@ -46,9 +56,14 @@ def on_a_grid(signals: Mapping[str, Signal], observed: Collection[str], period: 
 
     readings = {name: np.searchsorted(signal.times, times, "right") - 1 for name, signal in signals.items()}
     seen = np.max([signals[name].times[readings[name]] for name in observed], 0)
+    upcoming = np.min([np.append(signals[name].times, NEVER)[readings[name] + 1] for name in observed], 0)
     for name in signals.keys() - observed:
-        before, following = np.append(signals[name].times, -(2**62)), np.append(signals[name].times, 2**62)
-        readings[name] += (before[readings[name]] < seen) & (following[readings[name] + 1] <= times + period // 2)
+        logged, number, scan = signals[name].times, readings[name], ONE_SCAN * period
+        last, following = np.append(logged, -NEVER)[number], np.append(logged, NEVER)[number + 1]
+        is_too_old = (last < seen - scan) & (following <= times + period // 2)
+        is_of_the_next_scan = (number > 0) & (last > seen + scan) & (last >= upcoming - scan)
+        is_of_the_next_scan &= np.abs(logged[number - 1] - seen) <= scan
+        readings[name] = number + is_too_old - is_of_the_next_scan
 
     silent = {name: _silent(signal, readings[name], times, period, longest_hold) for name, signal in signals.items()}
     silent = {"": _all_silent(signals.values(), times, period) & (longest_hold is None)} | silent
@@ -58,7 +73,8 @@ def on_a_grid(signals: Mapping[str, Signal], observed: Collection[str], period: 
             silences[name], known = times[flags], known & ~flags
     begins = np.where(seen > times - period, seen, times)
     spans = np.column_stack([begins, np.append(begins[1:], begins[-1:] + period)])
-    return Grid(times[known], {name: numbers[known] for name, numbers in readings.items()}, spans[known], silences)
+    readings = {name: numbers[known] for name, numbers in readings.items()}
+    return Grid(times[known], readings, spans[known], silences, latest, int(steps_before))
 
 
 def regular_interval(signal: Signal) -> int | None:
@@ -99,16 +115,23 @@ def _in_a_silence(
 
 
 def _usual_pause(signal: Signal) -> int:
-    pauses = np.sort(np.diff(signal.times))
+    """A signal that is logged on change may rest for long. Unlike an outage, a rest comes often or at one value."""
+    pauses = np.diff(signal.times)
     if len(pauses) < 2:
         return int(pauses.sum())
-    return int(pauses[-2] if _is_logged_on_change(signal) else np.quantile(pauses, 0.9, method="lower"))
+    if not _is_logged_on_change(signal):
+        return int(np.quantile(pauses, 0.9, method="lower"))
+    longest = np.argsort(-pauses)[: np.clip(len(pauses) // 50, 2, FEWEST_READINGS)]
+    values = signal.codes[longest].tolist()
+    again = next((place for place, value in enumerate(values) if value in values[:place]), -1)
+    return int(pauses[longest[again]])
 
 
 def _is_logged_on_change(signal: Signal) -> bool:
-    """Such a signal may rest for a long time. It never repeats a value, although it comes back to the same ones."""
+    """Such a signal hardly ever repeats a value, although it comes back to the same ones."""
     codes = signal.codes
-    if len(codes) < 3 or (codes[1:] == codes[:-1]).any():
+    if len(codes) < 3 or (repeats := (codes[1:] == codes[:-1]).mean()) > MOST_REPEATS:
         return False
     longest, second = codes[np.argsort(np.diff(signal.times))[-2:]]
-    return bool(longest == second or np.count_nonzero(np.bincount(codes)) <= len(codes) / 2)
+    has_few_values = np.count_nonzero(np.bincount(codes)) <= len(codes) / 2
+    return bool(longest == second or (has_few_values and not (repeats and regular_interval(signal))))

@@ -8,7 +8,10 @@ from fql_trainer.data.tables.cells import NO_NUMBER, says
 from fql_trainer.data.tables.fields import LETTER, fields_named
 from fql_trainer.support.errors import UserError
 
-DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d{2,4}\b|\d\d?/\d\d? +\d|\d\d?:\d\d")
+MONTH = "(?i:jan|feb|mar|mrz|mär|apr|may|mai|jun|jul|aug|sep|oct|okt|nov|dec|dez)"
+DATE = re.compile(
+    rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|{MONTH})[-/. ](\d\d){{1,2}}\b|(\d\d?/\d\d? +)?\d\d?:\d\d"
+)
 NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?$")
 LINES_BELOW = 5
 

@@ -16,13 +16,16 @@ from fql_trainer.data.tables.cells import holds_labels, trimmed
 from fql_trainer.data.tables.fields import fields_among, fields_named
 from fql_trainer.data.tables.gather import gather
 from fql_trainer.data.tables.readings import ROW, TIME, Readings, time_columns, value_columns
+from fql_trainer.data.tables.remarks import LIKE_A_QUALITY
 from fql_trainer.data.tables.sheets import Opener
 from fql_trainer.data.tables.signals import SECOND, times_of
 from fql_trainer.data.tables.steps import rows_of
 from fql_trainer.data.tables.times import as_one_column
 from fql_trainer.support.errors import UserError
 
-LIKE_A_TAG = re.compile(r"(.*_)?(tag|tagname|name|point|signal|sensor|var|variable|channel|item|metric|field|key|id)")
+LIKE_A_TAG = re.compile(
+    r"(.*_)?(tag(name)?|name|path|point|signal|sensor|var(iable)?|channel|item|metric|field|key|id)"
+)
 #: A table with a row for each reading has few columns: perhaps a unit, a quality and a source beside its three.
 MOST_COLUMNS = 12
 
@@ -64,8 +67,9 @@ def _assembled_or_explained(openers: Sequence[Opener], settings: DatasetSettings
     except MissingColumnError as error:
         layout = "it has a row for each reading" if tags else "its files are to be joined by time"
         keys += [f"dataset.period={settings.period or _usual_pause(openers[0], settings)}"]
-        both = "" if str(error).partition(". ")[0] in str(first_error) and not error.key else f"{first_error} "
-        raise MissingColumnError(f"{both}If {layout}, add {' '.join(keys)}. Read that way: {error}") from None
+        message = f"If {layout}, add {' '.join(keys)}. Read that way: {error}"
+        says_it_again = str(error).partition(". ")[0] in str(first_error) and not error.key
+        raise MissingColumnError(message if says_it_again else f"{first_error} {message}") from None
     except UserError as error:
         raise UserError(f"It is read with {' '.join(keys)}. {error}" if keys else str(error)) from None
 
@@ -103,7 +107,8 @@ def _as_readings(openers: Sequence[Opener], settings: DatasetSettings) -> Datase
         labels = pc.unique(trimmed(cells[name]).drop_null()).to_pylist()
         return fields_named(labels, settings.columns), bool(LIKE_A_TAG.fullmatch(bare(name))), len(labels)
 
-    if not (texts := [name for name in others if holds_labels(cells[name]) and [name] != value_columns(others)]):
+    texts = [name for name in others if holds_labels(cells[name]) and [name] != value_columns(others)]
+    if not (texts := [name for name in texts if not LIKE_A_QUALITY.fullmatch(bare(name))]):
         return None
     tag = max(texts, key=likeness_to_tags)
     values = value_columns([name for name in others if name != tag])

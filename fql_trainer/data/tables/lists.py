@@ -27,7 +27,7 @@ def by_step(sheet: Sheet, settings: ColumnSettings) -> Sheet:
     sheet = replace(sheet, batches=itertools.chain(first, batches))
     if not (first and fields.keys() >= {"observations", "actions"} and _holds_episodes(first[0][0], fields)):
         return sheet
-    exploded = (_exploded(*batch, fields) for batch in sheet.batches)
+    exploded = (_exploded(*batch, fields, sheet.file) for batch in sheet.batches)
     head = next(exploded)
     notes = (*sheet.notes, "Each row of the table is read as a whole episode.")
     return replace(sheet, names=list(head[0]), batches=itertools.chain([head], exploded), notes=notes)
@@ -55,7 +55,7 @@ def _holds_episodes(cells: Mapping[str, pa.Array], fields: Fields) -> bool:
     return bool(has_outcomes or np.ptp(steps) or (is_nested and steps.max() >= FEWEST_STEPS_OF_A_PATTERN))
 
 
-def _exploded(cells: Mapping[str, pa.Array], row_numbers: np.ndarray, fields: Fields) -> Cells:
+def _exploded(cells: Mapping[str, pa.Array], row_numbers: np.ndarray, fields: Fields, file: str) -> Cells:
     """A cell that is no list holds for its whole episode, except that an end flag belongs to the last step."""
     cells = {name: _as_lists(column) for name, column in cells.items()}
     steps, rows = (_lengths(cells[fields[field][0]]) for field in ("actions", "observations"))
@@ -83,7 +83,7 @@ def _exploded(cells: Mapping[str, pa.Array], row_numbers: np.ndarray, fields: Fi
         else:
             columns[name] = column.take(episode)
     if "episodes" not in fields:
-        columns["episode"] = pa.array(row_numbers[episode])
+        columns["episode"] = pa.array([f"{file} {number}" for number in row_numbers]).take(episode)
     return leaves(pa.table(columns)), row_numbers[episode]
 
 

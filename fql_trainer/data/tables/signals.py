@@ -48,16 +48,27 @@ def merged(name: str, parts: Sequence[tuple[Times, pa.Array]]) -> Signal:
     order = np.argsort(moments, kind="stable")
     codes, files = _codes(cells)[order], np.repeat(np.arange(len(parts)), [len(values) for _, values in parts])[order]
     is_last = np.diff(moments[order], append=np.iinfo(np.int64).max // 2) > 0
-    conflicts = (~is_last[:-1] & (codes[1:] != codes[:-1])).sum() + np.count_nonzero(np.diff(files[is_last]))
-    if conflicts >= len(parts) + MOST_CONFLICTS * is_last.sum():
+    contradicts = ~is_last[:-1] & (codes[1:] != codes[:-1])
+    changes_file = np.diff(files) != 0
+    within_files = (contradicts & ~changes_file).sum()
+    between_files = (contradicts & changes_file).sum() + (np.diff(files[is_last]) != 0).sum()
+    if within_files > MOST_CONFLICTS * is_last.sum() or between_files >= len(parts) + MOST_CONFLICTS * _overlap(parts):
         raise ConflictError(
             f"{name} has different values for the same times, as if it stood for several signals. If they are in "
-            f"different files, call each by its file's name, as in dataset.columns.observation=[FILE.{name}]. If a "
+            f"different files, put the name of the file or its folder first, as in FILE.{name}. If a "
             "column tells them apart, add it to dataset.columns.tag, or name it in dataset.columns.episode. If the "
             "times are too coarse, export finer ones."
         )
     kept = order[is_last]
     return Signal(moments[kept], cells.take(kept), (written - seconds)[kept].round(), codes[is_last])
+
+
+def _overlap(parts: Sequence[tuple[Times, pa.Array]]) -> int:
+    """How many readings lie before the end of a file that began earlier."""
+    count, end = 0, -np.inf
+    for seconds in sorted((at.seconds for at, _ in parts), key=np.min):
+        count, end = count + int((seconds <= end).sum()), max(end, seconds.max())
+    return count
 
 
 def _codes(cells: pa.Array) -> np.ndarray:
@@ -78,7 +89,8 @@ def times_of(readings: Sequence[Readings], settings: DatasetSettings) -> list[Ti
         alike[re.sub(r"[\w\s+]", "", example)[:2], part.time_columns, part.time_unit].append(number)
     found: dict[int, Times] = {}
     for numbers in alike.values():
-        found |= dict(zip(numbers, _read_together([readings[number] for number in numbers], settings), strict=True))
+        together = _read_together([readings[number] for number in numbers], settings, are_all=len(alike) == 1)
+        found |= dict(zip(numbers, together, strict=True))
     if len({bool(at.zones) for at in found.values()}) > 1:
         zoned, local = (
             next(readings[n].file for n, at in found.items() if bool(at.zones) == has) for has in (True, False)
@@ -90,7 +102,7 @@ def times_of(readings: Sequence[Readings], settings: DatasetSettings) -> list[Ti
     return _without_repeated_hours([found[number] for number in range(len(readings))])
 
 
-def _read_together(readings: Sequence[Readings], settings: DatasetSettings) -> list[Times]:
+def _read_together(readings: Sequence[Readings], settings: DatasetSettings, are_all: bool) -> list[Times]:
     names, columns = readings[0].time_columns, [part.cells[TIME].combine_chunks() for part in readings]
     edges = np.cumsum([0, *map(len, columns)])
 
@@ -99,11 +111,17 @@ def _read_together(readings: Sequence[Readings], settings: DatasetSettings) -> l
         row = readings[part].cells[ROW][index - edges[part]].as_py()
         return ", ".join(filter(None, [readings[part].file, f"row {row:,}", f"column {' and '.join(names)}"]))
 
-    if times.hold_dates(columns[:1] * len(names), settings.time_format):
-        options = times.from_dates(columns, names, settings.time_format, place)
+    # `dataset.time_format` may be meant for the other files.
+    is_iso = not are_all and re.match(r"\d{4}-\d\d-\d\d", trimmed(columns[0][:1])[0].as_py() or "")
+    spelling = None if is_iso else settings.time_format
+    if times.hold_dates(columns[:1] * len(names), spelling):
+        options = times.from_dates(columns, names, spelling, place)
         spans = [np.ptp(option.written) for option in options]
-        if len(options) > 1 and spans[0] == spans[1] and {"week", "year"} & {*settings.clock}:
-            raise times.about_day_and_month(options, "clock")
+        if len(options) > 1 and spans[0] == spans[1] and options[0].written[0] != options[1].written[0]:
+            if not are_all:
+                raise times.about_day_and_month(options, "readings that go together")
+            if {"week", "year"} & {*settings.clock}:
+                raise times.about_day_and_month(options, "clock")
         whole = options[int(np.argmin(spans))]  # with day and month swapped, a log would leap from month to month
     else:
         cells, reader = one_array(columns), NumberReader(settings.decimal)
