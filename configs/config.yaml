@@ -42,6 +42,7 @@ dataset:
   reward: null
   limits: []
   unconfounded: false
+  max_change: null
   success: null
   keep: null
   missing: refuse
@@ -75,6 +76,9 @@ dataset:
     tag: null
     value: null
     task: null
+    dither: null
+    propensity: null
+    arm: null
   period: null
   max_gap: null
   encoding: utf-8

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from fql_trainer.api.record import Recording, record
     from fql_trainer.api.report import report
     from fql_trainer.api.resume import resume
+    from fql_trainer.api.shadow import Shadow, shadow
     from fql_trainer.api.train import sweep, train
+    from fql_trainer.api.trial import Trial, trial
     from fql_trainer.api.tune import Tuning, tune
     from fql_trainer.evaluation.figures import Evaluation
     from fql_trainer.policy.policy import Policy
@@ -33,7 +35,9 @@ __all__ = [
     "Recording",
     "Report",
     "Run",
+    "Shadow",
     "StopTraining",
+    "Trial",
     "Tuning",
     "UserError",
     "evaluate",
@@ -44,14 +48,17 @@ __all__ = [
     "record",
     "report",
     "resume",
+    "shadow",
     "sweep",
     "train",
+    "trial",
     "tune",
 ]
 
 # Imported on first use: torch takes seconds, and `--help` needs none of it.
 _HOMES = {
     **{name: f"api.{name}" for name in ("evaluate", "export", "inspect", "rank", "record", "report", "resume", "tune")},
+    **{"shadow": "api.shadow", "Shadow": "api.shadow", "trial": "api.trial", "Trial": "api.trial"},
     **{"train": "api.train", "sweep": "api.train", "load_policy": "policy.storage"},
     **{"Export": "api.export", "Inspection": "api.inspect", "Recording": "api.record", "Tuning": "api.tune"},
     **{"Evaluation": "evaluation.figures", "Policy": "policy.policy", "Report": "reports.page", "Run": "runs.run"},

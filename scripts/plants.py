@@ -79,8 +79,10 @@ class Reactor:
         *("dataset.max_gap=60", "model.history=3", "algo.discount=0.9"),
     )
 
-    def __init__(self, count: int, seed: int, upsets: bool = False) -> None:
+    def __init__(self, count: int, seed: int, upsets: bool = False, activity: float = 1.0) -> None:
         self.count, self.step, self.rng, self.upsets = count, 0, np.random.default_rng(seed), upsets
+        #: Below 1 for an ageing catalyst.
+        self.activity = activity
         self.seen = self.state = self.rng.normal([[0.885], [323.5]], [[0.005], [0.5]], (2, count))
         self.setpoint, self.feed = self.rng.choice(self.setpoints, count), self.rng.normal(350, 1, count)
         self.integral = np.full(count, 299.5)
@@ -106,7 +108,7 @@ class Reactor:
         feed = self.feed + 8 * self.size * (self.upset > 0)
         for _ in range(200):
             left, heat = self.state
-            rate = 7.2e10 * np.exp(-8750 / heat) * left
+            rate = self.activity * 7.2e10 * np.exp(-8750 / heat) * left
             slope = np.stack([1 - left - rate, feed - heat + 209.2 * rate + 2.092 * (action[:, 0] - heat)])
             self.state = np.clip(self.state + 0.001 * slope, [[0], [250]], [[2], [450]])
         self.seen = self.state + rng.normal(0, [[0.001], [0.1]], (2, count))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fql_trainer.config.compose import compose
+from fql_trainer.config.compose import compose, values_of
 from fql_trainer.config.jobs import run_settings
 from fql_trainer.config.overrides import checked, matching, naming_a_simulator
 from fql_trainer.envs.given import EnvOrFactory, GivenEnv
@@ -35,6 +35,12 @@ def only_plugins(overrides: Sequence[str]) -> None:
     """Imports the plugins that the settings name, for functions that take no other setting."""
     if keys := checked(overrides, "plugins=[MODULE]"):
         settings_with(keys)
+
+
+def log_keys(overrides: Sequence[str]) -> dict[str, Any]:
+    """For functions that judge trained runs on a log. They use no simulator, so `env=none` changes nothing."""
+    keys = [word for word in checked(overrides) if word != "env=none"]
+    return values_of(checked(keys, "dataset.KEY=VALUE", "device=NAME", "plugins=[MODULE]"))
 
 
 def path_of(place: Place) -> Path:

@@ -43,6 +43,7 @@ def export(
     deterministic: bool = False,
     unfamiliar: bool | None = None,
     applied: bool = False,
+    fallback: bool = False,
 ) -> Export:
     """Write a run's policy for ONNX Runtime or `torch.export`, with its scaling inside and for any batch size.
 
@@ -53,7 +54,8 @@ def export(
         deterministic: Fix the noise at zero, so that the graph takes none.
         unfamiliar: Whether the graph has an output that flags steps unlike the data's. By default it has one if
             the policy can tell.
-        applied: Add an input for the action that was really taken, for a policy with `model.history_actions`.
+        applied: Add an input for the action that was really taken, for a policy that remembers its actions.
+        fallback: Add an input for your own controller's action, which the graph then gives at unfamiliar steps.
 
     Example:
         >>> export(run_folder, "policy.pt2").path.exists()
@@ -67,4 +69,6 @@ def export(
         verdict = verdict_on(path_of(run))
         if verdict and origin.simulator and not origin.simulator.learned and (origin.candidates or origin.guidance):
             verdict = "unproven"  # it was measured with guidance, which a graph lacks
-        return Export(file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar, applied, verdict))
+        return Export(
+            file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar, applied, verdict, fallback)
+        )

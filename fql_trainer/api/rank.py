@@ -7,9 +7,7 @@ from typing import Annotated, Any
 import pandas as pd
 from pydantic import Field
 
-from fql_trainer.api.arguments import Places, listed, path_of, remembered, working
-from fql_trainer.config.compose import values_of
-from fql_trainer.config.overrides import checked
+from fql_trainer.api.arguments import Places, listed, log_keys, path_of, remembered, working
 from fql_trainer.runs.folder import find_runs
 from fql_trainer.support.limits import MOST_FITS
 from fql_trainer.support.schema import Count, Fraction, Settings
@@ -64,8 +62,7 @@ def rank(
 def ranking(runs: Places, overrides: Sequence[str] = (), data: Any = None, **effort: Any) -> Ranking:
     """All that `rank` finds out, of which its table is a part."""
     places, bounds = listed(runs), Effort.parse(effort)
-    keys = [word for word in checked(overrides) if word != "env=none"]  # it uses no simulator anyway
-    changes = values_of(checked(keys, "dataset.KEY=VALUE", "device=NAME", "plugins=[MODULE]"))
+    changes = log_keys(overrides)
     with working():
         subjects = read_subjects(find_runs([*map(path_of, places)]), changes, remembered(*places).data, other_data=data)
         return rank_subjects(subjects, bounds.discount, bounds.steps, bounds.fits)

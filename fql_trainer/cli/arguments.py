@@ -12,3 +12,12 @@ def folders_and_keys(words: list[str]) -> tuple[list[str], list[str]]:
     if len(keys) == len(words):
         raise UserError("No folder is named. Name that of a run or a sweep, such as one under outputs/.")
     return [word for word in words if word not in keys], keys
+
+
+def folder_and_keys(words: list[str]) -> tuple[str, list[str]]:
+    (folder, *others), keys = folders_and_keys(words)
+    if others:
+        raise UserError(
+            f"This command takes one folder, and {others[0]} is a second. For a log, write dataset.path=FILE."
+        )
+    return folder, keys

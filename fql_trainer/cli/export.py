@@ -16,6 +16,7 @@ def run(arguments: list[str]) -> None:
         "--unfamiliar", action=argparse.BooleanOptionalAction, help="flag steps unlike the data's (default: if it can)"
     )
     parser.add_argument("--applied", action="store_true", help="take the action that was really applied before")
+    parser.add_argument("--fallback", action="store_true", help="take your controller's action, for unfamiliar steps")
     options = parser.parse_intermixed_args(arguments)
-    flags = {"deterministic": options.deterministic, "unfamiliar": options.unfamiliar, "applied": options.applied}
+    flags = {name: getattr(options, name) for name in ("deterministic", "unfamiliar", "applied", "fallback")}
     print(fql_trainer.export(options.run, options.out, options.keys, **flags))

@@ -16,7 +16,7 @@ from fql_trainer.support.schema import flatten
 INCIDENTAL = (
     *("seed", "device", "plugins", "logger*", "checkpoint.*", "sweep.*", "dataset.cache", "dataset.unconfounded"),
     *("trainer.compile", "trainer.cuda_graph", "trainer.streams", "trainer.debug"),
-    *("trainer.log_every", "eval.every"),
+    *("dataset.columns.dither*", "dataset.columns.propensity", "trainer.log_every", "eval.every"),
 )
 
 

@@ -67,11 +67,13 @@ class Dataset:
     #: Only a mixture has any.
     members: Sequence[Member] = ()
     weights: Sequence[float] | None = None
+    #: As a `TaskSpec` has it.
+    max_change: Mapping[int, float] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, part: slice) -> Transitions:
+    def __getitem__(self, part: slice | np.ndarray) -> Transitions:
         return Transitions(*(self._gather(name, part) for name in Transitions._fields))
 
     @functools.cached_property
@@ -99,6 +101,7 @@ class Dataset:
             timing=declared.timing,
             joints=declared.joints,
             tasks=declared.tasks,
+            max_change=self.max_change,
         )
 
     @property
@@ -199,7 +202,7 @@ class Dataset:
         )
         return first, second
 
-    def _gather(self, name: str, part: slice) -> np.ndarray:
+    def _gather(self, name: str, part: slice | np.ndarray) -> np.ndarray:
         rows, index = self.rows, self.index[part]
         if name == "next_observations":
             stored = rows.next.get("observation")

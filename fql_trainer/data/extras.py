@@ -1,4 +1,4 @@
-"""The columns that an expression reads, and those of the success and the task. They need not be observed."""
+"""The columns that an expression reads, and others beside a transition, such as its task. They need not be observed."""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +13,11 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError, did_you_mean
 from fql_trainer.support.keys import natural, plain
 
-#: Such a column is carried along under this prefix and its name in the expression, or under `SUCCESS` or `TASK`.
+#: Such a column is carried along under this prefix and its name in the expression, or under one of the names below.
 EXTRA = "(extra)/"
-SUCCESS, TASK = "(success)", "(task)"
+SUCCESS, TASK, PROPENSITY, ARM = "(success)", "(task)", "(propensity)", "(arm)"
+#: The name of the action follows it.
+DITHER = "(dither) "
 #: What `dataset.keep=successful` looks for, if `dataset.success` names nothing.
 SUCCESS_NAMES = ("success", "is_success", "successful", "succeeded", "successes", "task_success", "episode_success")
 
@@ -28,6 +30,7 @@ def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
         if others:
             raise UserError(f"dataset.columns.task matches {', '.join([first, *others])}. Name one column.")
         found[TASK] = next(name for name in names if name.replace("@", "") == first)
+    found |= {name: _resolve(key, column, names) for name, (key, column) in _beside_actions(settings).items()}
     if settings.success is not None:
         found[SUCCESS] = _resolve("dataset.success", settings.success, names)
     elif settings.keep == "successful":
@@ -44,13 +47,22 @@ def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
 def named_in(settings: DatasetSettings) -> list[str]:
     """The names that `wanted` looks for, as the settings spell them."""
     successes = [settings.success] if settings.success else SUCCESS_NAMES if settings.keep == "successful" else ()
-    return [*(name for _, name in _in_expressions(settings)), *successes, *(settings.columns.task or ())]
+    named = [*_in_expressions(settings), *_beside_actions(settings).values()]
+    return [*(name for _, name in named), *successes, *(settings.columns.task or ())]
 
 
 def may_stand_for(name: str, column: str) -> bool:
     return plain(normalize("NFKC", name)) in {
         spelled(normalize("NFKC", column)) for spelled in (plain, bare, _last_word)
     }
+
+
+def _beside_actions(settings: DatasetSettings) -> dict[str, tuple[str, str]]:
+    """The columns that say how an action was chosen, each after its key."""
+    columns = settings.columns
+    named = {PROPENSITY: ("propensity", columns.propensity), ARM: ("arm", columns.arm)}
+    named |= {DITHER + action: ("dither", column) for action, column in (columns.dither or {}).items()}
+    return {name: (f"dataset.columns.{key}", column) for name, (key, column) in named.items() if column}
 
 
 def _in_expressions(settings: DatasetSettings) -> list[tuple[str, str]]:

@@ -65,6 +65,10 @@ def bare(name: str) -> str:
     return plain(re.sub(UNIT, "", name))
 
 
+def without_its_unit(name: str) -> str:
+    return re.sub(UNIT, "", name).strip() or name
+
+
 def unit_in(name: str) -> str:
     """
     >>> unit_in("Room [°C]"), unit_in("obs[3]")

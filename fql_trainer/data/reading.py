@@ -10,6 +10,7 @@ from fql_trainer.data.checks.columns import require_known_categories
 from fql_trainer.data.checks.diagnostics import about_episodes
 from fql_trainer.data.checks.order import about_order
 from fql_trainer.data.checks.transitions import with_transitions_checked
+from fql_trainer.data.choosing import change_limits, dithers, propensities
 from fql_trainer.data.dataset import Dataset, assemble
 from fql_trainer.data.episodes.alignment import aligned
 from fql_trainer.data.episodes.find import Episodes, find_episodes, select
@@ -56,7 +57,11 @@ def to_dataset(name: str, logs: Sequence[Log], settings: DatasetSettings, spaces
     if len(logs) > 1:
         dataset = dataset.with_members(kept, settings.weights)
     with naming(name):
-        external_columns(dataset.spec, settings)  # a wrong name is refused before any training
+        dataset = replace(dataset, max_change=change_limits(settings, actions.spec, rows.declared.joints))
+        # These refuse a wrong name or column before any training.
+        external_columns(dataset.spec, settings)
+        dithers(rows, actions.spec)
+        propensities(rows, actions.spec, dataset.index)
         rows = dataset.rows.with_notes(*about_limits(rows, dataset.has_next_row, dataset.index, settings))
     return with_transitions_checked(replace(dataset, rows=rows), np.concatenate(cut_rewards))
 

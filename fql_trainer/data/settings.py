@@ -72,6 +72,12 @@ class ColumnSettings(Settings):
     tag: Patterns = None
     value: Patterns = None
     task: Patterns = None
+    #: For each action, the column with the random part that was added to it.
+    dither: dict[str, str] | None = None
+    #: The probability with which a discrete action was chosen.
+    propensity: str | None = None
+    #: In the log of a trial, who acted.
+    arm: str | None = None
 
     @property
     def ordered(self) -> bool:
@@ -93,6 +99,8 @@ class DatasetSettings(Settings):
     reward: str | None = None
     limits: Annotated[list[str], BeforeValidator(_listed)] = []
     unconfounded: bool = False
+    #: By action, the most that it may move in one step.
+    max_change: dict[str, Positive] | None = None
     success: str | None = None
     keep: Keep | None = None
     missing: Literal["refuse", "hold", "cut"] = "refuse"
@@ -149,7 +157,7 @@ class DatasetSettings(Settings):
             return [] if self.keep == "successful" or self.keep.startswith("mask/") else [self.keep]
         return self.keep if isinstance(self.keep, list) else []
 
-    def with_columns(self, **changes: list[str] | None) -> Self:
+    def with_columns(self, **changes: Any) -> Self:
         return self.model_copy(update={"columns": self.columns.model_copy(update=changes)})
 
     def for_arrays(self) -> Self:

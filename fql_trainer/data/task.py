@@ -15,6 +15,7 @@ import numpy as np
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.episodes.find import last_steps
 from fql_trainer.data.locate import locate_and_read
+from fql_trainer.data.mixtures.like_a_policy import with_the_labels_of
 from fql_trainer.data.mixtures.matching import with_joints_in_order
 from fql_trainer.data.origins import DataOrigin
 from fql_trainer.data.reading import comparable, to_dataset
@@ -28,7 +29,7 @@ from fql_trainer.envs.recording import record
 from fql_trainer.envs.settings import Behaviour, EnvSettings, SimulatorSpec, sparse
 from fql_trainer.envs.spaces import Spaces, read_spaces
 from fql_trainer.envs.vector import Envs
-from fql_trainer.specs import NO_JOINTS, Joints
+from fql_trainer.specs import NO_JOINTS, Joints, TaskSpec
 from fql_trainer.support.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -119,10 +120,15 @@ def load_task(
     warn: bool = True,
     spaces_of: Callable[[SimulatorSpec], Spaces] = read_spaces,
     joints: Joints = NO_JOINTS,
+    like: TaskSpec | None = None,
 ) -> Task:
-    """`data` is data in memory, which takes the place of a file. `joints` are those of a policy that it must suit."""
+    """`data` is data in memory, which takes the place of a file.
+
+    To suit a trained policy, the data can take the order of its `joints`, and number its labels `like` it.
+    """
     (name, _, origin, notices), logs = locate_and_read(settings, env, data)
     logs = [each._replace(rows=with_joints_in_order(each.rows, joints, settings)) for each in logs]
+    logs = [with_the_labels_of(like, each, settings) for each in logs] if like else logs
     logs, spaces = comparable(logs, settings), None
     simulator, notes = _simulator_for(logs, env)
     if settings.sparse:

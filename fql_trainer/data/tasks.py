@@ -19,7 +19,7 @@ from fql_trainer.support.plurals import amount
 
 def with_tasks_named(logs: Sequence[Log], settings: DatasetSettings) -> list[Log]:
     """Each row's task becomes a label. A single task that the user has not asked about is no task at all."""
-    logs = [log._replace(rows=_labelled(log.rows)) if TASK in log.rows.extras else log for log in logs]
+    logs = [log._replace(rows=with_labelled_tasks(log.rows)) if TASK in log.rows.extras else log for log in logs]
     names = {name.casefold() for log in logs if TASK in log.rows.extras for name in log.rows.extras[TASK].labels}
     if len(names) < 2 and not (settings.columns.task or (names and settings.kept_tasks)):
         return [log._replace(rows=_without_the_task(log.rows)) for log in logs]
@@ -61,7 +61,7 @@ def with_the_task_observed(rows: Rows, settings: DatasetSettings) -> Rows:
     return rows.with_notes(f"The policy sees which of {amount(len(names), 'task')} a step belongs to: {listed}.")
 
 
-def _labelled(rows: Rows) -> Rows:
+def with_labelled_tasks(rows: Rows) -> Rows:
     (codes, labels), name = rows.extras[TASK], rows.sources["task"]
     if codes.shape[1] > 1:
         raise UserError(f"{name} holds {codes.shape[1]} numbers in each row, but a task is one label or one number.")

@@ -3,35 +3,20 @@
 What is left may be exploration, or the work of a cause that the log lacks. Nothing in the log tells those apart.
 """
 
-from typing import Any
-
 import torch
-from torch import Tensor, nn
-from torch.optim.adam import adam
+from torch import Tensor
 
+from fql_trainer.data.choosing import action_names
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.ope.quick_fit import examples, held_out_residuals
 from fql_trainer.preprocessing.fitting import fit_preprocessor, fit_thumbnails, is_held_out
-from fql_trainer.preprocessing.parts import ACTION, HAS_ACTION, Parts
-from fql_trainer.preprocessing.preprocessor import Preprocessor
-from fql_trainer.replay.frames import Frames
-from fql_trainer.replay.history import history_at
-from fql_trainer.replay.rows import Stored, shared
-from fql_trainer.specs import History, Levels
-from fql_trainer.support.device import threads_for
+from fql_trainer.preprocessing.parts import ACTION, HAS_ACTION
+from fql_trainer.specs import NO_JOINTS, History, Levels
 
 #: A controller with an integrator or a hysteresis is predictable only from its own last actions.
 HISTORY = History(steps=4, actions=True)
 FEWEST_ROWS, MOST_ROWS, MOST_NUMBERS = 300, 20_000, 2**23
-HIDDEN, STEPS, BATCH_SIZE, LEARNING_RATE = 64, 1_000, 128, 1e-2
-ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
 #: An action with less than this share of its variance left is taken to follow a fixed rule.
 TOO_LITTLE = 0.05
 #: The share of steps in which a held action changes, and how much of those changes must be left unexplained.
@@ -55,14 +40,13 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
         return {}
     generator = torch.Generator().manual_seed(0)
     numbers = torch.randperm(len(dataset), generator=generator)[:count]
-    history, logged = _examples(dataset, preprocessor, numbers)
+    history, logged = examples(dataset, preprocessor, numbers)
     inputs, actions = preprocessor.observation_in(history), preprocessor.action_vector(logged)
     if spec.team:
         inputs = torch.cat([inputs, torch.eye(spec.agents).expand(count, -1, -1)], -1)
     held_out = is_held_out(numbers, len(dataset))
     inputs, actions = (values.reshape(count, spec.agents, -1) for values in (inputs, actions))
-    with threads_for(flops=6 * BATCH_SIZE * HIDDEN * (HIDDEN + inputs.shape[-1])):
-        errors = _held_out_errors(inputs, actions, held_out, generator)
+    errors = held_out_residuals(inputs, actions, held_out, generator).square().mean(0)
     variances = actions.flatten(0, 1).var(0)
     # Step tests hold each random action for long. If its changes cannot be foreseen, only they are counted.
     before = preprocessor.action_vector(history[ACTION][..., -1, :]).clamp(-1, 1).reshape(actions.shape)[held_out]
@@ -81,17 +65,7 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
         at: len(part.values) for at, part in action.levels.items() if isinstance(part, Levels) and not part.ordered
     }
     widths = [action.size] if action.discrete else [sizes.get(at, 1) for at in range(action.size)]
-    names = (
-        action.columns
-        if action.keys and action.stored_size == sum(action.keys.values())
-        else [f"action {n}" for n in action.columns]
-    )
-    columns = zip(
-        names if len(names) > 1 or action.keys else ["action"],
-        errors.split(widths),
-        variances.split(widths),
-        strict=True,
-    )
+    columns = zip(action_names(action, NO_JOINTS), errors.split(widths), variances.split(widths), strict=True)
     return {
         name: min(1.0, float(error.sum() / variance.sum())) if variance.sum() > 1e-12 else 0.0
         for name, error, variance in columns
@@ -104,15 +78,6 @@ def _resolutions(actions: Tensor) -> Tensor:
     return torch.tensor([float(rises.min()) if len(rises) + 1 >= FEWEST_ROUNDED_VALUES else 0.0 for rises in steps])
 
 
-def _examples(dataset: Dataset, preprocessor: Preprocessor, numbers: Tensor) -> tuple[Parts, Tensor]:
-    """The histories and actions of those transitions, as a `Replay` gives them. Importing that takes seconds."""
-    rows = {("current", key): shared(values) for key, values in dataset.rows.current.items()}
-    stored: Stored = {**rows, "action": shared(dataset.actions.values), "has_next_row": shared(dataset.has_next_row)}
-    frames = Frames.of(preprocessor.stored_frames(dataset.rows.cameras), preprocessor.spec.observation)
-    chosen = shared(dataset.index)[numbers]
-    return history_at(stored, chosen, preprocessor.spec, frames), stored["action"][chosen]
-
-
 def exploration_warnings(unexplained: dict[str, float]) -> list[str]:
     if not (fixed := [f"{name} ({share:.1%})" for name, share in unexplained.items() if share < TOO_LITTLE]):
         return []
@@ -123,37 +88,3 @@ def exploration_warnings(unexplained: dict[str, float]) -> list[str]:
         "cloning can copy the controller, but a policy that claims to do better is guessing. To improve on it, log it "
         "with some noise added to its actions."
     ]
-
-
-def _held_out_errors(inputs: Tensor, targets: Tensor, held_out: Tensor, generator: torch.Generator) -> Tensor:
-    """The mean squared error in each column, of a linear fit plus a network for what that leaves."""
-    (x, test_x), (y, test_y) = (
-        [values[rows].flatten(0, 1) for rows in (~held_out, held_out)] for values in (inputs, targets)
-    )
-    mean, scale = y.mean(0), y.std(0).clamp(min=1e-6)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        linear = nn.Linear(x.shape[1], y.shape[1])
-        network = nn.Sequential(
-            nn.Linear(x.shape[1], HIDDEN),
-            nn.GELU(),
-            nn.Linear(HIDDEN, HIDDEN),
-            nn.GELU(),
-            nn.Linear(HIDDEN, y.shape[1]),
-        )
-    # `torch.optim.Adam` would import torch's compiler, which takes longer than this fit.
-    weights: list[Tensor] = [*linear.parameters(), *network.parameters()]
-    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
-    counts, scaled = [torch.zeros(()) for _ in weights], (y - mean) / scale
-    best = (test_y - mean).square().mean(0)
-    for step in range(1, STEPS + 1):
-        rows = torch.randint(len(x), (BATCH_SIZE,), generator=generator)
-        batch = x.index_select(0, rows)
-        loss = nn.functional.mse_loss(linear(batch) + network(batch), scaled.index_select(0, rows))
-        gradients, lr = list(torch.autograd.grad(loss, weights)), LEARNING_RATE * (1 - step / (STEPS + 1))
-        with torch.no_grad():
-            adam(weights, gradients, means, squares, [], counts, fused=True, lr=lr, **ADAM)
-        if step % (STEPS // 10) == 0:  # little data is overfitted before the end
-            with torch.no_grad():
-                best = torch.fmin(best, (mean + scale * (linear(test_x) + network(test_x)) - test_y).square().mean(0))
-    return best

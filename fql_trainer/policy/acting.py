@@ -133,7 +133,13 @@ def history_until(observation: Parts, state: State, task: TaskSpec) -> Parts:
 
 def with_last_action(state: State, applied: Tensor) -> State:
     """The state, with the actions that were really taken in place of the policy's own. NaN keeps its own."""
-    return {**state, "last_action": torch.where(applied.isfinite(), applied, state["last_action"])}
+    state, given = dict(state), applied.isfinite()
+    if "last_action" in state:
+        state["last_action"] = torch.where(given, applied, state["last_action"])
+    if "applied" in state:
+        with_flags = torch.cat([applied, torch.ones_like(applied)], -1)
+        state["applied"] = torch.where(torch.cat([given, given], -1), with_flags, state["applied"])
+    return state
 
 
 def holding_values(inner: Step, ranges: Ranges | None) -> Step:

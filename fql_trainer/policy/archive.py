@@ -15,8 +15,8 @@ from torch import Tensor
 from fql_trainer.support.errors import RemediedError, UserError, first_line
 from fql_trainer.support.files import replacing, require_space
 
-#: Format 2 adds `parts` to the description, and format 3 images. A file has the lowest format that can hold it.
-FORMATS = FORMAT, FORMAT_WITH_PARTS, FORMAT_WITH_IMAGES = 1, 2, 3
+#: Format 2 adds `parts` to the description, and each later one an entry there. A file has the lowest that can hold it.
+FORMATS, FORMAT_OF_A_PART = (1, 2, 3, 4), {"images": 3, "max_change": 4}
 HEADER = "fql_trainer"
 
 
@@ -26,8 +26,7 @@ class DamagedError(RemediedError):
 
 def write_archive(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
     tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    version = FORMAT_WITH_PARTS if "parts" in description else FORMAT
-    version = FORMAT_WITH_IMAGES if "images" in description.get("parts", {}) else version
+    version = max((FORMAT_OF_A_PART.get(name, 2) for name in description.get("parts", {})), default=1)
     header = {"format": version, "checksum": _checksum(tensors, description), "description": description}
     with replacing(path) as partial:
         mode = partial.stat().st_mode
@@ -53,7 +52,7 @@ def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise DamagedError(f"{path} is not a whole safetensors file ({first_line(error)}).") from error
     if version not in FORMATS:
-        raise UserError(f"{path} has format {version}, and this release reads formats 1 to 3. Upgrade fql_trainer.")
+        raise UserError(f"{path} has format {version}, and this release reads formats 1 to 4. Upgrade fql_trainer.")
     if checksum != _checksum(tensors, description):
         raise DamagedError(f"{path} is damaged: its content does not match its checksum.")
     return tensors, description

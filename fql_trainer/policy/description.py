@@ -27,7 +27,7 @@ from fql_trainer.support.schema import Settings
 
 
 class _Parts(Settings):
-    """What formats 2 and 3 add. Each part is under the position of its first number."""
+    """What formats 2 to 4 add. Each part is under the position of its first number."""
 
     matrices: dict[int, Vector] = {}
     categories: dict[int, Category] = {}
@@ -38,6 +38,7 @@ class _Parts(Settings):
     levels: dict[int, Levels] = {}
     first_choice: int = 0
     images: tuple[Image, ...] = ()
+    max_change: dict[int, float] = {}
 
 
 class _Log(Settings):
@@ -70,6 +71,7 @@ def describe_spec(spec: TaskSpec) -> dict[str, Any]:
         levels=action.levels,
         first_choice=action.start,
         images=observation.images,
+        max_change=dict(spec.max_change),
     )
     log = _Log(timing=spec.timing, joints=spec.joints, tasks=spec.tasks, units=dict(observation.units))
     for name, entry in {"parts": parts, "log": log}.items():
@@ -92,4 +94,6 @@ def spec_of(description: Mapping[str, Any], low: np.ndarray, high: np.ndarray) -
     observation = ObservationSpec.of(description["observation_size"], names, prefix, special, parts.holds)
     observation = replace(observation, decimal=parts.decimal, images=parts.images, units=log.units)
     agents, state_size = description.get("agents", 1), description.get("state_size", 0)
-    return TaskSpec(observation, action, agents, state_size, parts.history, log.timing, log.joints, log.tasks)
+    return TaskSpec(
+        observation, action, agents, state_size, parts.history, log.timing, log.joints, log.tasks, parts.max_change
+    )

@@ -14,8 +14,8 @@ from torch import Tensor, fx, nn
 from fql_trainer.policy.acting import by_the_algorithm, for_a_team, with_last_action
 from fql_trainer.policy.metadata import VERDICTS, metadata
 from fql_trainer.policy.policy import Policy
+from fql_trainer.policy.supervisor import Reason, is_fallback, supervised_step
 from fql_trainer.preprocessing.parts import VECTOR, any_part, first_history
-from fql_trainer.specs import Category
 from fql_trainer.support.errors import UserError, missing_extra
 from fql_trainer.support.files import write_output
 from fql_trainer.support.limits import LARGEST
@@ -30,14 +30,11 @@ class _Step(nn.Module):
     stand_in: Tensor
     middle: Tensor
 
-    def __init__(self, policy: Policy, flags: bool) -> None:
+    def __init__(self, policy: Policy, flags: bool, supervised: bool) -> None:
         super().__init__()
-        self.policy, self.flags, self.sizes = policy, flags, _state_sizes(policy)
-        scaling, spec = policy.scaling, policy.spec.observation
-        usual = scaling.observation_mean.clone()
-        for at, part in spec.encoded.items():
-            usual[at] = part.start if isinstance(part, Category) else 0
-        self.register_buffer("stand_in", torch.full_like(usual, torch.nan) if spec.holds else usual)
+        self.policy, self.flags, self.sizes = policy, flags, _state_sizes(policy, supervised)
+        scaling, usual = policy.scaling, policy.scaling.usual_observation().clone()
+        self.register_buffer("stand_in", torch.full_like(usual, torch.nan) if policy.spec.observation.holds else usual)
         self.register_buffer("middle", scaling.action_out(torch.zeros(scaling.network_spec.action.size)))
 
     def forward(
@@ -46,6 +43,7 @@ class _Step(nn.Module):
         mask: Tensor | None = None,
         hidden: Tensor | None = None,
         applied: Tensor | None = None,
+        fallback: Tensor | None = None,
         observation: Tensor | None = None,
         **images: Tensor,
     ) -> Tensor | tuple[Tensor, ...]:
@@ -55,10 +53,16 @@ class _Step(nn.Module):
         parts[VECTOR] = observed = torch.where(usable, observation, self.stand_in)
         if noise is None:
             noise = observed.new_zeros(*observed.shape[:-1], policy.noise_size)
+        noise_is_valid = noise.isfinite().all(-1)
+        noise = torch.where(noise.isfinite(), noise, 0.0)
         state = {} if hidden is None else dict(zip(self.sizes, hidden.split([*self.sizes.values()], -1), strict=True))
         if applied is not None:
             state = with_last_action(state, applied)
-        if _remembers_observations(policy):
+        if fallback is not None:
+            action, state, reason = supervised_step(
+                policy, {**parts, VECTOR: observation}, noise, state, mask, fallback
+            )
+        elif _remembers_observations(policy):
             action, state = policy.step(parts, noise, state, mask)
         else:
             action, state = policy.plan(policy.scaling.as_stored(parts), noise, state, mask)
@@ -66,21 +70,27 @@ class _Step(nn.Module):
         if self.sizes:
             hidden = torch.cat([state[name].float() for name in self.sizes], -1)
             outputs.append(torch.where(hidden.isfinite(), hidden, 0.0))
-        if self.flags:
+        if fallback is not None:
+            doubted = (reason == Reason.INVALID_SENSOR.value) | (reason == Reason.UNFAMILIAR.value)
+            outputs += [*([doubted] if self.flags else []), is_fallback(reason).long(), reason]
+        elif self.flags:
             invalid = ~usable & ~observation.isnan() if policy.spec.observation.holds else ~usable
             first = action[..., 0, :] if action.ndim > observed.ndim else action  # of a chunk
-            outputs.append(policy.unfamiliar(observed, first, state) | invalid.any(-1) | ~noise.isfinite().all(-1))
+            outputs.append(policy.unfamiliar(observed, first, state) | invalid.any(-1) | ~noise_is_valid)
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def _remembers_observations(policy: Policy) -> bool:
     """Such a policy must see every step, so its graph gives one action at a time even if it plans chunks."""
-    return bool(policy.spec.history or policy.spec.observation.holds)
+    return bool(policy.spec.history or policy.spec.observation.holds or policy.spec.max_change)
 
 
-def _state_sizes(policy: Policy) -> dict[str, int]:
+def _state_sizes(policy: Policy, supervised: bool) -> dict[str, int]:
     """The entries of the policy's state that the graph's `hidden` consists of."""
     sizes = policy.state_sizes
+    if supervised:
+        sensors = {"sensors": 2 * size} if (size := policy.spec.observation.size) else {}
+        return sizes | sensors | {"wait": 1}
     return sizes if _remembers_observations(policy) else {name: sizes[name] for name in sizes if name != "queue"}
 
 
@@ -92,6 +102,7 @@ def export(
     unfamiliar: bool | None = None,
     applied: bool = False,
     verdict: str | None = None,
+    fallback: bool = False,
 ) -> str:
     """Write the format that `path` ends in, and describe the graph's inputs and outputs."""
     measured = policy.scaling.coverage is not None
@@ -100,7 +111,11 @@ def export(
             "This policy cannot tell unfamiliar steps: it steers a team, has cameras, had only a few rows to learn "
             "from, or was trained by an earlier release. Leave --unfamiliar out."
         )
-    if applied and not policy.spec.history.actions:
+    if fallback and policy.spec.team:
+        raise UserError(
+            "A fallback takes the steps of one system, but this policy steers a team. Leave --fallback out."
+        )
+    if applied and not (policy.spec.history.actions or policy.spec.max_change):
         raise UserError(
             "This policy does not remember its actions, so it need not be told which were applied. Leave --applied out."
         )
@@ -109,12 +124,22 @@ def export(
     if onnx and not (find_spec("onnx") and find_spec("onnxscript")):
         raise missing_extra("Exporting to ONNX", "export")
     inputs = _example_inputs(policy, masked, deterministic)
+    if width := sum(_state_sizes(policy, fallback).values()):
+        inputs["hidden"] = torch.zeros(ROWS, *policy.spec.team, width)
     if applied:
         inputs["applied"] = torch.zeros(ROWS, *policy.spec.team, policy.spec.action.stored_size)
-    entries = metadata(policy.spec, flags, applied, verdict)
-    graph = _taking(list(inputs), _Step(policy, flags)).eval()
+    if fallback:
+        inputs["fallback"] = torch.zeros(ROWS, policy.spec.action.stored_size)
+    entries = metadata(policy.spec, flags, applied, verdict, fallback)
+    graph = _taking(list(inputs), _Step(policy, flags, fallback)).eval()
     result = graph(*inputs.values())
-    present = {"action": True, "next_hidden": "hidden" in inputs, "unfamiliar": flags}
+    present = {
+        "action": True,
+        "next_hidden": "hidden" in inputs,
+        "unfamiliar": flags,
+        "source": fallback,
+        "reason": fallback,
+    }
     names = [name for name in present if present[name]]
     outputs = dict(zip(names, result if isinstance(result, tuple) else [result], strict=True))
     shapes = {name: {0: torch.export.Dim("batch")} for name in inputs}
@@ -132,7 +157,7 @@ def export(
             content = buffer.getvalue()
     write_output(path, content)
     lines = [f"  takes {_listed(inputs)}", f"  gives {_listed(outputs)}"]
-    if policy.spec.history.actions and not applied:
+    if (policy.spec.history.actions or policy.spec.max_change) and not (applied or fallback):
         lines.append("It remembers its own actions. If you will ever apply others, export it with --applied.")
     if verdict:
         lines.append(f"Its verdict is {verdict}: {VERDICTS[verdict]}")
@@ -153,8 +178,6 @@ def _example_inputs(policy: Policy, masked: bool, deterministic: bool) -> dict[s
         inputs["noise"] = noise
     if masked:
         inputs["mask"] = zeros(policy.action_size) == 0
-    if width := sum(_state_sizes(policy).values()):
-        inputs["hidden"] = zeros(width)
     return inputs
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
+from fql_trainer.policy.supervisor import REASONS
 from fql_trainer.specs import NO_JOINTS, Category, Clock, TaskSpec
 
 CLOCKS = {
@@ -20,6 +21,10 @@ APPLIED = (
     "`applied` is the action that was really taken at the step before, in the units of `action`. Pass NaN where that "
     "was the graph's own action, and at an episode's start."
 )
+FALLBACK = (
+    "`fallback` is what your own controller would do in this step, in the units of `action`. Always apply `action`. "
+    "`source` is 1 where that is the fallback's and 0 where it is the policy's, and `reason` counts into reasons."
+)
 VERDICTS = {
     "better": "it is shown to beat the logged behaviour.",
     "promising": "it seems to beat the logged behaviour, but only a trial on the real system can tell.",
@@ -27,8 +32,8 @@ VERDICTS = {
 }
 
 
-def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) -> dict[str, str]:
-    """Each value is JSON. `flags` and `applied` say whether the graph has `unfamiliar` and `applied`."""
+def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None, fallback: bool) -> dict[str, str]:
+    """Each value is JSON. The flags say whether the graph has `unfamiliar`, `applied` and `fallback`."""
     observed, acted = spec.observation.columns, spec.action.columns
     categories = {observed[at]: part for at, part in spec.observation.encoded.items() if isinstance(part, Category)}
     clocks = {observed[at]: part for at, part in spec.observation.encoded.items() if isinstance(part, Clock)}
@@ -40,11 +45,16 @@ def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) ->
         "action_columns": acted,
         "action_labels": spec.action.labels,
         "action_levels": {acted[at]: part.labels or part.values for at, part in spec.action.levels.items()},
-        "usage": _usage(spec, categories, clocks),
+        "usage": _usage(spec, categories, clocks, fallback),
     }
     if applied:
         entries["usage"].append(APPLIED)
-    entries["usage"].append(UNFAMILIAR if flags else NOT_FINITE)
+    entries["usage"].append(FALLBACK if fallback else UNFAMILIAR if flags else NOT_FINITE)
+    if fallback:
+        entries["reasons"] = REASONS
+    if spec.max_change:
+        entries["max_change"] = {acted[at]: limit for at, limit in spec.max_change.items()}
+        entries["usage"].append("From one step to the next, `action` never moves by more than max_change allows.")
     if verdict:
         entries["verdict"] = verdict
         entries["usage"].append(f"The verdict on this policy is {verdict}: {VERDICTS[verdict]}")
@@ -57,7 +67,7 @@ def metadata(spec: TaskSpec, flags: bool, applied: bool, verdict: str | None) ->
     return {key: json.dumps(values, ensure_ascii=False) for key, values in entries.items()}
 
 
-def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Clock]) -> list[str]:
+def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Clock], fallback: bool) -> list[str]:
     lines = []
     if spec.observation.size:
         lines.append("`observation` has the columns of observation_columns, in that order and in the log's own units.")
@@ -78,7 +88,7 @@ def _usage(spec: TaskSpec, categories: dict[str, Category], clocks: dict[str, Cl
             "Pass NaN for an empty value, and the graph keeps the value before it. Until there has been one, it takes "
             "the mean of the training data."
         )
-    if spec.history or spec.observation.holds:
+    if spec.history or spec.observation.holds or spec.max_change or fallback:
         lines.append(
             "The graph keeps its history itself, so pass only the newest observation. Pass zeros as `hidden` at an "
             "episode's start and after a gap, and otherwise the `next_hidden` of the step before."

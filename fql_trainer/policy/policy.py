@@ -15,6 +15,7 @@ from fql_trainer.algorithms.base.algorithm import ValueAlgorithm
 from fql_trainer.algorithms.base.team import with_agent_ids
 from fql_trainer.policy import acting
 from fql_trainer.policy.acting import Options, State, Step
+from fql_trainer.policy.supervisor import limiting_changes
 from fql_trainer.policy.user_session import UserSession
 from fql_trainer.preprocessing import inputs
 from fql_trainer.preprocessing.parts import VECTOR, Parts, first_history
@@ -69,6 +70,7 @@ class Policy(nn.Module):
         spec = self.spec
         widths = {"hidden": self.hidden_size, "queue": self.chunk * self.action_size + 1 if self.chunk > 1 else 0}
         widths["held"] = 2 * spec.observation.size if spec.observation.holds else 0
+        widths["applied"] = 2 * spec.action.size if spec.max_change else 0
         widths = {name: width for name, width in widths.items() if width}
         if spec.history:
             parts = {key: torch.zeros(image.stored_size) for key, image in spec.observation.cameras.items()}
@@ -98,6 +100,7 @@ class Policy(nn.Module):
         """
         step: Step = functools.partial(self.plan, **options)
         step = acting.one_action_at_a_time(step) if self.chunk > 1 else step
+        step = limiting_changes(step, self.spec) if self.spec.max_change else step
         step = acting.with_history(step, self.spec) if self.spec.history else step
         step = acting.holding_values(step, self.scaling.ranges) if self.spec.observation.holds else step
         return step(self.scaling.as_stored(observation), noise, state or {}, mask)
@@ -147,7 +150,7 @@ class Policy(nn.Module):
         action = self._session.act(observations, seed, noise, mask, task=task, **options).cpu().numpy()
         return np.asarray(self.spec.action.labels)[action] if self.spec.action.labels else action
 
-    def decide(self, rows: Any, *, applied: Any = None, **options: Any) -> pd.DataFrame:
+    def decide(self, rows: Any, *, applied: Any = None, fallback: Any = None, **options: Any) -> pd.DataFrame:
         """The log's action columns, with their labels, for rows that are written as the log's were.
 
         A last column, `unfamiliar`, is true where the data had nothing like that observation with that action, or a
@@ -159,7 +162,9 @@ class Policy(nn.Module):
                 labels of the step before, and otherwise by their order. If the rows have the log's time column, a
                 system starts a new episode after a gap.
             applied: The actions that were really taken at the step before, if they were not the policy's. They are
-                written as `decide` returns them, and matter only with `model.history_actions`.
+                written as `decide` returns them, and matter with `model.history_actions` and `dataset.max_change`.
+            fallback: What your own controller would do in this step, written likewise. It gets the steps that are
+                unfamiliar or have an invalid sensor. The result then also has the columns `source` and `reason`.
             options: As for `act`.
 
         Example:
@@ -167,7 +172,7 @@ class Policy(nn.Module):
             >>> fql_trainer.load_policy(run_folder).decide(pd.DataFrame([[0.5, 0.0], [0.1, 0.2]])).shape
             (2, 2)
         """
-        return self._session.decide(rows, applied, **options)
+        return self._session.decide(rows, applied, fallback, **options)
 
     def reset(self) -> None:
         """Forget the episodes so far. A policy without memory has nothing to forget."""
@@ -183,7 +188,7 @@ class Policy(nn.Module):
         if "held" not in state:
             return self.scaling.unfamiliar(observation, action)
         last, age = state["held"].chunk(2, -1)
-        dead = (age - 1 > (self.scaling.ranges.patience if self.scaling.ranges else torch.inf)).any(-1)
+        dead = self.scaling.has_dead_sensor(state["held"])
         return self.scaling.unfamiliar(torch.where(age > 0, last, observation), action) | dead
 
     def q(

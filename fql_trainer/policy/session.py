@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fql_trainer.policy.acting import State
 from fql_trainer.policy.batched import side_by_side
+from fql_trainer.policy.supervisor import supervised_step
 
 if TYPE_CHECKING:
     from fql_trainer.policy.policy import Policy
@@ -44,18 +45,32 @@ class Session:
         self._noise = noise or seeded_noise(None)
         self._step = self.policy.step if len(policies) == 1 and weights is None else side_by_side(policies, weights)
         self.state: State = {}
+        #: For each row of the last step that had a fallback, its `Reason`.
+        self.reasons = torch.zeros(0)
 
     @torch.no_grad()
-    def __call__(self, observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    def __call__(
+        self, observation: np.ndarray, mask: np.ndarray | None, fallback: np.ndarray | None = None
+    ) -> np.ndarray:
         """The action for each row of a simulator's observations."""
         device, width = self.policy.device, self.policy.noise_size_for(self.options.get("candidates"))
         noise = self._noise((*observation.shape[:-1], width))
         seen, drawn = (torch.tensor(values, dtype=torch.float32, device=device) for values in (observation, noise))
         legal = None if mask is None else torch.tensor(mask, dtype=torch.bool, device=device)
-        return self.advance(seen, drawn, legal).cpu().numpy()
+        other = None if fallback is None else torch.tensor(fallback, dtype=torch.float32, device=device)
+        return self.advance(seen, drawn, legal, other).cpu().numpy()
 
-    def advance(self, observation: Tensor, noise: Tensor, mask: Tensor | None) -> Tensor:
-        action, self.state = self._step(observation, noise, self.state, mask, **self.options)
+    def advance(
+        self, observation: Tensor, noise: Tensor, mask: Tensor | None, fallback: Tensor | None = None
+    ) -> Tensor:
+        """A `fallback` is for a single policy. It has a vector for each row, even of a discrete action."""
+        if fallback is None:
+            action, self.state = self._step(observation, noise, self.state, mask, **self.options)
+        else:
+            parts = self.policy.scaling.by_name(observation)
+            action, self.state, self.reasons = supervised_step(
+                self.policy, parts, noise, self.state, mask, fallback, **self.options
+            )
         return action
 
     def restart(self, row: int) -> None:

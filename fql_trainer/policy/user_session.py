@@ -1,7 +1,8 @@
 """The session behind `act` and `decide`, which checks the user's rows and tells which system each belongs to."""
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from fql_trainer.policy.acting import State, hold, with_last_action
 from fql_trainer.policy.session import Session
+from fql_trainer.policy.supervisor import REASONS, Reason, is_fallback
 from fql_trainer.policy.systems import places_among, seconds_of, systems_of
 from fql_trainer.preprocessing import cells, inputs
 from fql_trainer.support.errors import UserError
@@ -38,13 +40,15 @@ class UserSession(Session):
         self._notes: dict[str, Tensor] = {}
         #: The index of the last data frame, which names the rows.
         self._systems: Any = None
+        #: The actions from before the first step, until that is taken.
+        self._first_applied: Any = None
 
     def act(
         self, rows: Any, seed: int | None = None, noise: Any = None, mask: ArrayLike | None = None, **options: Any
     ) -> Tensor:
         return self._act(rows, False, seed, noise, mask, **options)[1]
 
-    def decide(self, rows: Any, applied: Any, **options: Any) -> "pd.DataFrame":
+    def decide(self, rows: Any, applied: Any, fallback: Any, **options: Any) -> "pd.DataFrame":
         import pandas as pd
 
         policy, spec = self.policy, self.policy.spec
@@ -55,19 +59,30 @@ class UserSession(Session):
             is_records = isinstance(given, list) and all(isinstance(row, dict) for row in given)
             return pd.DataFrame(given) if is_records else given
 
+        rows, measured = as_frame(rows), policy.scaling.coverage is not None
         if applied is not None:
             self._remember_actions(as_frame(applied))
-        rows, measured = as_frame(rows), policy.scaling.coverage is not None
-        observation, action = self._act(rows, measured, **options)
+        if fallback is not None:
+            rows = _without_infinity(rows)
+            fallback = self._actions_for(systems_of(rows), as_frame(fallback), "fallback")
+        observation, action = self._act(rows, measured, fallback=fallback, **options)
         actions = action.cpu().numpy().reshape(-1, *[] if spec.action.discrete else [spec.action.size])
         decisions = pd.DataFrame(cells.action_cells(actions, spec.action), systems_of(rows))
-        flags: Any = pd.array([None] * len(actions), "boolean")
-        if measured:
+        columns: dict[str, Any] = {"unfamiliar": pd.array([None] * len(actions), "boolean")}
+        if fallback is not None:
+            reasons = self.reasons.cpu().reshape(-1)
+            if measured:
+                columns["unfamiliar"] = np.isin(reasons, [Reason.INVALID_SENSOR, Reason.UNFAMILIAR])
+            columns["source"] = np.where(is_fallback(reasons), "fallback", "policy")
+            columns["reason"] = np.take(REASONS, reasons)
+        elif measured:
             # Without a memory or a time, nothing says that two calls are consecutive steps.
             if not spec.observation.holds and (self.state or "time" in self._notes):
                 self._notes["held"] = hold(observation, self._notes.get("held"), policy.scaling.ranges)[1]
-            flags = policy.unfamiliar(observation, action, self.state | self._notes).cpu().numpy().reshape(-1)
-        decisions.insert(decisions.shape[1], "unfamiliar", flags, allow_duplicates=True)
+            flags = policy.unfamiliar(observation, action, self.state | self._notes)
+            columns["unfamiliar"] = flags.cpu().numpy().reshape(-1)
+        for name, values in columns.items():
+            decisions.insert(decisions.shape[1], name, values, allow_duplicates=True)
         return decisions
 
     def state_before(self, rows: Any, observation: Tensor) -> State:
@@ -96,6 +111,7 @@ class UserSession(Session):
         noise: Any = None,
         mask: Any = None,
         task: Any = None,
+        fallback: Tensor | None = None,
         **options: Any,
     ) -> tuple[Tensor, Tensor]:
         """The observations as they were read, and the actions. `flags` says whether unfamiliar steps are flagged."""
@@ -103,7 +119,7 @@ class UserSession(Session):
         inputs.require_guidance(options.get("candidates"), options.get("guidance", 0.0))
         width, observation = (
             policy.noise_size_for(options.get("candidates")),
-            policy.scaling.read_observations(rows, task),
+            policy.scaling.read_observations(rows, task, may_be_empty=fallback is not None),
         )
         if noise is None:
             noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], width))
@@ -115,15 +131,19 @@ class UserSession(Session):
                 raise UserError("A mask says which choices are legal, but these actions are continuous. Leave it out.")
             given.append(inputs.checked(mask, "masks", (policy.action_size,)) != 0)
         observation, noise, *masks = inputs.same_rows(*(values.to(policy.device) for values in given))
-        self._recall(rows, observation, flags)
+        if fallback is not None:
+            if fallback[..., 0].numel() not in (1, count := observation[..., 0].numel()):
+                raise UserError(f"fallback must have a row for each of the {amount(count, 'system')}.")
+            fallback = fallback.reshape(-1, fallback.shape[-1]).expand(count, -1).reshape(*observation.shape[:-1], -1)
+        self._recall(rows, observation, flags, supervised=fallback is not None)
         earlier, self.options = self.state, options
         with torch.inference_mode(False):  # which forbids gradients, even of a function
-            action = self.advance(observation.clone(), noise.clone(), masks[0] if masks else None)
+            action = self.advance(observation.clone(), noise.clone(), masks[0] if masks else None, fallback)
         if self.state:
             self._earlier, self._notes["observation"] = earlier, observation
         return observation, action
 
-    def _recall(self, rows: Any, observation: Tensor, flags: bool) -> None:
+    def _recall(self, rows: Any, observation: Tensor, flags: bool, supervised: bool) -> None:
         """Takes up the systems that those `rows` come from. With `flags`, a value that a gap left empty is allowed."""
         spec, shape = self.policy.spec.observation, tuple(observation.shape[:-1])
         self._follow(systems_of(rows))
@@ -134,13 +154,15 @@ class UserSession(Session):
                     f"these have {tuple(observation.shape)}. Call reset() whenever new episodes begin."
                 )
             self.state, self._earlier, self._notes = {}, {}, {}  # they are other systems, with no value held yet
-        if flags or self.policy.state_sizes:
+        if self._first_applied is not None:
+            self._start_from(self._actions_for(systems_of(rows), self._first_applied, "applied"), shape)
+        if flags or supervised or self.policy.state_sizes:
             self._restart_after_gaps(rows, shape)
         else:
             self._notes.pop("time", None)
         self._systems = systems_of(rows)
-        if spec.holds and not (flags and self.state):
-            unknown = self.state["held"].chunk(2, -1)[1] == 0 if self.state else True
+        if spec.holds and not supervised and not (flags and "held" in self.state):
+            unknown = self.state["held"].chunk(2, -1)[1] == 0 if "held" in self.state else True
             if (empty := observation[..., : spec.size].isnan() & unknown).any():
                 raise UserError(
                     f"The observation {spec.columns[empty.nonzero()[0, -1]]} is empty, and has had no value since "
@@ -148,18 +170,32 @@ class UserSession(Session):
                 )
 
     def _remember_actions(self, applied: Any) -> None:
-        """In place of the policy's own last ones. At an episode's start there are none."""
-        actions = self.policy.scaling.read_actions(applied, 1)
-        if (last := self.state.get("last_action")) is None:
+        """In place of the policy's own last ones. At an episode's start, only `dataset.max_change` needs them."""
+        actions = self._actions_for(self._systems, applied, "applied")
+        if not self.state.keys() & {"last_action", "applied"}:
+            self._first_applied = applied if self.policy.spec.max_change else None
             return
-        if actions.numel() != last.numel():
-            rows = amount(last[..., 0].numel(), "system")
+        shape = self._shape() or ()
+        if actions[..., 0].numel() != math.prod(shape):
+            rows = amount(math.prod(shape), "system")
             raise UserError(f"applied must have a row for each system of the step before, which had {rows}.")
-        if (places := places_among(systems_of(applied), self._systems)) is not None:
-            if (places < 0).any():
-                raise UserError("The index of applied names other systems than the step before had. Pass those.")
-            actions = actions[places]
-        self.state = with_last_action(self.state, actions.reshape(last.shape).to(last))
+        self.state = with_last_action(self.state, actions.reshape(*shape, -1))
+
+    def _start_from(self, actions: Tensor, shape: tuple[int, ...]) -> None:
+        self._first_applied = None
+        if actions[..., 0].numel() != math.prod(shape):
+            raise UserError(f"applied must have a row for each of the {amount(math.prod(shape), 'system')}.")
+        actions = actions.reshape(*shape, -1)
+        self.state = {**self.state, "applied": torch.cat([actions, torch.ones_like(actions)], -1)}
+
+    def _actions_for(self, systems: Any, given: Any, name: str) -> Tensor:
+        """The `given` actions, in the order of the index `systems`."""
+        actions = self.policy.scaling.read_actions(given, 1).to(self.policy.device)
+        if (places := places_among(systems_of(given), systems)) is None:
+            return actions
+        if (places < 0).any():
+            raise UserError(f"The index of {name} names other systems than the rows that it belongs to. Pass those.")
+        return actions[places]
 
     def _shape(self) -> tuple[int, ...] | None:
         """That of the rows that it remembers."""
@@ -183,7 +219,9 @@ class UserSession(Session):
             # A policy that remembers nothing may be asked about one step again and again.
             went_back = passed < 0 if self.state else passed <= 0
             gap = (known > 0) & (went_back | (passed > timing.longest_step * (1 + 1e-6)))
+            applied = {name: value for name, value in self.state.items() if name == "applied"}
             self._change(lambda value: torch.where(gap.to(value.device), 0, value))
+            self.state |= applied  # an actuator stays where it was
         self._notes["time"] = torch.cat([seconds, torch.ones_like(seconds)], -1)
 
     def _change(self, function: Callable[[Tensor], Tensor]) -> None:
@@ -191,3 +229,13 @@ class UserSession(Session):
             {name: function(value) for name, value in tensors.items()}
             for tensors in (self.state, self._earlier, self._notes)
         )
+
+
+def _without_infinity(rows: Any) -> Any:
+    """Beside a fallback, such a reading is only an invalid sensor."""
+    if isinstance(rows, Mapping):
+        return {key: _without_infinity(values) for key, values in rows.items()}
+    if hasattr(rows, "iloc"):
+        return rows.replace([np.inf, -np.inf], np.nan)
+    is_floats = isinstance(rows, float | list | np.ndarray) and np.asarray(rows).dtype.kind == "f"
+    return np.where(np.isinf(rows), np.nan, rows) if is_floats else rows

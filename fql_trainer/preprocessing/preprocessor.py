@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -74,21 +75,25 @@ class Preprocessor(nn.Module):
         self.register_buffer("reward_shift", torch.zeros(()))
         self.register_buffer("endless", torch.tensor(False))
 
-    def read_observations(self, rows: ArrayLike, task: ArrayLike | None = None) -> Tensor:
+    def read_observations(self, rows: ArrayLike, task: ArrayLike | None = None, may_be_empty: bool = False) -> Tensor:
         """From an array, a dict, a tuple, a data frame or one of its rows. It raises a `UserError` for wrong ones."""
-        return observations_with_task(rows, task, self.spec)
+        spec = replace(self.spec, observation=replace(self.spec.observation, holds=True)) if may_be_empty else self.spec
+        return observations_with_task(rows, task, spec)
 
     def read_actions(self, rows: ArrayLike, chunk: int) -> Tensor:
         """Likewise. A chunk's actions are joined, and a choice or its label becomes a vector of one number."""
         return inputs.actions(rows, self.spec.action, self.spec.team, chunk)
 
+    def by_name(self, observation: Tensor | Parts) -> Parts:
+        """Whole frames are given by name already, or else follow the other numbers of one vector."""
+        if not isinstance(observation, Tensor):
+            return observation
+        sizes = [len(self.observation_mean), *(image.size for image in self._cameras.values())]
+        pieces = observation.split(sizes, -1) if self._cameras else [observation]
+        return dict(zip([VECTOR, *self._cameras], pieces, strict=True))
+
     def as_stored(self, observation: Tensor | Parts) -> Parts:
-        """From whole frames, which are given by name or else follow the other numbers of one vector."""
-        if isinstance(observation, Tensor):
-            sizes = [len(self.observation_mean), *(image.size for image in self._cameras.values())]
-            pieces = observation.split(sizes, -1) if self._cameras else [observation]
-            observation = dict(zip([VECTOR, *self._cameras], pieces, strict=True))
-        parts = dict(observation)
+        parts = dict(self.by_name(observation))
         for number, (key, image) in enumerate(self._cameras.items()):
             frames = resized(parts[key].unflatten(-1, image.shape), image.resized)
             parts[key] = frames.flatten(-3) if self.encoder is None else self.encoder(frames, number)
@@ -162,6 +167,18 @@ class Preprocessor(nn.Module):
 
     def unfamiliar(self, observation: Tensor, action: Tensor) -> Tensor:
         return ~(self.distance(observation, action) <= 1) | observation.isnan().any(-1)
+
+    def has_dead_sensor(self, held: Tensor) -> Tensor:
+        """`held` is as `acting.hold` gives it."""
+        return (held.chunk(2, -1)[1] - 1 > (self.ranges.patience if self.ranges else torch.inf)).any(-1)
+
+    def usual_observation(self) -> Tensor:
+        """A valid vector, to stand in for one that is not."""
+
+        def first_value(at: int, part: Category | Clock) -> Tensor:
+            return torch.full_like(self.observation_mean[:1], part.start if isinstance(part, Category) else 0)
+
+        return _with_columns(self.observation_mean, self._encoded, first_value)
 
     def action_out(self, action: Tensor) -> Tensor:
         """A choice goes out as a bare number. An action that consists of whole levels has an integer type."""

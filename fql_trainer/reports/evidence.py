@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import ConfigDict
 
-from fql_trainer.ope.learned.findings import Check
+from fql_trainer.ope.fitted_q.doubly_robust import DoublyRobust
+from fql_trainer.ope.learned.findings import Check, Response
 from fql_trainer.runs.choice import EVIDENCE_FILE
 from fql_trainer.support.errors import UserError, first_line
 from fql_trainer.support.files import write_output
@@ -25,6 +26,8 @@ class Simulated(Settings):
     unfamiliar: float
     broken: dict[str, float]
     columns: dict[str, float]
+    #: The mean length of a stretch, or 0 if that was not stored.
+    steps: float = 0.0
     sure_gain: float = 0.0
     objection: str | None = None
     #: Whether it goes where the model cannot tell a broken limit. For a model that failed its check, that is anywhere.
@@ -41,6 +44,7 @@ class CandidateEvidence(Settings):
     #: Fitted Q evaluation's.
     estimate: float
     simulated: Simulated | None
+    doubly_robust: DoublyRobust | None = None
 
 
 class Evidence(Settings):
@@ -53,6 +57,17 @@ class Evidence(Settings):
     notes: list[str]
     #: By action column, the labels of its values, if it has any.
     labels: dict[str, list[str]]
+    responses: list[Response] = []
+
+
+def doubly_robust_cells(found: DoublyRobust | None, style: str) -> dict[str, str]:
+    """For a row of a table of candidates."""
+    if found is None:
+        return {}
+    return {
+        "Doubly robust": f"{found.estimate:{style}} ({found.low:{style}} to {found.high:{style}})",
+        "Effective episodes": f"{found.effective_episodes:,.0f}",
+    }
 
 
 def write_evidence(folder: Path, evidence: Evidence) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fql_trainer.reports.evidence import CandidateEvidence, Evidence, Simulated, read_evidence
+from fql_trainer.reports.evidence import CandidateEvidence, Evidence, Simulated, doubly_robust_cells, read_evidence
 from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.statistics import style_for
 from fql_trainer.runs.choice import read_choice
@@ -35,6 +35,7 @@ def verdict_section(folder: Path, figures: Figures, prefix: str = "") -> dict[st
         return section
     candidates = [evidence.logged, *evidence.candidates]
     section["rows"] = list(zip(candidates, _rows(candidates, evidence), strict=True))
+    section["responses"] = evidence.responses and figures.add(_responses(evidence), f"{prefix}verdict_responses")
     if evidence.check:
         section["errors"] = sorted(evidence.check.errors.items(), key=lambda entry: -entry[1])[:MOST_COLUMNS]
         section["returns"] = figures.add(_returns(evidence, chosen), f"{prefix}verdict_returns")
@@ -46,7 +47,10 @@ def verdict_section(folder: Path, figures: Figures, prefix: str = "") -> dict[st
 def _rows(candidates: list[CandidateEvidence], evidence: Evidence) -> list[dict[str, str]]:
     """Each column has one number format."""
     estimates = style_for([candidate.estimate for candidate in candidates])
-    rows = [{"Fitted Q": f"{candidate.estimate:{estimates}}"} for candidate in candidates]
+    rows = [
+        {"Fitted Q": f"{candidate.estimate:{estimates}}", **doubly_robust_cells(candidate.doubly_robust, estimates)}
+        for candidate in candidates
+    ]
     if not (simulated := [candidate.simulated for candidate in candidates if candidate.simulated]):
         return rows
     style, trusted = style_for([backtest.mean for backtest in simulated]), evidence.check and not evidence.check.fault
@@ -100,6 +104,20 @@ def _returns(evidence: Evidence, chosen: str | None) -> Figure:
     axes.set(xlabel="return in the learned simulator", ylim=(len(simulated) - 0.5, -0.5))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
+    return figure
+
+
+def _responses(evidence: Evidence) -> Figure:
+    rows, columns = len(evidence.responses), max(1, *(len(response.curves) for response in evidence.responses))
+    figure = Figure(figsize=(3.1 * columns, 0.3 + 2 * rows), layout="constrained")
+    for response, row in zip(evidence.responses, figure.subplots(rows, columns, squeeze=False), strict=True):
+        for axes, (name, curve) in zip(row, response.curves.items(), strict=False):
+            axes.axhline(0, color=RULED_OUT_COLOUR, linewidth=1)
+            axes.plot([0, *curve], color=CHOSEN_COLOUR)
+            axes.set_title(response.step, loc="left", fontsize=10, parse_math=False)
+            axes.set_ylabel(name, parse_math=False)
+            axes.set_xlabel("steps")
+            axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -5,9 +5,10 @@ import hashlib
 import json
 import shlex
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from fql_trainer.runs.folder import run_around
+from fql_trainer.runs.trial import StoredTrial, read_trial
 from fql_trainer.support.errors import UserError, first_line
 from fql_trainer.support.files import BEST, CHOICE, POLICY_FILE, write_output
 from fql_trainer.support.schema import Settings
@@ -15,6 +16,24 @@ from fql_trainer.support.schema import Settings
 CHOICE_FILE, EVIDENCE_FILE = "choice.json", "evidence.json"
 
 Verdict = Literal["better", "promising", "unproven"]
+
+
+class Explanation(Settings):
+    """Sentences about the run that the verdict is about, or else the one that came closest."""
+
+    run: str
+    #: For each action, from the log to the policy.
+    changes: list[str]
+    #: Whether the policy was in control of the learned simulator for those. Otherwise it was shown logged steps.
+    in_the_model: bool = False
+    #: What the learned simulator thinks that each action does.
+    effects: list[str] = []
+    #: How to get a log that shows more.
+    plan: list[str] = []
+
+    @property
+    def heading(self) -> str:
+        return f"From the log to {self.run}, {'in the model' if self.in_the_model else 'at the logged steps'}"
 
 
 class Decision(Settings):
@@ -27,6 +46,9 @@ class Decision(Settings):
     shortlist: list[str]
     #: A digest of each judged run's policy file, by the name of its folder. Earlier releases stored none.
     weights: dict[str, str] | None = None
+    explanation: Explanation | None = None
+    #: Whether a trial has given the verdict.
+    trial: bool = False
 
     def changed_runs(self, folder: Path) -> list[str]:
         """The names of the runs in `folder` whose weights are no longer those that were judged."""
@@ -43,8 +65,42 @@ def digest_of_policy(run: Path) -> str | None:
 
 def write_choice(folder: Path, choice: Decision) -> None:
     write_output(folder / CHOICE_FILE, f"{choice.model_dump_json(indent=2)}\n".encode())
+    if (folder / BEST).is_symlink():
+        (folder / BEST).unlink()
     if choice.verdict == "better" and choice.chosen:
         (folder / BEST).symlink_to(Path(choice.chosen).name, target_is_directory=True)
+
+
+def with_trials(choice: Decision, folder: Path) -> Decision:
+    """What a trial has measured of a candidate counts for more than any estimate."""
+    trials = {name: trial for name in choice.weights or () if (trial := _decided_trial(folder / name))}
+    chosen, worse = (
+        choice.chosen and Path(choice.chosen).name,
+        {name for name in trials if trials[name].verdict == "worse"},
+    )
+    shortlist = [run for run in choice.shortlist if Path(run).name not in worse]
+    if better := sorted(trials.keys() - worse, key=lambda name: (name != chosen, name)):
+        run, verdict = str(folder / better[0]), "better"
+        update: dict[str, Any] = {
+            "chosen": run,
+            "shortlist": [run],
+            "reason": f"A trial has measured that. {trials[better[0]].reason}",
+        }
+    elif chosen in worse:
+        verdict, reason = "unproven", f"A trial has found {chosen} to be worse. {trials[chosen].reason}"
+        update = {
+            "chosen": None,
+            "shortlist": [],
+            "reason": f"{reason} The others rest on the same estimates.",
+        }
+    else:
+        return choice.model_copy(update={"shortlist": shortlist})
+    return choice.model_copy(update={**update, "verdict": verdict, "trial": True})
+
+
+def _decided_trial(run: Path) -> StoredTrial | None:
+    trial = read_trial(run)
+    return trial if trial and trial.verdict != "undecided" and trial.weights == digest_of_policy(run) else None
 
 
 def read_choice(folder: Path) -> Decision | None:
@@ -86,9 +142,11 @@ def prepare_to_train(run: Path, with_its_sweep: bool) -> None:
 
 
 def verdict_on(place: Path) -> Verdict | None:
-    """For a run's folder or a file in it. It is None unless the run is one of `tune`'s candidates."""
+    """For a run's folder or a file in it. It is None unless the run is a candidate of `tune`, or has had a trial."""
     place = place.resolve()
     run = run_around(place, POLICY_FILE) or place
+    if place in (run, run / POLICY_FILE) and (trial := _decided_trial(run)):
+        return "better" if trial.verdict == "better" else "unproven"
     if (choice := _choice_beside(run)) is None:
         return None
     judged = (choice.weights or {}).get(run.name)

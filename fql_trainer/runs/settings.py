@@ -17,7 +17,7 @@ from fql_trainer.support.schema import Candidates, Count, NonNegative, Settings,
 FREE_KEYS = (
     *("trainer.steps", "trainer.online_steps", "trainer.compile", "trainer.cuda_graph", "trainer.streams"),
     *("trainer.debug", "device", "dataset.path", "dataset.cache", "env.caveat", "plugins", "sweep.stack"),
-    *("dataset.unconfounded", "checkpoint.*", "logger.*"),
+    *("dataset.unconfounded", "dataset.columns.dither*", "dataset.columns.propensity", "checkpoint.*", "logger.*"),
 )
 #: Keys under `model` that belong to no single network.
 SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm", "history", "history_actions")

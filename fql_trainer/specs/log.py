@@ -13,11 +13,13 @@ class Timing:
         source: Its columns and their format.
         zones: The name of its time zone, or else its offsets such as +01:00. It is empty if the table did not say.
         longest_step: The longest pause, in seconds, across which two rows still formed a transition.
+        usual_step: The median pause, or 0 if that is not known.
     """
 
     source: TimeColumn
     zones: tuple[str, ...]
     longest_step: float
+    usual_step: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A task's observations and actions together."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -47,6 +48,8 @@ class TaskSpec:
     timing: Timing | None = field(default=None, compare=False, repr=False)
     joints: Joints = field(default=NO_JOINTS, compare=False, repr=False)
     tasks: Tasks | None = field(default=None, compare=False, repr=False)
+    #: By the place in an action, the most that a policy may move it in one step.
+    max_change: Mapping[int, float] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def flat(

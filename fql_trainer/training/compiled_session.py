@@ -40,7 +40,7 @@ class CompiledSession(Session):
         for value in self.state.values():
             value.zero_()
 
-    def __call__(self, observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    def __call__(self, observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:  # type: ignore[override]
         self._observation.copy_(torch.from_numpy(observation))
         self._drawn.copy_(torch.from_numpy(self._noise(self._drawn.shape)))
         if self._mask is not None and mask is not None:

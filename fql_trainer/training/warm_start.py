@@ -1,6 +1,7 @@
 """`trainer.init_from`: a new run from another's weights and scaling."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -36,6 +37,7 @@ def warm_start(source: str, agent: Agent, fitted: Preprocessor) -> tuple[Tensors
     log.info(f"Starting from the scaling and these networks of {source}: {', '.join(shared)}.")
 
     preprocessor = policy.scaling
+    preprocessor.spec = replace(preprocessor.spec, max_change=fitted.spec.max_change)
     preprocessor.endless.copy_(fitted.endless)
     if (fitted.action_low < preprocessor.action_low).any() or (fitted.action_high > preprocessor.action_high).any():
         log.warning(

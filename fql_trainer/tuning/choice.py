@@ -18,9 +18,16 @@ SHORTLIST = 3
 SHARE_OF_THE_GAIN = 1 / 2
 
 IF_UNCONFOUNDED = (
-    "That holds only if whoever acted saw nothing that the log lacks, which no log can show. Otherwise the model has "
-    "learned the wrong effect of an action, and this policy may do harm. Only a trial on the real system can tell. If "
-    "you know that every action was chosen from the observed columns and chance alone, set dataset.unconfounded=true."
+    "That holds only if whoever acted saw nothing that the log lacks. Otherwise the model has learned the wrong effect "
+    "of an action, and this policy may do harm. Only a trial on the real system can tell."
+)
+HOW_TO_KNOW = (
+    "If you know that every action was chosen from the observed columns and chance alone, set "
+    "dataset.unconfounded=true. If the log has the noise that was added to actions, name it in dataset.columns.dither."
+)
+CONFOUNDED = (
+    "The log is confounded: whoever acted knew something that it lacks. So a model learns the wrong effect of that "
+    "action, and no estimate from this log can be trusted."
 )
 IF_STABLE = (
     "However, the learned simulator follows the log only for a few steps at a time, so it may not foresee a slow drift "
@@ -79,6 +86,8 @@ def by_simulator(
 
 def by_estimates(ranking: Ranking, advice: Callable[[], str]) -> Decision:
     """`advice` says what would help, if nothing is shown."""
+    if failed := [str(test) for test in ranking.dither if test.outcome == "failed"]:
+        return _choice("unproven", None, " ".join([*failed[:SHORTLIST], CONFOUNDED]), [])
     if ranking.simulation is None or ranking.model_fault:
         cause = "has failed its own check" if ranking.simulation else "cannot be had"
         reason = (
@@ -90,12 +99,15 @@ def by_estimates(ranking: Ranking, advice: Callable[[], str]) -> Decision:
     hopeful = [run for run in ranking.runs if judgements[run].gain > 0 and not judgements[run].objection]
     if judgements[top := next(iter(ranking.runs))].beats_its_error:
         figures = _figures(ranking.simulation, top)
-        if not ranking.unconfounded:
-            return _choice("promising", top, f"{figures} {IF_UNCONFOUNDED}", hopeful)
+        known = ranking.unconfounded
+        if ranking.dither and not ranking.uncovered(top):
+            known = "every action that the policy changes has passed the test of its dither"
+        if not known:
+            return _choice("promising", top, f"{figures} {IF_UNCONFOUNDED} {_what_is_untested(ranking, top)}", hopeful)
         if not judgements[top].is_large_enough:
             return _choice("promising", top, f"{figures} {IF_STABLE}", hopeful)
         care = (
-            f"This takes it that whoever acted saw nothing that the log lacks, because {ranking.unconfounded}. These "
+            f"This takes it that whoever acted saw nothing that the log lacks, because {known}. These "
             "are estimates, so try it with care, and use your existing controller at unfamiliar steps."
         )
         return _choice("better", top, f"{figures} {care}", hopeful)
@@ -108,12 +120,29 @@ def by_estimates(ranking: Ranking, advice: Callable[[], str]) -> Decision:
     return _choice("unproven", None, f"No candidate is shown to beat the logged behaviour. {cause} {advice()}", hopeful)
 
 
+def _what_is_untested(ranking: Ranking, run: Path) -> str:
+    if not ranking.dither:
+        return HOW_TO_KNOW
+    tests, names = {test.action: test for test in ranking.dither}, ranking.uncovered(run)
+    sentences = [str(tests[name]) for name in names if name in tests][:SHORTLIST]
+    if without := [name for name in names if name not in tests]:
+        sentences.append(f"The policy changes {', '.join(without[:10])}, for which the log has no dither to test.")
+    return " ".join(sentences)
+
+
 def _figures(simulation: Simulation, run: Path) -> str:
     backtest, logged = simulation.backtests[run], simulation.logged.returns.mean()
     style = style_for([logged, backtest.returns.mean()])
     limits = ", and it keeps the limits at least as well as the log" if backtest.broken else ""
+    guarded = ""
+    if supervised := simulation.supervised.get(run):
+        guarded = (
+            f"With its supervisor, which gives {supervised.handed_over:.1%} of the steps to the closest clone, it "
+            f"returns {supervised.returns.mean():{style}}. "
+        )
     return (
         f"In the learned simulator it returns {backtest.returns.mean():{style}}, where the log has {logged:{style}}. "
+        f"{guarded}"
         f"After allowing for errors, its gain is still {simulation.judgements[run].sure_gain:{style}}. "
         f"In the model, {backtest.unfamiliar:.1%} of its steps are unfamiliar (unlike the log){limits}."
     )

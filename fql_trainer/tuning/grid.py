@@ -106,7 +106,7 @@ def make_grid(overrides: Sequence[str]) -> Grid:
         cloning = [_job(_cloning(first, name), folder / name, f"algo={name}") for name in CLONING]
     elif key.cloning is not None:
         tried.append(key.cloning)
-    if first.model.history > 1 and not matching(words, "model.history_actions"):
+    if (first.model.history > 1 or first.dataset.max_change) and not matching(words, "model.history_actions"):
         # A critic that sees what an action costs now, but not what it has set in motion, undervalues slow actions.
         first = first.replace({"model.history_actions": True})
     tuned = [_at(first, _folder_for(folder, key, value), key, value) for value in dict.fromkeys(tried)]

@@ -1,24 +1,28 @@
 """Ordering the policies of some runs by what the estimators say of them, with no real simulator."""
 
 import logging
-from collections.abc import MutableMapping
-from dataclasses import dataclass
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.ope.changes import Change, changes_of
+from fql_trainer.ope.dither import DitherTest, dither_tests
+from fql_trainer.ope.dither_plan import dither_amplitudes
 from fql_trainer.ope.fitted_q.estimates import Estimate, default_steps, estimate_values, why_not_trusted
 from fql_trainer.ope.learned.backtest import backtest, check, logged_backtest
-from fql_trainer.ope.learned.findings import Backtest, Check
+from fql_trainer.ope.learned.findings import Backtest, Check, Response
 from fql_trainer.ope.learned.model import Model, why_not_learnable
+from fql_trainer.ope.learned.responses import share_within_limits, step_responses
 from fql_trainer.specs import History
 from fql_trainer.support.device import pick_device
 from fql_trainer.support.progress import progress_bar
 from fql_trainer.training.console import fit_progress
 from fql_trainer.tuning.memo import Memo
 from fql_trainer.tuning.subjects import Subjects
-from fql_trainer.tuning.verdict import Judgement, judge
+from fql_trainer.tuning.verdict import Judgement, judge, with_its_supervisor
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +37,11 @@ class Simulation:
     logged: Backtest
     backtests: dict[Path, Backtest]
     judgements: dict[Path, Judgement]
+    #: For the runs that beat their error alone, the same with their supervisor.
+    supervised: dict[Path, Backtest] = field(default_factory=dict)
+    responses: Sequence[Response] = ()
+    #: The share of the usual dither that keeps the limits.
+    dither_scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,13 @@ class Ranking:
     labels: dict[str, list[str]]
     #: As a `Task` has it.
     unconfounded: str | None = None
+    dither: Sequence[DitherTest] = ()
+    changes: Mapping[Path, Sequence[Change]] = field(default_factory=dict)
+
+    def uncovered(self, run: Path) -> list[str]:
+        """The actions that the run changes, and that have not passed the test of a dither."""
+        passed = {test.action for test in self.dither if test.outcome == "passed"}
+        return [change.action for change in self.changes[run] if change.differs and change.action not in passed]
 
 
 def rank_subjects(
@@ -72,13 +88,19 @@ def rank_subjects(
     order = sorted(estimates, key=lambda run: -estimates[run].estimate)
     simulation, model_fault = None, why_not_learnable(dataset)
     if not model_fault:
-        simulation = _simulate(subjects, device, steps, None if estimate_fault else (data, estimates))
+        simulation = _simulate(subjects, device, steps, data, estimates, trusted=not estimate_fault)
         if not (model_fault := simulation.check.fault):
             order.sort(key=lambda run: simulation.judgements[run].trust, reverse=True)
-    trusted = {run: estimates[run] for run in order}
+    in_control = (
+        {run: played.usages for run, played in simulation.backtests.items()} if simulation and not model_fault else {}
+    )
+    changes = {
+        run: changes_of(candidate.load().to(device), dataset, in_control.get(run, ()))
+        for run, candidate in subjects.candidates.items()
+    }
     return Ranking(
         data=data,
-        runs=trusted,
+        runs={run: estimates[run] for run in order},
         settings=subjects.labels,
         discount=discount,
         fits=fits,
@@ -88,6 +110,8 @@ def rank_subjects(
         estimate_fault=estimate_fault,
         labels=_labels(dataset),
         unconfounded=subjects.unconfounded,
+        dither=dither_tests(dataset, subjects.settings.dataset),
+        changes=changes,
     )
 
 
@@ -115,8 +139,14 @@ def _estimates(
 
 
 def _simulate(
-    subjects: Subjects, device: torch.device, steps: int | None, trusted: tuple[Estimate, dict[Path, Estimate]] | None
+    subjects: Subjects,
+    device: torch.device,
+    steps: int | None,
+    data: Estimate,
+    estimates: dict[Path, Estimate],
+    trusted: bool,
 ) -> Simulation:
+    """`data` and `estimates` are fitted Q evaluation's, which is `trusted` if it has passed its own check."""
     settings, history = (
         subjects.settings,
         History(max(candidate.history.steps for candidate in subjects.candidates.values())),
@@ -130,11 +160,23 @@ def _simulate(
         run: backtest(model, candidate.load().to(device))
         for run, candidate in progress_bar(subjects.candidates.items(), unit="policy")
     }
-    judgements = {
-        run: judge(played, logged, checked, trusted and (trusted[1][run], trusted[0]))
-        for run, played in backtests.items()
+
+    def judged(run: Path, played: Backtest) -> Judgement:
+        return judge(played, logged, checked, (estimates[run], data) if trusted else None)
+
+    judgements = {run: judged(run, played) for run, played in backtests.items()}
+    if checked.fault:
+        return Simulation(checked, logged, backtests, judgements)
+    # The model has no incumbent, so the candidate that strays least from the log stands in for it.
+    clone = min(estimates, key=lambda run: estimates[run].stray)
+    supervised = {
+        run: backtest(model, candidate.load().to(device), subjects.candidates[clone].load().to(device))
+        for run, candidate in subjects.candidates.items()
+        if judgements[run].beats_its_error and run != clone
     }
-    return Simulation(checked, logged, backtests, judgements)
+    judgements |= {run: with_its_supervisor(judgements[run], judged(run, played)) for run, played in supervised.items()}
+    scale = share_within_limits(model, dither_amplitudes(subjects.dataset))
+    return Simulation(checked, logged, backtests, judgements, supervised, step_responses(model), scale)
 
 
 def _labels(dataset: Dataset) -> dict[str, list[str]]:

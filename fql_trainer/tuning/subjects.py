@@ -4,32 +4,25 @@ import contextlib
 import functools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fql_trainer.config.overrides import matching
 from fql_trainer.config.repeat import what_differs
-from fql_trainer.config.stored import stored_job
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
-from fql_trainer.data.task import Task, load_task
-from fql_trainer.envs.settings import SimulatorSpec
-from fql_trainer.envs.spaces import Spaces, read_spaces
 from fql_trainer.ope.fitted_q.estimates import Candidate
 from fql_trainer.policy.compatibility import require_same_spec
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import POLICY_FILE, load_policy, read_policy
 from fql_trainer.runs.choice import digest_of_policy
 from fql_trainer.runs.folder import RunFolder
-from fql_trainer.runs.given import Given
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.settings import RunSettings
-from fql_trainer.runs.stored_data import as_its_policy_describes, is_read_anew
-from fql_trainer.runs.summary import Summary
-from fql_trainer.specs import ObservationSpec, TaskSpec
-from fql_trainer.support.errors import NoSimulatorError, UserError
+from fql_trainer.runs.stored_data import is_read_anew
+from fql_trainer.support.errors import UserError
 from fql_trainer.sweeps.listing import read_listing, read_notes
+from fql_trainer.tuning.logs import read_data
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +57,7 @@ def read_subjects(
     if len({str(config.dataset.image_size) for config in configs.values()}) > 1:
         raise UserError("These runs differ in dataset.image_size. Rank the runs of each size apart.")
     first = min(configs, key=lambda run: configs[run].dataset.keep is not None)
-    task, settings = _read_data(first, _with_what_all_know(configs[first], configs.values()), changes, data, other_data)
+    task, settings = read_data(first, _with_what_all_know(configs[first], configs.values()), changes, data, other_data)
     dataset = task.dataset
     chosen = other_data is not None or bool(matching(changes, "dataset.*"))
     candidates, seeds = {}, {}
@@ -106,27 +99,6 @@ def _with_what_all_know(settings: RunSettings, every: Iterable[RunSettings]) -> 
     return settings.replace(known)
 
 
-def _read_data(
-    run: Path, settings: RunSettings, changes: Mapping[str, Any], data: Any, other_data: Any
-) -> tuple[Task, RunSettings]:
-    replaced = other_data is not None or "dataset.path" in changes or "dataset.id" in changes
-    unset = {"dataset.path": None, "dataset.id": None, "dataset.unconfounded": False} if replaced else {}
-    in_memory = other_data if replaced else data
-    job = stored_job(run, settings, {"device": "auto", **unset, **changes}, Given(in_memory))
-    if job.without_data:
-        raise UserError(f"{run} learnt online, with no dataset. Use `evaluate`, or add dataset.path=FILE.")
-    try:
-        spaces_of = functools.partial(_remembered_spaces, load_policy(run), RunFolder(run).read_summary())
-        load = functools.partial(load_task, env=job.settings.env, data=in_memory, spaces_of=spaces_of)
-        task = as_its_policy_describes(SavedRun(run), load(job.settings.dataset), job.settings.dataset, load)
-    except NoSimulatorError as error:
-        raise UserError(
-            f"{error.cause} This data is made with it: add plugins=[MODULE], or name a copy with dataset.path=FILE."
-        ) from error
-    task.dataset.require_rewards()
-    return task, job.settings
-
-
 def _reads_a_part(run: DatasetSettings, whole: DatasetSettings) -> bool:
     """Whether a run keeps some episodes of the data that the `whole` settings read."""
     same_source = (run.path, run.id, run.recorded) == (whole.path, whole.id, whole.recorded)
@@ -140,18 +112,6 @@ def _labels(configs: dict[Path, RunSettings]) -> dict[Path, str]:
         if read_notes(folder).get("tune") and configs.keys() <= (listing := read_listing(folder)).keys():
             return {run: listing[run].setting for run in configs}
     return dict(zip(configs, what_differs(list(configs.values())), strict=True))
-
-
-def _remembered_spaces(policy: Policy, summary: Summary | None, simulator: SimulatorSpec) -> Spaces:
-    """What the simulator said about the data when the run was trained. It need not exist on this machine."""
-    if summary and "time_limit" in summary.model_fields_set:
-        limit = summary.time_limit
-    elif (limit := simulator.max_episode_steps) is None:  # an earlier release's run
-        with contextlib.suppress(UserError):
-            limit = read_spaces(simulator).max_episode_steps
-    observation = policy.spec.observation
-    unnamed = replace(ObservationSpec.of(observation.size, special=observation.special), images=observation.images)
-    return Spaces(simulator.id, TaskSpec(unnamed, policy.spec.action, policy.spec.agents), limit)
 
 
 def _require_fit(run: Path, policy: Policy, dataset: Dataset) -> None:

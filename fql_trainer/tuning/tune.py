@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,12 +21,14 @@ from fql_trainer.runs.choice import (
     Decision,
     digest_of_policy,
     read_choice,
+    with_trials,
     withdraw_choice,
     write_choice,
 )
 from fql_trainer.runs.given import Given
 from fql_trainer.runs.job import Job
 from fql_trainer.runs.saved import SavedRun
+from fql_trainer.runs.settings import RunSettings
 from fql_trainer.support.errors import UnfinishedError, UserError
 from fql_trainer.support.files import BEST, CHOICE, write_output
 from fql_trainer.sweeps.cluster import Cluster
@@ -35,6 +36,7 @@ from fql_trainer.sweeps.listing import read_notes
 from fql_trainer.sweeps.sweep import run_sweep
 from fql_trainer.training.checks import checked
 from fql_trainer.tuning.choice import by_estimates, by_simulator
+from fql_trainer.tuning.explanation import conclusion, explain
 from fql_trainer.tuning.grid import Grid, main_key
 from fql_trainer.tuning.ranking import Ranking, rank_subjects
 from fql_trainer.tuning.subjects import read_subjects
@@ -84,7 +86,10 @@ def train_and_choose(
         ranking = _rank(list(finished), first, grid.folder, fit_steps, cluster)
         choice = by_estimates(ranking, functools.partial(_advice, task, first, fit_steps, ranking))
     choice = choice.model_copy(update={"weights": {run.name: digest_of_policy(run) for run in finished}})
-    text = "\n\n".join([*([as_text(ranking)] if ranking else []), _conclusion(choice, grid)])
+    choice = with_trials(choice, grid.folder)
+    choice = choice.model_copy(update={"explanation": explain(choice, task.dataset, ranking)})
+    setting = next((job.setting for job in grid.jobs if str(job.folder) == choice.chosen), None)
+    text = "\n\n".join([*([as_text(ranking)] if ranking else []), conclusion(choice, grid.folder, setting)])
     withdraw_choice(grid.folder)
     if ranking:
         write_evidence(grid.folder, as_evidence(ranking))
@@ -93,29 +98,21 @@ def train_and_choose(
     return Tuned(grid.folder, trained, choice, ranking, text)
 
 
-def _conclusion(choice: Decision, grid: Grid) -> str:
-    names, headline = ", ".join(Path(run).name for run in choice.shortlist), f"Verdict: {choice.verdict}."
-    if choice.chosen:
-        setting = next(job.setting for job in grid.jobs if job.folder == Path(choice.chosen))
-        headline += f" Chose {Path(choice.chosen).name} ({setting})."
-    if choice.verdict == "better":
-        next_steps = f"To try on the real system: {names}\nThe chosen run is linked as {grid.folder / BEST}"
-    elif choice.verdict == "promising":
-        next_steps = (
-            f"To try on the real system, with your controller ready to take over: {names}\nNo run is linked as best."
-        )
-    else:
-        next_steps = "Keep what you have. No run is linked as best."
-        next_steps += f"\nThese came closest, but may be worse than the logged behaviour: {names}" if names else ""
-    return f"{textwrap.fill(f'{headline} {choice.reason}', 100)}\n\n{next_steps}"
+def _about_the_actions(settings: RunSettings) -> dict[str, Any]:
+    """The keys that say how the logged actions were chosen. They change no training, so they may come later."""
+    dataset = settings.dataset
+    columns = {
+        "dataset.columns.dither": dataset.columns.dither,
+        "dataset.columns.propensity": dataset.columns.propensity,
+    }
+    return {"dataset.unconfounded": dataset.unconfounded, **columns}
 
 
 def _store_the_assumption(runs: Iterable[SavedRun], job: Job) -> None:
-    """`dataset.unconfounded` may be given or taken back once all runs have finished, when none writes its settings."""
-    unconfounded = job.settings.dataset.unconfounded
+    """A run that has finished no longer writes its settings itself."""
     for run in runs:
-        if run.settings.dataset.unconfounded != unconfounded:
-            run.folder.write_settings(run.settings.replace({"dataset.unconfounded": unconfounded}))
+        if _about_the_actions(run.settings) != _about_the_actions(job.settings):
+            run.folder.write_settings(run.settings.replace(_about_the_actions(job.settings)))
 
 
 def _limit_objections(task: Task, jobs: Sequence[Job]) -> Callable[[Path], str | None]:
@@ -144,7 +141,7 @@ def _rank(runs: list[Path], job: Job, folder: Path, steps: int | None, cluster: 
     settings = job.settings
     needed: dict[str, Any] = {"device": settings.device, "plugins": settings.plugins}
     needed |= {"dataset.path": settings.dataset.path} if settings.dataset.path else {}
-    needed["dataset.unconfounded"] = settings.dataset.unconfounded
+    needed |= _about_the_actions(settings)
 
     def ranked() -> Ranking:
         return rank_subjects(read_subjects(runs, needed, job.given.data), steps=steps, memo=folder)
@@ -171,10 +168,7 @@ def _advice(task: Task, job: Job, fit_steps: int | None, ranking: Ranking) -> st
         return "A real simulator, or trials on the real system, would settle it."
     shares = unexplained_shares(task.dataset, job.settings.dataset)
     if fixed := [name for name, share in shares.items() if share < TOO_LITTLE]:
-        return (
-            f"More exploration would help most: the log almost never varies {', '.join(fixed[:5])} from its rule. "
-            "Log the controller with some noise added to its actions."
-        )
+        return f"More exploration would help most: the log almost never varies {', '.join(fixed[:5])} from its rule."
     if fit_steps is not None and fit_steps < STEPS:
         return "A higher --steps might help, in a new folder. So might more data or more exploration."
     if not ranking.model_fault and (needed := ranking.simulation.check.history) > job.settings.model.history == 1:

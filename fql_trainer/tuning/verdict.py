@@ -59,6 +59,16 @@ def judge(played: Backtest, logged: Backtest, check: Check, estimates: tuple[Est
     return Judgement(gain, sure_gain, objection, departure is not None, is_large)
 
 
+def with_its_supervisor(alone: Judgement, supervised: Judgement) -> Judgement:
+    """The user may run the policy either way, so the less favourable figures count."""
+    objection = supervised.objection and f"with its supervisor, {supervised.objection}"
+    return alone._replace(
+        sure_gain=min(alone.sure_gain, supervised.sure_gain),
+        objection=alone.objection or objection,
+        is_large_enough=alone.is_large_enough and supervised.is_large_enough,
+    )
+
+
 def _broken_limit(played: Backtest, logged: Backtest) -> str | None:
     broken = (limit for limit, share in played.broken.items() if share > logged.broken[limit])
     return next((f"in the model it breaks {limit} more often than the log" for limit in broken), None)
@@ -75,5 +85,10 @@ def _departure(played: Backtest, logged: Backtest) -> str | None:
 
 
 def _fitted_q_objection(estimates: tuple[Estimate, Estimate] | None) -> str | None:
-    below = estimates and estimates[0].settled and estimates[1].surely_above(estimates[0])
+    if estimates is None:
+        return None
+    own, logged = estimates
+    if own.doubly_robust and logged.doubly_robust and own.doubly_robust.surely_below(logged.doubly_robust):
+        return "the doubly robust estimate rates it below the log"
+    below = own.settled and logged.surely_above(own)
     return "fitted Q evaluation rates it below the log" if below else None

@@ -9,9 +9,10 @@ from typing import Any
 
 import pandas as pd
 
+from fql_trainer.ope.fitted_q.doubly_robust import FEWEST_EFFECTIVE
 from fql_trainer.ope.fitted_q.estimates import COVERAGE, Estimate
 from fql_trainer.ope.learned.backtest import Backtest
-from fql_trainer.reports.evidence import CandidateEvidence, Evidence, Simulated
+from fql_trainer.reports.evidence import CandidateEvidence, Evidence, Simulated, doubly_robust_cells
 from fql_trainer.reports.statistics import style_for
 from fql_trainer.sweeps.table import aligned
 from fql_trainer.tuning.ranking import Ranking
@@ -30,8 +31,15 @@ def as_json(ranking: Ranking) -> dict[str, Any]:
         {"run": str(run), **dataclasses.asdict(estimate), "setting": ranking.settings[run], "model": simulated(run)}
         for run, estimate in ranking.runs.items()
     ]
-    about = {"data_low": data.low, "data_high": data.high, "discount": ranking.discount, "data_model": simulated(None)}
+    about: dict[str, Any] = {
+        "data_low": data.low,
+        "data_high": data.high,
+        "discount": ranking.discount,
+        "data_model": simulated(None),
+    }
     about["unconfounded"] = ranking.unconfounded is not None
+    about["dither"] = [*map(dataclasses.asdict, ranking.dither)]
+    about["data_doubly_robust"] = dataclasses.asdict(data)["doubly_robust"]
     about["model_check"] = dataclasses.asdict(simulation.check) if simulation else None
     return {"data": data.estimate, "runs": runs, **about, "note": " ".join(notes(ranking))}
 
@@ -47,7 +55,11 @@ def as_frame(ranking: Ranking) -> pd.DataFrame:
             **dict(zip(("return", "return_low", "return_high", "unfamiliar"), simulated, strict=True)),
             "sure_gain": judged.sure_gain if judged else math.nan,
             "objection": judged.objection if judged else None,
-            **dataclasses.asdict(estimate),
+            **{name: value for name, value in vars(estimate).items() if name != "doubly_robust"},
+            **{
+                f"doubly_robust_{name}": value
+                for name, value in (dataclasses.asdict(estimate)["doubly_robust"] or {}).items()
+            },
         }
 
     rows = [
@@ -63,7 +75,11 @@ def as_evidence(ranking: Ranking) -> Evidence:
     def candidate(run: Path | None, estimate: Estimate) -> CandidateEvidence:
         name, setting = (run.name, ranking.settings[run]) if run else (LOGGED, "")
         return CandidateEvidence(
-            run=name, setting=setting, estimate=estimate.estimate, simulated=_simulated(ranking, run)
+            run=name,
+            setting=setting,
+            estimate=estimate.estimate,
+            simulated=_simulated(ranking, run),
+            doubly_robust=estimate.doubly_robust,
         )
 
     return Evidence(
@@ -72,6 +88,7 @@ def as_evidence(ranking: Ranking) -> Evidence:
         check=ranking.simulation.check if ranking.simulation else None,
         notes=notes(ranking),
         labels=ranking.labels,
+        responses=list(ranking.simulation.responses) if ranking.simulation else [],
     )
 
 
@@ -85,6 +102,7 @@ def as_text(ranking: Ranking) -> str:
             "Estimate": f"{estimate.estimate:{style}}{'' if estimate.settled else ' *'}",
             "Interval": f"{estimate.low:{style}} to {estimate.high:{style}}",
             "Strays by": f"{estimate.stray:.0%}" if run else "",
+            **doubly_robust_cells(estimate.doubly_robust, style),
         }
         for run, estimate in [*ranking.runs.items(), (None, ranking.data)]
     ]
@@ -117,16 +135,26 @@ def notes(ranking: Ranking) -> list[str]:
     )
     if ranking.estimate_fault:
         fitted += f" It has no say in a verdict here, because {ranking.estimate_fault}."
+    if ranking.data.doubly_robust:
+        fitted += (
+            " The doubly robust estimate corrects it by the logged propensities. With fewer than about "
+            f"{FEWEST_EFFECTIVE} effective episodes it corrects little, and its interval is too narrow."
+        )
     return [f"These are estimates, and not measurements. {_about_the_model(ranking)}", fitted, _assumption(ranking)]
 
 
 def _assumption(ranking: Ranking) -> str:
     assumed = "Every figure for a policy assumes that whoever acted saw nothing that the log lacks."
+    tests = " ".join(map(str, ranking.dither))
+    if any(test.outcome == "failed" for test in ranking.dither):
+        return f"{assumed} This log shows otherwise, so none of them can be trusted. {tests}"
+    if tests:
+        return f"{assumed} A dither can test that, but only for its own action. {tests}"
     if ranking.unconfounded:
         return f"{assumed} That is taken to hold, because {ranking.unconfounded}."
     return (
-        f"{assumed} No log can show that. If the log is confounded, both methods learn the wrong effect of an action, "
-        "and may agree that a harmful policy is the best. See dataset.unconfounded."
+        f"{assumed} Only a dither can test that. If the log is confounded, both methods learn the wrong effect of "
+        "an action, and may agree that a harmful policy is the best. See dataset.unconfounded."
     )
 
 
@@ -158,7 +186,7 @@ def _simulated(ranking: Ranking, run: Path | None) -> Simulated | None:
     if run and ranking.model_fault:
         judged |= {"objection": None, "leaves_the_data": True}
     returns = backtest.returns.mean(1)
-    figures = {name: getattr(backtest, name) for name in ("unfamiliar", "broken", "columns", "actions")}
+    figures = {name: getattr(backtest, name) for name in ("unfamiliar", "steps", "broken", "columns", "actions")}
     return Simulated(mean=returns.mean(), low=returns.min(), high=returns.max(), **figures, **judged)
 
 

@@ -14,6 +14,9 @@ from fql_trainer.data.rows import Declared, Log, Marks, Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.data.store import is_mapped, key_of, stored
 
+#: Steps that are longer by this factor belong to another rate.
+OTHER_RATE = 1.25
+
 
 def joined(logs: Sequence[Log], episodes: Sequence[Episodes], settings: DatasetSettings) -> tuple[Rows, Episodes]:
     """The notes and the warnings of each begin with its name."""
@@ -71,7 +74,7 @@ def joined(logs: Sequence[Log], episodes: Sequence[Episodes], settings: DatasetS
         sources=first.sources,
         unread=next((rows.unread for rows in every if rows.reward_origin is None), ()),
         notes=named("notes"),
-        warnings=(*named("warnings"), *_about_rewards(logs)),
+        warnings=(*named("warnings"), *_about_rewards(logs), *_about_rates(logs)),
     )
     flags = {
         name: _by_agent([getattr(found, name) for found in episodes])
@@ -128,4 +131,14 @@ def _about_rewards(logs: Sequence[Log]) -> Iterator[str]:
         yield (
             f"{names['file']} has rewards of its own, and those of {names['success']} come from its success labels, so "
             "they may not be on one scale. To reward success alone in both, set dataset.columns.reward=[]."
+        )
+
+
+def _about_rates(logs: Sequence[Log]) -> Iterator[str]:
+    steps = {log.name: timing.usual_step for log in logs if (timing := log.rows.declared.timing) and timing.usual_step}
+    fast, slow = (choose(steps, key=steps.__getitem__, default="") for choose in (min, max))
+    if steps and steps[slow] > OTHER_RATE * steps[fast]:
+        yield (
+            f"A step takes {steps[fast]:g} seconds in {fast}, and {steps[slow]:g} in {slow}. The policy cannot tell "
+            "them apart, although an action does more in a longer step. Resample them, as dataset.period does a table."
         )

@@ -41,7 +41,7 @@ def _common_labels(
     return common, [np.array([places[folded(label)] for label in labels], float) for labels in each]
 
 
-def _recoded(values: np.ndarray, at: int, numbers: np.ndarray) -> np.ndarray:
+def recoded(values: np.ndarray, at: int, numbers: np.ndarray) -> np.ndarray:
     if np.array_equal(numbers, np.arange(len(numbers))):
         return values
     changed = values.copy()
@@ -49,10 +49,10 @@ def _recoded(values: np.ndarray, at: int, numbers: np.ndarray) -> np.ndarray:
     return changed
 
 
-def _with_category_recoded(log: Log, at: int, numbers: np.ndarray, settings: DatasetSettings) -> Log:
+def with_category_recoded(log: Log, at: int, numbers: np.ndarray, settings: DatasetSettings) -> Log:
     if np.array_equal(numbers, np.arange(len(numbers))):
         return log
-    return log._replace(rows=with_observations(log.rows, lambda values, span: _recoded(values, at, numbers), settings))
+    return log._replace(rows=with_observations(log.rows, lambda values, span: recoded(values, at, numbers), settings))
 
 
 def _with_common_categories(logs: list[Log], settings: DatasetSettings) -> list[Log]:
@@ -62,7 +62,7 @@ def _with_common_categories(logs: list[Log], settings: DatasetSettings) -> list[
         if any(each := [other.labels if isinstance(other, Category) else () for other in parts]):
             labels, numbers = _common_labels(logs, each, logs[0].rows.observation_columns[at])
             common[at] = Category(len(labels), labels)
-            logs = [_with_category_recoded(log, at, new, settings) for log, new in zip(logs, numbers, strict=True)]
+            logs = [with_category_recoded(log, at, new, settings) for log, new in zip(logs, numbers, strict=True)]
         elif isinstance(part, Category):  # a space's, which counts its values from `start`
             spaces = [other for other in parts if isinstance(other, Category)]
             start = min(other.start for other in spaces)
@@ -77,7 +77,7 @@ def _with_common_actions(logs: list[Log]) -> list[Log]:
         labels, numbers = _common_labels(logs, each, logs[0].rows.action_columns[at])
         common[at] = Levels(tuple(map(float, range(len(labels)))), labels, ordered=len(labels) < 3)
         logs = [
-            log._replace(rows=replace(log.rows, actions=_recoded(log.rows.actions, at, new)))
+            log._replace(rows=replace(log.rows, actions=recoded(log.rows.actions, at, new)))
             for log, new in zip(logs, numbers, strict=True)
         ]
     choices = common[0].labels if any(log.rows.declared.action_labels for log in logs) else ()
@@ -89,12 +89,12 @@ def _with_common_extras(logs: list[Log]) -> list[Log]:
     for name in set.intersection(*(set(log.rows.extras) for log in logs)) - {SUCCESS}:
         if any(each := [log.rows.extras[name].labels for log in logs]):
             labels, numbers = _common_labels(logs, each, name)
-            recoded = [
-                Values(_recoded(log.rows.extras[name].numbers, 0, new), labels)
+            values_of_each = [
+                Values(recoded(log.rows.extras[name].numbers, 0, new), labels)
                 for log, new in zip(logs, numbers, strict=True)
             ]
             logs = [
                 log._replace(rows=replace(log.rows, extras={**log.rows.extras, name: values}))
-                for log, values in zip(logs, recoded, strict=True)
+                for log, values in zip(logs, values_of_each, strict=True)
             ]
     return logs

@@ -32,6 +32,7 @@ class Arrangement(NamedTuple):
     counted: bool
     #: The longest pause, in seconds, across which two rows would still form a transition.
     longest_step: float
+    usual_step: float
 
 
 def in_order(table: Table) -> tuple[Table, Arrangement]:
@@ -113,7 +114,7 @@ def arrange(
                     + (" Exports that overlap are merged if you set dataset.period." if step is None else "")
                 )
 
-    (gaps, pauses), warnings, longest_step = np.zeros((2, len(ends)), bool), [], 0.0
+    (gaps, pauses), warnings, longest_step, usual_step = np.zeros((2, len(ends)), bool), [], 0.0, 0.0
     counted = clock is not None and bool((_rise(ordered(clock))[~ends] > 0).all())
     if time is not None:
         pause = np.where(ends, np.nan, np.diff(ordered(time), append=np.nan))
@@ -141,6 +142,7 @@ def arrange(
                 f"{row(long.argmax())}, while rows are usually {_usual(pause):g} seconds apart. If episodes end there, "
                 "set dataset.max_gap."
             )
+        usual_step = _usual(pause)
         longest_step = max_gap or float(np.nanmax(pause[~gaps], initial=HOLE * _usual(pause)))
     if step is not None:
         rise = np.where(ends, np.nan, np.diff(ordered(step), append=np.nan))
@@ -149,7 +151,7 @@ def arrange(
                 f"Steps are missing in {amount(gaps.sum(), 'place')}, first after {row(gaps.argmax())}. No transition "
                 "is made across them. If the step column does not count steps, set dataset.columns.step=[]."
             )
-    return Arrangement(order, ends, gaps, pauses, warnings, counted, longest_step)
+    return Arrangement(order, ends, gaps, pauses, warnings, counted, longest_step, usual_step)
 
 
 def _holes(pause: np.ndarray) -> np.ndarray:

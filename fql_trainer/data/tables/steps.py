@@ -72,7 +72,9 @@ def rows_of(table: Table, lists_episodes: bool = False) -> Rows:
     if not table.times:
         return rows
     (reading,) = table.times
-    rows = rows.with_declared(timing=Timing(reading.source, reading.zones, arrangement.longest_step))
+    rows = rows.with_declared(
+        timing=Timing(reading.source, reading.zones, arrangement.longest_step, arrangement.usual_step)
+    )
     return parts.with_clocks(rows, settings.clock, reading) if settings.clock else rows
 
 

@@ -1,7 +1,7 @@
 """The logged transitions, with the action that some policy would have taken next."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -11,15 +11,15 @@ import torch.nn.functional as F
 from tensordict import TensorDict
 from torch import Tensor
 
+from fql_trainer.data.choosing import propensities
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.ope.fitted_q.doubly_robust import DoublyRobust, doubly_robust
+from fql_trainer.ope.proposals import ROWS_AT_ONCE, groups, rows_at_once
 from fql_trainer.policy.policy import Policy
 from fql_trainer.replay.replay import Replay
 from fql_trainer.replay.weights import Weights
 from fql_trainer.replay.windows import SINGLE_STEPS, BatchSpec
 from fql_trainer.specs import TaskSpec
-
-#: A policy is called on at most this many rows, and this many numbers.
-ROWS_AT_ONCE, NUMBERS_AT_ONCE = 4096, 2**22
 
 
 def joint_spec(spec: TaskSpec) -> TaskSpec:
@@ -50,6 +50,10 @@ class Counterfactual:
         self._logged, self._chunk = policy is None, policy.chunk if policy else 1
         actions, self._next_actions, self.stray = self._play(dataset, policy)
         self._first_actions = actions[self._starts]
+        self._propensities = propensities(dataset.rows, dataset.spec.action, dataset.index)
+        self._last = dataset.last[dataset.index]
+        # The policy's action is one draw, so whether it is the logged one is an unbiased draw of that one's chance.
+        self._actions = None if self._propensities is None or self._chunk > 1 or len(starts) < 2 else actions
 
     def __len__(self) -> int:
         return len(self._replay)
@@ -64,6 +68,22 @@ class Counterfactual:
         """Each episode's first observation, the policy's action there, and the episode's weight."""
         observation = self._joint_observation(self._replay.read(self._starts))
         return observation, self._joint_action(self._first_actions), self._episode_weights
+
+    def doubly_robust(self, q: Callable[[Tensor, Tensor], Tensor], discount: float) -> DoublyRobust | None:
+        """With that critic as the model. It needs propensities, and a policy that plans one action at a time."""
+        if self._actions is None or self._propensities is None:
+            return None
+        td_errors, agrees = [], []
+        for numbers in torch.arange(len(self), device=self.device).split(ROWS_AT_ONCE):
+            batch = self.read(numbers, BatchSpec(next_action=True))
+            after = batch["next"]
+            ahead = q(after["observation"], after["action"]) * ~after["terminated"][:, 0]
+            td_errors.append(after["reward"][:, 0] + discount * ahead - q(batch["observation"], batch["action"]))
+            agrees.append(torch.isclose(self._joint_action(self._actions[numbers]), batch["action"], atol=1e-4).all(-1))
+        errors, ratios = (torch.cat(parts).double().cpu().numpy() for parts in (td_errors, agrees))
+        first, starts = q(*self.starts()[:2]).cpu().numpy(), self._starts.cpu().numpy()
+        ratios = ratios if self._logged else ratios / self._propensities
+        return doubly_robust(first, errors, ratios, starts, self._last, discount)
 
     def read(self, numbers: Tensor, spec: BatchSpec) -> TensorDict:
         batch = self._replay.read(numbers, replace(spec, next_action=False))
@@ -104,11 +124,10 @@ class Counterfactual:
         actions, at_ends = (like.new_zeros(len(self), *like.shape[1:]) for _ in range(2))
         generator, distance = torch.Generator(self.device).manual_seed(0), 0.0
         hidden: Tensor | None = None
-        seen, at_once = self._replay, ROWS_AT_ONCE
-        if policy and policy.spec.observation.images:  # it has its own way to see them
-            seen = Replay(dataset, policy.scaling, self.device)
-            at_once = max(1, min(at_once, NUMBERS_AT_ONCE // seen.spec.observation.raw_size))
-        for numbers, continued in _groups(last, at_once, by_time_step=policy is not None and policy.hidden_size > 0):
+        has_cameras = policy is not None and policy.spec.observation.images  # it has its own way to see them
+        seen = Replay(dataset, policy.scaling, self.device) if policy and has_cameras else self._replay
+        at_once = rows_at_once(policy) if policy and has_cameras else ROWS_AT_ONCE
+        for numbers, continued in groups(last, at_once, by_time_step=policy is not None and policy.hidden_size > 0):
             logged = self._agents(self._replay.read(numbers, SINGLE_STEPS))["action"]
             if policy is None:
                 actions[numbers] = logged
@@ -133,19 +152,3 @@ class Counterfactual:
         action, state = policy.plan(step["observation"], noise, state, step.get("action_mask", None))
         chunk = self._replay.preprocessor.action_in(action.reshape(*rows, self._chunk, -1))
         return chunk.flatten(-2), state.get("hidden")
-
-
-def _groups(last: Tensor, at_once: int, by_time_step: bool) -> Iterator[tuple[Tensor, Tensor | None]]:
-    """The numbers of all transitions, in groups that a policy is called on.
-
-    A recurrent policy gets them `by_time_step`: every episode's first transition, then every second one, and so on.
-    Each such group comes with a mask that says which episodes of the group before it go on.
-    """
-    if not by_time_step:
-        yield from ((part, None) for part in torch.arange(len(last), device=last.device).split(at_once))
-        return
-    numbers, continued = last.roll(1).nonzero()[:, 0], None
-    while len(numbers):
-        yield numbers, continued
-        continued = ~last[numbers]
-        numbers = numbers[continued] + 1

@@ -1,10 +1,12 @@
 """The value of policies, estimated from logged data alone. Every fit of a critic is one run of a stack."""
 
+import functools
 import gc
 import logging
 import math
+import zlib
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +18,14 @@ from torch import Tensor
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.algorithms.fqe import FQE
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.extras import PROPENSITY
 from fql_trainer.data.rows import of_the_team
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.learner.memory import USABLE_MEMORY, bytes_per_run
 from fql_trainer.models.critics import CriticSettings
 from fql_trainer.ope.fits import BATCH_SIZE, Reporter, advance, fitting
 from fql_trainer.ope.fitted_q.counterfactual import Counterfactual, joint_spec
+from fql_trainer.ope.fitted_q.doubly_robust import DoublyRobust
 from fql_trainer.policy.policy import Policy
 from fql_trainer.preprocessing.fitting import fit_preprocessor, fit_thumbnails
 from fql_trainer.replay.replay import Replay
@@ -64,6 +68,8 @@ class Estimate:
     stray: float
     settled: bool
     fits: tuple[float, ...]
+    #: Only a log with propensities gives one.
+    doubly_robust: DoublyRobust | None = None
 
     def surely_above(self, other: "Estimate") -> bool:
         """Fit i used the same bootstrap resample for both estimates, so most of their sampling noise cancels."""
@@ -101,7 +107,9 @@ def estimate_values(
     # A policy's value depends on all that it sees, so every critic sees the longest history.
     longest = History(max(history.steps for history in histories), any(history.actions for history in histories))
     names = ["logged", *(candidate.name or str(number) for number, candidate in enumerate(candidates))]
-    keys = [f"{name} {dataset.fingerprint} {discount} {steps} {fits} {longest}" for name in names]
+    chances = dataset.rows.extras.get(PROPENSITY)
+    data = dataset.fingerprint + (f"-{zlib.crc32(chances.numbers.tobytes())}" if chances else "")
+    keys = [f"{name} {data} {discount} {steps} {fits} {longest}" for name in names]
     if missing := [
         (key, candidate)
         for key, candidate in dict(zip(keys, [None, *candidates], strict=True)).items()
@@ -173,10 +181,17 @@ def _fit(
     networks = agent.networks(sources[0].spec, seed=0).to(sources[0].device)
 
     @torch.no_grad()
+    def q(runs: Sequence[Mapping[str, Tensor]], observation: Tensor, action: Tensor) -> Tensor:
+        """The mean of the critics that have those weights."""
+        values = []
+        for weights in runs:
+            networks.load_state_dict({name: weights[name] for name in networks.state_dict()})
+            values.append(algorithm.value(networks["critic"](observation, action)))
+        return torch.stack(values).mean(0)
+
     def start_value(weights: Mapping[str, Tensor], source: Counterfactual) -> float:
-        networks.load_state_dict({name: weights[name] for name in networks.state_dict()})
         observation, action, weight = source.starts()
-        return float(algorithm.value(networks["critic"](observation, action)) @ weight / weight.sum())
+        return float(q([weights], observation, action) @ weight / weight.sum())
 
     values = []
     with fitting(agent, [*range(fits)] * len(subjects), [*sources], steps) as learner:
@@ -185,9 +200,14 @@ def _fit(
             values.append(
                 np.reshape([start_value(learner.of_run(run), source) for run, source in enumerate(sources)], (-1, fits))
             )
+        runs = [learner.of_run(run) for run in range(len(sources))]
+        corrected = [
+            subject.doubly_robust(functools.partial(q, runs[number * fits :][:fits]), algorithm.discount)
+            for number, subject in enumerate(subjects)
+        ]
     return [
-        _summarised(earlier, final, subject.stray, algorithm, steps)
-        for earlier, final, subject in zip(*values, subjects, strict=True)
+        replace(_summarised(earlier, final, subject.stray, algorithm, steps), doubly_robust=robust)
+        for earlier, final, subject, robust in zip(*values, subjects, corrected, strict=True)
     ]
 
 

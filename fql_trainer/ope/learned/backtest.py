@@ -7,14 +7,17 @@ import numpy as np
 import torch
 
 from fql_trainer.data.missing import longest_run
-from fql_trainer.envs.rollout import play
+from fql_trainer.envs.rollout import Act, play
+from fql_trainer.ope.changes import usages
 from fql_trainer.ope.learned.columns import Steps
 from fql_trainer.ope.learned.findings import Backtest, Check
 from fql_trainer.ope.learned.model import MEMBERS, Model
 from fql_trainer.ope.learned.simulator import LearnedEnvs
 from fql_trainer.ope.learned.stretches import Stretches
+from fql_trainer.policy.acting import with_last_action
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.session import Session, seeded_noise
+from fql_trainer.policy.supervisor import is_fallback
 
 #: Each member plays this many stretches. Short ones are cheap, so more are played until they have that many steps.
 EPISODES, MOST_EPISODES, STEPS = 50, 500, 10_000
@@ -57,19 +60,23 @@ def logged_backtest(model: Model) -> Backtest:
     )
 
 
-def backtest(model: Model, policy: Policy) -> Backtest:
-    """Every policy meets the same noise."""
+def backtest(model: Model, policy: Policy, fallback: Policy | None = None) -> Backtest:
+    """Every policy meets the same noise. With a `fallback`, its supervisor hands some steps to that."""
     stretches, columns = played_stretches(model), model.columns
     envs, count = LearnedEnvs(model, stretches), len(stretches)
     poor = np.quantile(model.dataset.rows.rewards[model.dataset.index], POOR)
     poor = min(poor, 0) if model.dataset.terminations else poor  # the episode might have ended there
     sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(MEMBERS * count))
     in_a_row, excursion = np.zeros(MEMBERS * count, int), 0
-    for step in play(envs, Session([policy], seeded_noise(0)), range(MEMBERS * count)):
+    session, actions, running = Session([policy], seeded_noise(0)), [], []
+    for step in play(envs, _supervised(session, fallback) if fallback else session, range(MEMBERS * count)):
+        actions.append(envs.newest.steps.action)
+        running.append(step.running)
         newest, reward = envs.newest, step.outcome.reward
         in_a_row = (in_a_row + 1) * (newest.unfamiliar & step.running)
         excursion = max(excursion, int(in_a_row.max()))
         figures = {"steps": np.ones(1), "return": reward, "unfamiliar": newest.unfamiliar}
+        figures["handed_over"] = is_fallback(session.reasons).cpu().numpy() if fallback else np.zeros(1)
         figures["cautious"] = np.where(newest.unfamiliar, np.minimum(reward, poor), reward)
         groups = {"": figures, "broken": columns.broken(newest.steps), "columns": columns.reward_columns(newest.steps)}
         for group, values in groups.items():
@@ -85,7 +92,8 @@ def backtest(model: Model, policy: Policy) -> Backtest:
         turns = (np.arange(MEMBERS)[:, None] - np.arange(count)) % MEMBERS
         return np.take_along_axis(sums["", name].reshape(MEMBERS, count), turns, 0)
 
-    act = Session([policy], seeded_noise(0))
+    played, act = np.stack(running, 1), Session([policy], seeded_noise(0))
+    follows = (played & (np.arange(len(running)) > 0))[played]
     proposed = np.concatenate([act(columns.logged.observation[[number]], None) for number in _shown(model)])
     return Backtest(
         returns=by_member("return"),
@@ -96,7 +104,21 @@ def backtest(model: Model, policy: Policy) -> Backtest:
         columns=shares("columns"),
         actions=_by_column(model, proposed),
         excursion=excursion,
+        usages=usages(model.dataset.spec, np.stack(actions, 1)[played], follows),
+        handed_over=shares("")["handed_over"],
     )
+
+
+def _supervised(session: Session, fallback: Policy) -> Act:
+    other = Session([fallback], seeded_noise(1))
+
+    def act(observation: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        action = session(observation, mask, other(observation, mask).reshape(len(observation), -1))
+        taken = torch.tensor(action, dtype=torch.float32, device=fallback.device).reshape(len(action), -1)
+        other.state = with_last_action(other.state, taken)
+        return action
+
+    return act
 
 
 def _shown(model: Model) -> np.ndarray:

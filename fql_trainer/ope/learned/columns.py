@@ -84,6 +84,12 @@ class Columns:
             and not (place.field.endswith("observation") and place.columns.start in self.external)
         }
 
+    def judged_names(self) -> set[str]:
+        """Those of the predicted observations that the reward or a limit reads."""
+        read = [place.columns for place in self._places.values() if place.field.endswith("observation")]
+        predicted = zip(self.names, self.predicted, strict=False)
+        return {name for name, at in predicted if any(columns.start <= at < columns.stop for columns in read)}
+
     def needs_noise(self, outcome: int) -> bool:
         """Whether that outcome must be sampled, not averaged: a limit reads it, or the reward is not linear in it."""
         limited = {name for limit in self._limits for name in limit.names}

@@ -1,10 +1,14 @@
 """What playing in the learned simulator finds: about a policy, and about the simulator itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field
+
+if TYPE_CHECKING:  # a report does not wait for torch
+    from fql_trainer.ope.changes import Usage
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,20 @@ class Backtest:
     actions: dict[str, list[float]]
     #: The most unfamiliar steps in a row.
     excursion: int = 0
+    #: How it uses each number of an action.
+    usages: "Sequence[Usage]" = ()
+    #: With a supervisor, the share of the steps that go to the fallback.
+    handed_over: float = 0.0
+
+
+@dataclass(frozen=True)
+class Response:
+    """To a step in one action."""
+
+    step: str
+    #: By column, how far it lies above its course without that step, at each time after it.
+    curves: dict[str, list[float]]
+    sentence: str
 
 
 @dataclass(frozen=True)
