@@ -2,10 +2,12 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
 from fql_trainer.cli.main import main
+from fql_trainer.runs.choice import Decision
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -32,6 +34,8 @@ def run_pages(*pages):
     keys = []
     for page in pages:
         for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
+            if saved_as := re.match(r"# (\w+\.py)\n", block):
+                Path(saved_as[1]).write_text(block)
             if language == "python":
                 exec(block.replace("trainer.steps=200", "trainer.steps=20"), {"__name__": "__main__"})
             elif language != "text" and "fql-trainer " in block:
@@ -67,11 +71,18 @@ def test_the_examples_run(monkeypatch, tmp_path):
     ("page", "printed", "written"),
     [
         ("benchmark", "algo.alpha=10   3 finished", "outputs/pendulum/figures/eval_return_mean.pdf"),
-        ("controller-log", "60 episodes of 120 steps", "boiler/report.html"),
+        ("controller-log", "In 10 pairs of episodes", "boiler/report.html"),
         ("camera", "708 of 1,000 episodes are kept", "outputs/reach.onnx"),
     ],
 )
-def test_a_tutorial_runs_by_itself(page, printed, written, tmp_path, capsys):
+def test_a_tutorial_runs_by_itself(page, printed, written, tmp_path, capsys, monkeypatch):
+    def promising(ranking, advice):
+        """So short a training shows no gain."""
+        run = str(next(iter(ranking.runs)))
+        return Decision(verdict="promising", chosen=run, reason="", shortlist=[run])
+
+    monkeypatch.setattr("fql_trainer.tuning.tune.by_estimates", promising)
+    monkeypatch.syspath_prepend(tmp_path)
     run_pages(f"tutorials/{page}.md")
     assert printed in capsys.readouterr().out
     assert (tmp_path / written).is_file()

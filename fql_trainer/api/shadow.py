@@ -19,7 +19,7 @@ from fql_trainer.policy.storage import load_policy
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.plurals import amount
 from fql_trainer.tuning.logs import newer_log
-from fql_trainer.tuning.shadow import drift_since_training, step_table
+from fql_trainer.tuning.shadow import drift_since_training, step_table, unfamiliar_steps
 from fql_trainer.tuning.trials.subject import run_at
 
 #: Shadowing needs no rewards, so the new log may lack their columns.
@@ -50,6 +50,7 @@ class Shadow:
     drift: bool | None
     _changes: list[Change]
     _drift: Drift
+    _logged_unfamiliar: float
 
     def as_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -82,7 +83,8 @@ class Shadow:
         if self.unfamiliar is None:
             return "This policy has no measure of unfamiliar steps."
         text = (
-            f"Unfamiliar: {self.unfamiliar:.1%} of the steps, where about 0.5% is usual. The supervisor would give "
+            f"Unfamiliar: {self.unfamiliar:.1%} of the steps with the proposed action, and "
+            f"{self._logged_unfamiliar:.1%} with the logged one. The supervisor would give "
             f"{self.steps.fallback.mean():.1%} to the fallback."
         )
         if (counts := self.steps.groupby("episode").unfamiliar.sum()).max() > 0:
@@ -116,5 +118,10 @@ def shadow(run: Place, overrides: Sequence[str] = (), data: Any = None, *, steps
             step_table(policy, dataset, proposed),
             drift_since_training(folder, policy, dataset, remembered(run).data, steps),
         )
-    unfamiliar = None if policy.scaling.coverage is None else float(table.unfamiliar.mean())
-    return Shadow(folder, table, unfamiliar, drift.found, changes_between(dataset, numbers, proposed), drift)
+    unfamiliar, as_logged = None, 0.0
+    if policy.scaling.coverage is not None:
+        unfamiliar, as_logged = (
+            float(table.unfamiliar.mean()),
+            unfamiliar_steps(policy, dataset, dataset[:].actions).mean(),
+        )
+    return Shadow(folder, table, unfamiliar, drift.found, changes_between(dataset, numbers, proposed), drift, as_logged)

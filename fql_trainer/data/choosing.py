@@ -3,7 +3,7 @@
 import numpy as np
 
 from fql_trainer.data.extras import DITHER, PROPENSITY
-from fql_trainer.data.names import bare
+from fql_trainer.data.names import bare, without_its_unit
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.specs import ActionSpec, Joints
@@ -32,7 +32,8 @@ def action_places(key: str, name: str, action: ActionSpec, joints: Joints) -> li
         ]:
             return places
     raise UserError(
-        f"{key} names {name}, which is no action.{did_you_mean(name, names)} The actions are {', '.join(names[:40])}."
+        f"{key} names {name}, which is no action.{did_you_mean(name, map(without_its_unit, names))} The actions are "
+        f"{', '.join(names[:40])}."
     )
 
 

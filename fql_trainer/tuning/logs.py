@@ -57,11 +57,11 @@ def own_log(run: Path, data: Any) -> tuple[Task, RunSettings]:
     """All of the data that the run was trained on, even if it kept only the best episodes."""
     settings = RunFolder(run).read_settings()
     whole = settings.replace({"dataset.keep": None}) if isinstance(settings.dataset.keep, float) else settings
-    return read_data(run, whole, {}, data, None)
+    return read_data(run, whole, {}, data, None, warn=False)
 
 
 def read_data(
-    run: Path, settings: RunSettings, changes: Mapping[str, Any], data: Any, other_data: Any
+    run: Path, settings: RunSettings, changes: Mapping[str, Any], data: Any, other_data: Any, warn: bool = True
 ) -> tuple[Task, RunSettings]:
     """The run's own, which is `data` if that was in memory. `other_data`, or what the `changes` name, replaces it."""
     replaced = other_data is not None or "dataset.path" in changes or "dataset.id" in changes
@@ -72,7 +72,7 @@ def read_data(
         raise UserError(f"{run} learnt online, with no dataset. Use `evaluate`, or add dataset.path=FILE.")
     try:
         spaces_of = functools.partial(_remembered_spaces, load_policy(run), RunFolder(run).read_summary())
-        load = functools.partial(load_task, env=job.settings.env, data=in_memory, spaces_of=spaces_of)
+        load = functools.partial(load_task, env=job.settings.env, data=in_memory, warn=warn, spaces_of=spaces_of)
         task = as_its_policy_describes(SavedRun(run), load(job.settings.dataset), job.settings.dataset, load)
     except NoSimulatorError as error:
         raise UserError(

@@ -33,16 +33,17 @@ def step_table(policy: Policy, dataset: Dataset, proposed: np.ndarray) -> pd.Dat
             columns | dict.fromkeys(("unfamiliar", "fallback"), pd.array([None] * len(episode), "boolean"))
         )
     follows = continues(dataset, np.arange(len(dataset)))
-    unfamiliar = _unfamiliar(policy, dataset.rows.observations[dataset.index], proposed, follows)
+    unfamiliar = unfamiliar_steps(policy, dataset, proposed)
     since = _steps_since(unfamiliar)
     waits = unfamiliar.cumsum().astype(bool) & (since < patience_of(policy.spec)) & (since <= _steps_since(~follows))
     return pd.DataFrame(columns | {"unfamiliar": unfamiliar, "fallback": waits})
 
 
-def _unfamiliar(policy: Policy, observations: np.ndarray, proposed: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    """As `decide` would flag them, a sensor that has stuck included."""
+def unfamiliar_steps(policy: Policy, dataset: Dataset, actions: np.ndarray) -> np.ndarray:
+    """As `decide` would flag each transition with that action, a sensor that has stuck included."""
+    observations, follows = dataset.rows.observations[dataset.index], continues(dataset, np.arange(len(dataset)))
     scaling, seen = policy.scaling, torch.tensor(observations, dtype=torch.float32)
-    flags = scaling.unfamiliar(seen, torch.from_numpy(proposed))
+    flags = scaling.unfamiliar(seen, torch.tensor(actions, dtype=torch.float32))
     if scaling.ranges is not None:
         repeats = (
             (observations == np.roll(observations, 1, 0)) & follows[:, None] & (scaling.ranges.restless.numpy() > 0)

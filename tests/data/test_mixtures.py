@@ -334,3 +334,9 @@ def test_a_task_of_which_no_episode_is_kept_is_not_known():
     log.assign(success=log.job == "open").to_csv("a.csv", index=False)
     dataset = task("dataset.path=a.csv", *NAMED, "dataset.columns.task=job", "dataset.keep=successful").dataset
     assert dataset.spec.tasks.names == ("open",)
+
+
+def test_datasets_of_different_rates_are_reported():
+    for name, seconds in (("a", 2), ("b", 15)):
+        table(seed=seconds).assign(time=seconds * np.arange(40)).to_csv(f"{name}.csv", index=False)
+    assert "A step takes 2 seconds in" in " ".join(task("dataset.path=[a.csv,b.csv]", *NAMED).dataset.warnings)

@@ -34,6 +34,8 @@ UNITS = {"D": 86_400 * SECOND, "h": 3_600 * SECOND, "min": 60 * SECOND, "s": SEC
 def assembled(openers: Sequence[Opener], settings: DatasetSettings) -> tuple[Sheet, DatasetSettings]:
     """The table, and the settings that read it. Its cells are those of the files, and are still to be parsed."""
     names, readings = read_signals(openers, settings)
+    if not names:
+        raise UserError("It has a header but no rows. Export it again with the logged readings in it.")
     has_ids = bool(readings) and all(EPISODE in part.cells.column_names for part in readings)
     wide = settings.with_columns(time=[], step=[], next_observation=[], **{"episode": []} if has_ids else {})
     fields = choose(names, wide) | {key: [name] for key, name in wanted(wide, names).items()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from fql_trainer.data.dataset import Dataset
 from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.ope.changes import DAY
 from fql_trainer.ope.learned.stretches import LONGEST, Stretches
 from fql_trainer.reports.evidence import read_evidence
 from fql_trainer.reports.statistics import style_for
@@ -25,6 +26,8 @@ from fql_trainer.tuning.trials.verdict import ERROR_RATE, FEWEST_PAIRS
 FEWEST_PLANNED, SPARE = 100, 4
 #: For a policy without an estimate, the plan says which gains trials of so many pairs can show.
 EXAMPLES = (10, 50, 250)
+#: A log without episodes is tried day by day, if a day has so many steps.
+STEPS_OF_A_DAY = range(24, 2_000)
 
 
 @dataclass(frozen=True)
@@ -46,13 +49,14 @@ class Baseline:
 
 
 def baseline_of(dataset: Dataset, settings: DatasetSettings) -> Baseline:
-    episode, block = dataset.episode_of_each, None
+    episode, block, step = dataset.episode_of_each, None, dataset.spec.timing.usual_step if dataset.spec.timing else 0
     if np.bincount(episode).max() > LONGEST and len(dataset.returns) < 2 * FEWEST_PAIRS and not dataset.terminations:
-        block = int(Stretches.of(dataset).length.max())
+        is_a_day = step > 0 and round(DAY / step) in STEPS_OF_A_DAY
+        block = round(DAY / step) if is_a_day else round(int(Stretches.of(dataset).length.max()), -2)
         episode = np.arange(len(dataset)) // block
     outcomes = outcomes_of(dataset, settings, endless=True, episode=episode)
-    steps, timing = float(outcomes.steps.mean()), dataset.spec.timing
-    seconds = steps * timing.usual_step if timing and timing.usual_step else None
+    steps = float(outcomes.steps.mean())
+    seconds = steps * step or None
     return Baseline(float(outcomes.returns.mean()), math.sqrt(2) * float(outcomes.returns.std()), steps, seconds, block)
 
 

@@ -1,14 +1,14 @@
 """Tests that hold however often one looks. They take the difference between the arms in each pair of episodes."""
 
-import itertools
+import bisect
 import math
 
 import numpy as np
 
 #: The prior of the mixture has this standard deviation, in those of a difference.
 EFFECT_SIZE = 1.0
-#: The shares of its wealth that the test of signs bets on each pair.
-BETS = np.array([0.2, 0.5, 0.9])
+#: The test of harm bets these shares of its wealth on a difference of the usual size, and never more than the last.
+BETS, MOST_AT_STAKE = np.array([0.4, 0.9, 1.5]), 0.95
 MOST_PAIRS = 10_000
 
 
@@ -19,7 +19,7 @@ def reach(count: int, error_rate: float) -> float:
     normal differences, and asymptotic for others. With too few, it is infinite.
 
     >>> reach(3, 0.05), round(reach(20, 0.05), 2)
-    (inf, 0.8)
+    (inf, 0.79)
     """
     if count < 2:
         return math.inf
@@ -38,18 +38,21 @@ def interval(differences: np.ndarray, error_rate: float) -> tuple[float, float]:
 
 
 def odds_of_a_rise(differences: np.ndarray) -> float:
-    """The wealth from betting that each difference is positive. With a fair coin, it reaches 20 at most once in 20.
+    """The wealth from betting that each difference is positive, by its size among those so far.
 
-    Only signs count, so a few huge differences cannot hide a steady one, as they do from the interval.
+    If either sign is as likely, the chance that it ever reaches N is at most 1 in N. No difference counts for more than
+    the stake, so a few huge ones cannot hide a steady one, as they do from the interval.
 
-    >>> round(odds_of_a_rise(np.array([3.0, 900.0, 0.0, 1.0])), 1)
-    4.0
+    >>> round(odds_of_a_rise(np.array([3.0, 900.0, 0.0, 500.0])), 1)
+    5.8
     """
-    rises, falls = (differences > 0).sum(), (differences < 0).sum()
-    return float(np.exp(np.minimum(rises * np.log1p(BETS) + falls * np.log1p(-BETS), 700)).mean())
+    sizes = np.sqrt(np.square(differences).cumsum() / np.arange(1, len(differences) + 1))
+    wins = np.outer(differences / np.where(sizes > 0, sizes, 1), BETS).clip(-MOST_AT_STAKE, MOST_AT_STAKE)
+    return float(np.exp(np.log1p(wins).sum(0).clip(max=700)).mean())
 
 
 def pairs_to_show(gain: float, deviation: float, error_rate: float, fewest: int) -> int | None:
     """After how many pairs the interval is likely to exclude 0. It is None for more than `MOST_PAIRS`."""
-    counts = itertools.takewhile(lambda count: count <= MOST_PAIRS, itertools.count(fewest))
-    return next((count for count in counts if reach(count, error_rate) * deviation < gain), None)
+    counts = range(fewest, MOST_PAIRS + 1)
+    first = bisect.bisect(counts, False, key=lambda count: reach(count, error_rate) * deviation < gain)
+    return counts[first] if first < len(counts) else None

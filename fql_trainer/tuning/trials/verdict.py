@@ -12,10 +12,10 @@ from fql_trainer.tuning.trials.episodes import Outcomes
 from fql_trainer.tuning.trials.schedule import pairs_of
 from fql_trainer.tuning.trials.sequential import interval, odds_of_a_rise, pairs_to_show
 
-#: Of the interval, on both sides together. Harm stops a trial on weaker evidence than a gain does.
-ERROR_RATE, ERROR_RATE_FOR_HARM = 0.05, 0.1
-#: The odds at which a steady loss, or limits that break more often, count as harm.
-HARMFUL_ODDS = 20
+#: Of the interval, on both sides together.
+ERROR_RATE = 0.05
+#: The odds at which a steady loss, or a limit that breaks more often, counts as harm. A gain needs stronger evidence.
+HARMFUL_ODDS = 6
 #: Fewer pairs may simply have missed the policy's bad episodes.
 FEWEST_PAIRS = 8
 
@@ -61,9 +61,9 @@ def compare(arms: Sequence[Arm], outcomes: Outcomes, departure: str | None) -> C
     loses_steadily = gains.mean() < 0 and odds_of_a_rise(-gains) >= HARMFUL_ODDS
 
     verdict: TrialVerdict = "undecided"
-    if limit and odds[limit] >= HARMFUL_ODDS * len(outcomes.broken):
+    if limit and odds[limit] >= HARMFUL_ODDS * sum(shares[pairs].any() for shares in outcomes.broken.values()):
         verdict, advice = "worse", "Stop the trial."
-    elif loses_steadily or interval(gains, ERROR_RATE_FOR_HARM)[1] < 0:
+    elif loses_steadily or high < 0:
         verdict, advice = "worse", f"The policy has lost {(gains < 0).sum():,} of those pairs. Stop the trial."
     elif departure:
         advice = ""
@@ -80,6 +80,6 @@ def _how_to_go_on(gains: np.ndarray, only_a_limit_is_in_doubt: bool) -> str:
     if only_a_limit_is_in_doubt:
         return "Go on with care, until it is clear whether that is chance."
     needed = pairs_to_show(gains.mean(), gains.std(), ERROR_RATE, max(FEWEST_PAIRS, len(gains) + 1))
-    if needed is None or len(gains) < FEWEST_PAIRS / 2:
+    if needed is None or len(gains) < FEWEST_PAIRS:
         return "Go on with the trial, or stop it and keep the incumbent."
     return f"At this rate, a gain would be shown after about {amount(2 * (needed - len(gains)), 'more episode')}."
