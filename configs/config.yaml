@@ -8,6 +8,7 @@ defaults:
   - env: auto
   - optional tuned/env: ${env}_${algo}
   - model/encoder: null  # data with cameras then gets `small`
+  - model/backbone: null
   - experiment: none
   - optional tuned/experiment: ${experiment}_${algo}
   - override hydra/launcher: stack
@@ -24,12 +25,16 @@ algo:
   lr_schedule: constant
   max_grad_norm: null
   chunk: 1
+  weight_decay: 0.0
+  lr_warmup_steps: 0
+  ema: null
 
 model:
   hidden: [512, 512, 512, 512]
   activation: gelu
   init: xavier
   critic_layer_norm: true
+  backbone: mlp
   history: 1
   history_actions: false
 
@@ -55,6 +60,7 @@ dataset:
   action_low: null
   action_high: null
   normalize: true
+  normalize_rewards: false
   sparse: false
   reward_scale: 1.0
   reward_shift: 0.0

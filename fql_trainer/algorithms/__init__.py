@@ -13,6 +13,7 @@ from fql_trainer.algorithms.fql import FQL, FQLLoss, FQLLosses
 from fql_trainer.algorithms.ifql import IFQL, IFQLLoss, IFQLLosses
 from fql_trainer.algorithms.iql import IQL, IQLLoss, IQLLosses
 from fql_trainer.algorithms.rebrac import ReBRAC, ReBRACLoss, ReBRACLosses
+from fql_trainer.algorithms.sqam import SQAM, SQAMLoss, SQAMLosses
 
 __all__ = [
     "BC",
@@ -20,6 +21,7 @@ __all__ = [
     "FQL",
     "IFQL",
     "IQL",
+    "SQAM",
     "Algorithm",
     "BCLoss",
     "BCLosses",
@@ -43,6 +45,8 @@ __all__ = [
     "ReBRAC",
     "ReBRACLoss",
     "ReBRACLosses",
+    "SQAMLoss",
+    "SQAMLosses",
     "TeamLoss",
     "ValueAlgorithm",
     "critic_terms",

@@ -1,11 +1,13 @@
 """Writing a policy as a graph that runs without this package."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fql_trainer.api.arguments import Place, only_plugins, path_of, working
 from fql_trainer.policy import export as graphs
+from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.runs.choice import verdict_on
 from fql_trainer.support.errors import UserError
@@ -36,7 +38,7 @@ class Export:
 
 
 def export(
-    run: Place,
+    run: Place | Policy,
     out: Place,
     overrides: Sequence[str] = (),
     *,
@@ -48,7 +50,7 @@ def export(
     """Write a run's policy for ONNX Runtime or `torch.export`, with its scaling inside and for any batch size.
 
     Args:
-        run: A `Run`, a run's folder, its policy file or one of its checkpoints.
+        run: A `Run`, a run's folder, its policy file, one of its checkpoints, or a `Policy`.
         out: The file, ending in .onnx or .pt2.
         overrides: `plugins=[MODULE]`, if the run needs a plugin that is not imported yet.
         deterministic: Fix the noise at zero, so that the graph takes none.
@@ -65,10 +67,19 @@ def export(
         raise UserError(f"The format of {file} is not known. End it in .onnx, or in .pt2 for torch.export.")
     with working():
         only_plugins(overrides)
-        policy, origin = read_policy(path_of(run))
-        verdict = verdict_on(path_of(run))
-        if verdict and origin.simulator and not origin.simulator.learned and (origin.candidates or origin.guidance):
-            verdict = "unproven"  # it was measured with guidance, which a graph lacks
-        return Export(
-            file, graphs.export(policy, file, origin.masked, deterministic, unfamiliar, applied, verdict, fallback)
-        )
+        if isinstance(run, Policy):  # it may have been changed, so no verdict holds for it
+            policy, masked, verdict = _fresh_copy(run), bool(run.origin and run.origin.masked), None
+        else:
+            policy, origin = read_policy(path_of(run))
+            masked, verdict = origin.masked, verdict_on(path_of(run))
+            is_real = origin.simulator and not origin.simulator.learned
+            if verdict and is_real and (origin.candidates or origin.guidance):
+                verdict = "unproven"  # it was measured with guidance, which a graph lacks
+        return Export(file, graphs.export(policy, file, masked, deterministic, unfamiliar, applied, verdict, fallback))
+
+
+def _fresh_copy(policy: Policy) -> Policy:
+    """On the CPU, and without the episodes that it remembers. The user's own stays as it is."""
+    fresh = copy.deepcopy(policy).cpu().requires_grad_(False)
+    fresh.reset()
+    return fresh

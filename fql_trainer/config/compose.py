@@ -1,6 +1,7 @@
 """Composing a config from overrides, and explaining Hydra's errors."""
 
 import contextlib
+import copy
 import math
 import re
 import secrets
@@ -8,8 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, cast
+from unittest.mock import patch
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -33,6 +36,11 @@ OmegaConf.register_new_resolver("launch_id", lambda: secrets.token_hex(3), use_c
 def _by_prefix(name: str | None, values: Mapping[str, Any], default: Any) -> Any:
     """For settings that were tuned for a family of tasks, as OGBench's were."""
     return next((value for prefix, value in values.items() if str(name).startswith(f"{prefix}-")), default)
+
+
+def _share_of(steps: Any, share: float) -> Any:
+    """To three digits. Whatever is no number is left for the check of its own key to name."""
+    return int(float(f"{steps * share:.3g}")) if isinstance(steps, int | float) and math.isfinite(steps) else 0
 
 
 def _if_recorded(tuned: Any, published: Any, *, _root_: DictConfig) -> Any:
@@ -71,6 +79,7 @@ OmegaConf.register_new_resolver("if_labelled", _if_labelled, replace=True)
 OmegaConf.register_new_resolver("if_success_only", _if_success_only, replace=True)
 OmegaConf.register_new_resolver("by_prefix", _by_prefix, replace=True)
 OmegaConf.register_new_resolver("if_true", lambda flag, then, otherwise: then if flag else otherwise, replace=True)
+OmegaConf.register_new_resolver("share_of", _share_of, replace=True)
 OmegaConf.register_new_resolver("if_recorded", _if_recorded, replace=True)
 OmegaConf.register_new_resolver("if_regenerated", _if_regenerated, replace=True)
 
@@ -151,8 +160,19 @@ def values_of(overrides: Sequence[str]) -> dict[str, Any]:
         return {word.key_or_group: unescaped(word.value()) for word in words}
 
 
-def with_variants(arguments: Sequence[str]) -> contextlib.AbstractContextManager[None]:
-    """Lets `algo=` name a registered algorithm that has no YAML file."""
+@contextlib.contextmanager
+def with_variants(arguments: Sequence[str]) -> Iterator[None]:
+    """Lets `algo=` and `model/backbone=` name what a plugin has registered, with no YAML file."""
+    store = ConfigStore.instance()
+    backbones = set(re.findall(r"[\w.-]+", text_of(arguments, "model/backbone") or "")) - set(options("model/backbone"))
+    with patch.object(store, "repo", copy.deepcopy(store.repo)) if backbones else contextlib.nullcontext():
+        for name in backbones:
+            store.store(name, {"backbone": name}, "model/backbone", "model")
+        with _with_algorithms(arguments):
+            yield
+
+
+def _with_algorithms(arguments: Sequence[str]) -> contextlib.AbstractContextManager[None]:
     if not (names := set(re.findall(r"[\w.-]+", text_of(arguments, "algo") or "")) - set(options("algo"))):
         return contextlib.nullcontext()
     if isinstance(plugins := values_of(matching(arguments, "plugins")).get("plugins"), list):

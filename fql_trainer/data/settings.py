@@ -115,6 +115,7 @@ class DatasetSettings(Settings):
     action_low: Bound
     action_high: Bound
     normalize: bool
+    normalize_rewards: bool = False
     sparse: bool = False
     reward_scale: Annotated[
         Literal["return_range"] | Positive, word_or_number("dataset.reward_scale", "above 0, or return_range")
@@ -159,6 +160,11 @@ class DatasetSettings(Settings):
 
     def with_columns(self, **changes: Any) -> Self:
         return self.model_copy(update={"columns": self.columns.model_copy(update=changes)})
+
+    def for_a_fit(self) -> Self:
+        """For models of the data, which standardise the observations and keep the rewards in the user's units."""
+        plain = {"normalize": True, "normalize_rewards": False, "reward_scale": 1.0, "reward_shift": 0.0}
+        return self.model_copy(update=plain)
 
     def for_arrays(self) -> Self:
         """Without the keys that put a table's rows in order."""

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fql_trainer.algorithms.base.algorithm import Phase, Schedule
+from fql_trainer.algorithms.base.algorithm import Algorithm, Phase
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.support.torch_internals import (
     each_add_,
@@ -35,13 +35,15 @@ def per_run(value: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
     return [value.view(-1, *[1] * (weight.ndim - 1)) for weight in weights]
 
 
-def schedule_factor(schedule: Schedule, done: Tensor, settings: LearnerSettings) -> Tensor:
-    """The share of the learning rate to use once `done` updates are made. The online phase starts the schedule anew."""
-    if schedule == "constant":
-        return torch.ones_like(done)
+def schedule_factor(algorithm: Algorithm, phase: Phase, done: Tensor, settings: LearnerSettings) -> Tensor:
+    """The share of the learning rate to use once `done` updates are made. The online phase starts a cosine anew."""
+    factor = ((done + 1 - phase.start).clamp(min=1) / max(1, algorithm.lr_warmup_steps)).clamp(max=1)
+    if algorithm.lr_schedule == "constant" or not phase.scheduled:
+        return factor
     offline, online = settings.steps, settings.online_steps
-    progress = torch.where(done < offline, done / offline, (done - offline) / online if online else 1.0)
-    return (1 + torch.cos(math.pi * progress.clamp(max=1))) / 2
+    span = max(1, (offline if phase.stop is None else min(phase.stop, offline)) - phase.start)
+    progress = torch.where(done < offline, (done - phase.start) / span, (done - offline) / online if online else 1.0)
+    return factor * (1 + torch.cos(math.pi * progress.clamp(0, 1))) / 2
 
 
 def step_counts(phases: Sequence[Phase], index: int, done: Tensor) -> dict[str, Tensor]:
@@ -51,8 +53,12 @@ def step_counts(phases: Sequence[Phase], index: int, done: Tensor) -> dict[str, 
     `<index>` serves the networks that no other phase moves, and each of the others has one under `<index>.<network>`.
     """
 
+    def made_by(number: int) -> Tensor:
+        phase = phases[number]
+        return (done + (number <= index)).clamp(phase.start, phase.stop) // phase.every - phase.start // phase.every
+
     def count(movers: Sequence[int]) -> Tensor:
-        return torch.stack([(done + (other <= index)) // phases[other].every for other in movers]).sum(0).clamp(min=1)
+        return torch.stack([*map(made_by, movers)]).sum(0).clamp(min=1)
 
     counts = {f"{index}": count([index])}
     for network in phases[index].networks:

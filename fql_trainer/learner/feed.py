@@ -12,7 +12,7 @@ from torch import Tensor
 from fql_trainer.algorithms.base.algorithm import Algorithm
 from fql_trainer.algorithms.base.batch import Noise
 from fql_trainer.algorithms.base.loss import Loss
-from fql_trainer.learner import adam
+from fql_trainer.learner import adam, averaging
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.staging import Staging
 from fql_trainer.replay.prepared import Prepared
@@ -52,7 +52,8 @@ class Feed:
         batch: The current step's data and noise, by the loss's keys, each [sources, batch, ...].
         rates: Its `size.<phase>` and `eps.<phase>` for Adam, each [algorithms]. A phase whose targets do not
             follow at every step has `follow.<phase>` too, which is 1 or 0. A network that several phases move has
-            its own `size.<phase>.<network>` and `eps.<phase>.<network>`. A scheduled scalar has `factor.<scalar>`.
+            its own `size.<phase>.<network>` and `eps.<phase>.<network>`. `keep` and `average` go with them for
+            weight decay and for `algo.ema`. A scheduled scalar has `factor.<scalar>`.
         ahead: The entries of both, with a leading axis of the steps that are prepared.
     """
 
@@ -143,12 +144,16 @@ class Feed:
         lr = torch.tensor([member.lr for member in self._algorithms], dtype=torch.float64)
         factors = algorithm.scalar_factors(done.expand(BLOCK, len(lr)))
         lr = lr * factors.get("lr", 1.0)
-        scheduled = lr * adam.schedule_factor(algorithm.lr_schedule, done, self._settings)
         rates: dict[Any, Tensor] = {f"factor.{name}": factor.float() for name, factor in factors.items()}
         for index, phase in enumerate(phases):
+            scheduled = lr * adam.schedule_factor(algorithm, phase, done, self._settings)
             for name, count in adam.step_counts(phases, index, done).items():
-                size, eps = adam.coefficients(scheduled if phase.scheduled else lr, count)
+                size, eps = adam.coefficients(scheduled, count)
                 rates |= {f"size.{name}": size.float(), f"eps.{name}": eps.float()}
+                if algorithm.weight_decay:
+                    rates[f"keep.{name}"] = (1 - scheduled * algorithm.weight_decay).float()
+                if algorithm.ema:
+                    rates[f"average.{name}"] = averaging.rate(algorithm.ema, count).expand_as(size).float()
             if phase.targets_every > 1:
                 rates[f"follow.{index}"] = ((done + 1) % phase.targets_every == 0).expand_as(size).float()
         return {key: value[first - block :][: self.steps_ahead] for key, value in rates.items()}

@@ -16,8 +16,9 @@ from fql_trainer.algorithms.base.algorithm import Algorithm
 from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.learner import cpu, stacking
 from fql_trainer.learner.acceleration import Acceleration, choose, compiles, is_gpu, require_possible, tf32
+from fql_trainer.learner.averaging import AVERAGE
 from fql_trainer.learner.feed import Feed, sampler_for
-from fql_trainer.learner.objective import Objective, Tensors, loss_tensors
+from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, network_of
 from fql_trainer.learner.program import Builder, Due
 from fql_trainer.learner.requirements import (
     require_all_to_be_saved,
@@ -29,7 +30,7 @@ from fql_trainer.learner.self_check import Reference, what_works
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.learner.stacking import Layout, TracedGradient
 from fql_trainer.learner.tracing import count_flops
-from fql_trainer.learner.update import Inputs, adam_state, with_factors
+from fql_trainer.learner.update import Inputs, adam_state, copy_networks, with_factors
 from fql_trainer.replay.sampler import Source
 from fql_trainer.support.torch_internals import each_zero_
 
@@ -94,7 +95,9 @@ class Learner:
 
         self.layout, draws = Layout.separate(len(agents)), list(zip(seeds, map(id, sources), strict=True))
         if len(set(draws)) < len(draws) and not settings.debug:
-            self.layout = stacking.best_layout(traced(), states, [algorithm.lr for algorithm in algorithms], draws)
+            self.layout = stacking.best_layout(
+                self._phases, traced(), states, [algorithm.lr for algorithm in algorithms], draws
+            )
         given = {
             run: {name: tensors[name] for name in states[0] if name in tensors}
             for run, tensors in (starts or {}).items()
@@ -102,6 +105,11 @@ class Learner:
         if not stacking.starts_alike(self.layout, given):
             self.layout = Layout.separate(len(agents))
         self.state, self.step = self._stack(states, given), 0
+        begun = {network_of(name) for tensors in given.values() for name in tensors}
+        for phase in self._phases:  # a stage of no updates still leaves its copies
+            copy_networks(
+                self.state, {copy: phase.copies[copy] for copy in phase.copies if network_of(f"{copy}.") not in begun}
+            )
         self._objective.release_weights()
         del losses, networks, states
 
@@ -148,7 +156,7 @@ class Learner:
                     ends = {run: reference.distances(self._with_totals(run)) for run, reference in references.items()}
             found = (references[run].disagreement(ends[run], acceleration.rounding(self.device)) for run in ends)
             if not (disagreement := next(filter(None, found), None)):
-                self._program, self.seconds_for_an_update = program, min(seconds)
+                self._program, self.seconds_for_an_update = program, min(self._of_the_last_stage(seconds))
             return disagreement
 
         self.acceleration = what_works(self.acceleration, check)
@@ -160,10 +168,13 @@ class Learner:
         with tf32(self.acceleration.uses_tf32(self.device)) if is_gpu(self.device) else contextlib.nullcontext():
             while self.step < last:
                 self.feed.seek(self.step)
-                dues = [
-                    self._builder.due(step) for step in range(self.step, min(last, (self.step // ahead + 1) * ahead))
-                ]
+                copying = [phase for phase in self._phases if phase.copies and self.step < (phase.stop or 0)]
+                stop = min(last, (self.step // ahead + 1) * ahead, *(phase.stop or 0 for phase in copying))
+                dues = [self._builder.due(step) for step in range(self.step, stop)]
                 self._program.advance(dues)
+                for phase in copying:
+                    copy_networks(self.state, phase.copies)
+                    self._program.refresh()
                 self._made.update(dues)
                 self.step += len(dues)
 
@@ -226,6 +237,7 @@ class Learner:
             if getattr(algorithm, name, None) is not None:
                 state[name] = torch.tensor(getattr(algorithm, name))
         moved = self._objective.weights_of(*(network for phase in self._phases for network in phase.networks))
+        state |= {AVERAGE + name: state[name] for name in moved if algorithm.ema}
         return state | adam_state({name: state[name] for name in moved})
 
     def _stack(self, states: Sequence[Tensors], given: Mapping[int, Tensors]) -> Tensors:
@@ -246,6 +258,11 @@ class Learner:
     def _checked_updates(self) -> list[Due]:
         kinds = self._builder.kinds
         return list(itertools.islice(itertools.cycle(kinds), max(CHECKED_UPDATES, len(kinds))))
+
+    def _of_the_last_stage(self, seconds: Sequence[float]) -> list[float]:
+        """Of those for the checked updates."""
+        starts = [max((self._phases[number].start for number in due), default=0) for due in self._checked_updates()]
+        return [each for each, start in zip(seconds, starts, strict=True) if start == max(starts)]
 
     def _with_totals(self, run: int) -> Tensors:
         return self.of_run(run) | {

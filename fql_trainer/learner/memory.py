@@ -8,6 +8,7 @@ from torch import nn
 
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.learner.feed import BLOCK
+from fql_trainer.learner.objective import network_of
 from fql_trainer.models.encoders import CameraEncoder
 from fql_trainer.replay.sampler import BYTES_IN_A_WINDOW
 from fql_trainer.specs import TaskSpec
@@ -49,15 +50,17 @@ def footprint(agent: Agent, spec: TaskSpec, batch_size: int, online_steps: int, 
     spec = spec.for_networks()
     networks, algorithm = _outline(agent, spec), agent.algorithm
     weights = sum(weight.numel() for weight in networks.parameters())
-    layers = [bias.numel() for name, bias in networks.named_parameters() if "bias" in name and "norm" not in name]
+    biases = {name: bias.numel() for name, bias in networks.named_parameters() if "bias" in name and "norm" not in name}
+    layers = [*biases.values()]
+    more = sum((algorithm.passes(network_of(name)) - 1) * units for name, units in biases.items())
     layers += [module.units for module in networks.modules() if isinstance(module, CameraEncoder)]
     action = spec.action.size * algorithm.chunk
-    noise = sum(noise.width or action for noise in algorithm.loss(networks).noise.values())
+    noise = sum(noise.copies * (noise.width or action) for noise in algorithm.loss(networks).noise.values())
     transition = 2 * (spec.observation.raw_size + spec.state_size) + action + 2
     rows = batch_size * spec.agents * math.prod(algorithm.sequence_shape(networks))
     return Footprint(
-        weights=4 * copies.weight * weights,
-        batches=4 * rows * (copies.activation * sum(layers) + copies.batch * transition + BLOCK * (noise + 2)),
+        weights=4 * (copies.weight + bool(algorithm.ema)) * weights,
+        batches=4 * rows * (copies.activation * (sum(layers) + more) + copies.batch * transition + BLOCK * (noise + 2)),
         windows=BYTES_IN_A_WINDOW * rows * (algorithm.window - 1),
         experience=online_steps * (4 * spec.agents * stored + frame),
         one_row=4 * AT_LEAST.activation * max(layers, default=action),

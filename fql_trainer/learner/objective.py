@@ -22,8 +22,9 @@ def _name(key: NestedKey) -> str:
 
 
 def network_of(name: str) -> str:
-    """`critic`, for a weight of the critic or of its target, and for Adam's moments of one."""
-    return name.removeprefix("adam_mean.").removeprefix("adam_square.").split(".")[0].removeprefix("target_")
+    """`critic`, for a weight of the critic, of its target or of its average, and for Adam's moments of one."""
+    first, dot, _ = name.removeprefix("adam_mean.").removeprefix("adam_square.").partition(".")
+    return first.removeprefix("target_").removeprefix("ema_") if dot else first
 
 
 def loss_tensors(loss: Loss) -> Tensors:

@@ -18,7 +18,7 @@ from fql_trainer.learner.feed import Feed
 from fql_trainer.learner.objective import network_of
 from fql_trainer.learner.stacking import Layout
 from fql_trainer.learner.subgraphs import Subgraph, cut
-from fql_trainer.learner.update import Gradient, Inputs, update
+from fql_trainer.learner.update import STEP_RATES, Gradient, Inputs, update
 from fql_trainer.support.limits import usable_cores
 
 log = logging.getLogger(__name__)
@@ -68,8 +68,11 @@ class Builder:
         self._inputs, self._layout, self._feed = inputs, layout, feed
         self._device, self._threads = inputs.flat()[0].device, min(torch.get_num_threads(), usable_cores())
         period = math.lcm(*(phase.every for phase in phases))
-        #: The kinds of update. The last has every phase.
-        self.kinds = list(dict.fromkeys(map(self.due, range(period))))
+        stages = sorted({0, *(edge for phase in phases for edge in (phase.start, phase.stop) if edge)})
+        #: The kinds of update. The last has every phase of the last stage.
+        self.kinds = sorted(
+            dict.fromkeys(self.due(start + step) for start in stages for step in range(period)), key=self._size
+        )
         self._graphs: dict[bool, Graphs] = {}
         first = len(inputs.state) + len(inputs.totals)
         paths = [{key} if isinstance(key, str) else set(key) for key in inputs.batch]
@@ -77,7 +80,10 @@ class Builder:
         self.observations = [first + index for index, path in enumerate(paths) if path & {"observation", "state"}]
 
     def due(self, step: int) -> Due:
-        return tuple(number for number, phase in enumerate(self._phases) if (step + 1) % phase.every == 0)
+        return tuple(number for number, phase in enumerate(self._phases) if phase.is_due(step))
+
+    def _size(self, due: Due) -> tuple[int, int]:
+        return max((self._phases[number].start for number in due), default=0), len(due)
 
     def of_run(self, run: int) -> Inputs:
         return self._inputs.holding([self._layout.row(value, run) for value in self._inputs.flat()])
@@ -121,7 +127,7 @@ class Builder:
         if any(name.startswith("adam_") and network_of(name) in layout.shared for name in self._inputs.state):
             # Runs that train a network together have the same learning rate.
             keys = enumerate(feed.ahead, len(fixed))
-            shared |= {position for position, key in keys if str(key).startswith(("size.", "eps."))}
+            shared |= {position for position, key in keys if str(key).partition(".")[0] in STEP_RATES}
         rounded = [node for graph in graphs for node in products.rounded(graph, self.observations)]
         executable = cpu.Executable(
             graphs,
@@ -145,7 +151,8 @@ class Builder:
         graphs, copied = products.rewrite([*traced.values()], recipe, self.observations, range(len(names)))
         copies = [(inputs[position], inputs[position].bfloat16()) for position in copied]
         tensors = [*inputs, *(copy for _, copy in copies)]
-        owners = [network_of(name) if "." in name else None for name in names]
+        steered = {name for phase in self._phases for name in phase.steered}
+        owners = [network_of(name) if "." in name or name in steered else None for name in names]
         owners += [None] * (len(inputs) - len(names)) + [owners[position] for position in copied]
         updates = {
             due: self._assemble(graph, cut(graph, owners, fine=acceleration.streams), tensors, acceleration)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from fql_trainer.algorithms.base.algorithm import Phase
 from fql_trainer.learner import tracing
 from fql_trainer.learner.objective import Tensors, network_of
 from fql_trainer.learner.update import Gradient
@@ -103,18 +104,22 @@ def _over_groups(function: Callable[..., list[Tensor]], groups: int) -> Callable
 
 
 def best_layout(
-    gradients: Sequence[TracedGradient], states: Sequence[Tensors], rates: Sequence[float], draws: Sequence[Hashable]
+    phases: Sequence[Phase],
+    gradients: Sequence[TracedGradient],
+    states: Sequence[Tensors],
+    rates: Sequence[float],
+    draws: Sequence[Hashable],
 ) -> Layout:
     """The grouping that saves the most arithmetic.
 
     Args:
-        gradients: Those of the algorithm's phases.
+        phases, gradients: The algorithm's phases, and the gradient of each.
         states: Each run's state.
         rates: Each run's learning rate.
         draws: For each run, a value that is equal between runs that get the same batches.
     """
     best, most_saved = Layout.separate(len(states)), 0
-    needs, costs = _dependencies(gradients, states[0])
+    needs, costs = _dependencies(phases, gradients, states[0])
     scalars = [name for name in states[0] if "." not in name]
     settings = [
         {name: repr(state[name].tolist()) for name in scalars} | {"lr": repr(rate)}
@@ -138,16 +143,20 @@ def best_layout(
 
 
 def _dependencies(
-    gradients: Sequence[TracedGradient], state: Tensors
+    phases: Sequence[Phase], gradients: Sequence[TracedGradient], state: Tensors
 ) -> tuple[dict[str, set[str]], dict[frozenset[str], int]]:
     """What each network's step reads, and how much arithmetic derives from each set of networks and scalars."""
     needs: dict[str, set[str]] = defaultdict(set)
     costs: dict[frozenset[str], int] = defaultdict(int)
-    for gradient in gradients:
+    for phase, gradient in zip(phases, gradients, strict=True):
         reads = tracing.sources_of(gradient.graph, map(network_of, gradient.state))
         results: Any = gradient.graph.graph.output_node().args[0]
         for name, node in zip(gradient.gradients, results, strict=False):
             needs[network_of(name)] |= reads[node] | {"lr"}
+        for name in phase.steered:
+            needs[name] |= reads[results[len(gradient.gradients) + gradient.outputs.index(name)]]
+        for copy, source in phase.copies.items():
+            needs[copy.removeprefix("target_")].add(source)
         for node, names in reads.items():
             costs[names] += tracing.flops(node)
     for name in state:

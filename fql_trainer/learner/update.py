@@ -7,12 +7,15 @@ from torch import Tensor
 
 from fql_trainer.algorithms.base.algorithm import Phase
 from fql_trainer.learner import adam
+from fql_trainer.learner.averaging import AVERAGE
 from fql_trainer.learner.objective import Tensors, network_of
 from fql_trainer.learner.tracing import writing
 from fql_trainer.support.torch_internals import each_add_, each_addcmul_, each_mul_
 
 #: From the state and a batch to a phase's gradients and its outputs.
 Gradient = Callable[[Tensors, dict[Any, Tensor]], tuple[Tensors, Tensors]]
+#: The kinds of a `Feed`'s rates that a network's step reads.
+STEP_RATES = ("size", "eps", "keep", "average")
 
 
 class Inputs(NamedTuple):
@@ -50,14 +53,26 @@ def update(phases: Mapping[int, Phase], gradients_of: Sequence[Gradient], inputs
                 each_add_([totals[name] for name in outputs], [*outputs.values()])
         _update_targets(state, phase.targets_before, rates.get(f"follow.{number}"))
         for network in dict.fromkeys(map(network_of, gradients)):
-            names = [name for name in gradients if network_of(name) == network]
-            weights, means, squares = (
-                [state[kind + name] for name in names] for kind in ("", "adam_mean.", "adam_square.")
-            )
-            size, eps = (rates.get(f"{kind}.{number}.{network}", rates[f"{kind}.{number}"]) for kind in ("size", "eps"))
+            # A network that several phases move has rates of its own.
+            own = {kind: rates.get(f"{kind}.{number}.{network}", rates.get(f"{kind}.{number}")) for kind in STEP_RATES}
             with writing(network):
-                adam.step(weights, [gradients[name] for name in names], means, squares, size, eps)
+                _step(state, {name: gradients[name] for name in gradients if network_of(name) == network}, **own)
         _update_targets(state, phase.targets_after, rates.get(f"follow.{number}"))
+        for name in phase.steered:
+            with writing(name):
+                state[name].copy_(outputs[name])
+
+
+def _step(state: Tensors, gradients: Tensors, size: Any, eps: Any, keep: Tensor | None, average: Tensor | None) -> None:
+    """For one network: any weight decay, Adam's step, and any moving average."""
+    weights, means, squares = (
+        [state[kind + name] for name in gradients] for kind in ("", "adam_mean.", "adam_square.")
+    )
+    if keep is not None:
+        each_mul_(weights, adam.per_run(keep, weights))
+    adam.step(weights, [*gradients.values()], means, squares, size, eps)
+    if average is not None:
+        _move_towards([state[AVERAGE + name] for name in gradients], weights, average)
 
 
 def with_factors(state: Tensors, factors: Tensors) -> Tensors:
@@ -75,9 +90,22 @@ def _update_targets(state: Tensors, networks: Sequence[str], now: Tensor | None)
             continue
         with writing(network):
             tau = state["tau"] if now is None else state["tau"] * now
-            targets = [state[f"target_{name}"] for name in names]
-            each_mul_(targets, adam.per_run(1 - tau, targets))
-            each_addcmul_(targets, [state[name] for name in names], adam.per_run(tau, targets))
+            _move_towards([state[f"target_{name}"] for name in names], [state[name] for name in names], tau)
+
+
+def _move_towards(followers: list[Tensor], weights: list[Tensor], rate: Tensor) -> None:
+    each_mul_(followers, adam.per_run(1 - rate, followers))
+    each_addcmul_(followers, weights, adam.per_run(rate, followers))
+
+
+def copy_networks(state: Tensors, copies: Mapping[str, str]) -> None:
+    """As a `Phase` names them. A network that neighbouring runs share is copied to each of them."""
+    for name, value in state.items():
+        prefix = AVERAGE if name.startswith(AVERAGE) else ""
+        network, _, rest = name.removeprefix(prefix).partition(".")
+        if network in copies:
+            source = state[f"{prefix}{copies[network]}.{rest}"]
+            value.unflatten(0, (len(source), -1)).copy_(source[:, None])
 
 
 def adam_state(weights: Mapping[str, Tensor]) -> Tensors:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from fql_trainer.support.errors import UserError
 
 Activation = Literal["gelu", "relu"]
 Init = Literal["xavier", "torch"]
@@ -26,7 +28,15 @@ def _per_unit(copies: int | None, width: int) -> tuple[int, ...]:
 
 
 class Dense(nn.Module):
-    """`x @ weight + bias`. It starts with Xavier-uniform weights and zero biases, or as `torch.nn.Linear` does."""
+    """`x @ weight + bias`. It starts with Xavier-uniform weights and zero biases, or as `torch.nn.Linear` does.
+
+    Args:
+        copies: Makes that many layers side by side. The output then has a leading axis of them.
+
+    Example:
+        >>> Dense(3, 2, copies=4, init="xavier")(torch.zeros(5, 3)).shape
+        torch.Size([4, 5, 2])
+    """
 
     #: Whether it is a head of several values.
     exact = False
@@ -59,7 +69,67 @@ class LayerNorm(nn.Module):
         return torch.addcmul(self.bias, F.layer_norm(x, x.shape[-1:], eps=LAYER_NORM_EPS), self.weight)
 
 
-class MLP(nn.Module):
+class Backbone(nn.Module):
+    """The layers of a network. A subclass takes the arguments of `MLP`, writes `features`, and has a `Dense` as `head`.
+
+    Args:
+        trunks: How many copies of its layers it has side by side, or None for one.
+
+    Example:
+        >>> class Linear(Backbone):
+        ...     def __init__(self, inputs, outputs, hidden, copies=None, init="xavier", **unused):
+        ...         super().__init__(None)
+        ...         self.head = Dense(inputs, outputs, copies, init)
+        ...     def features(self, x):
+        ...         return x
+        >>> Linear(3, 2, [])(torch.zeros(5, 3)).shape
+        torch.Size([5, 2])
+    """
+
+    head: Dense
+
+    def __init__(self, trunks: int | None) -> None:
+        super().__init__()
+        self.trunks = trunks
+
+    def features(self, x: Tensor) -> Tensor:
+        """What the head reads, from [rows, inputs] or, with several trunks, from [trunks, rows, inputs]."""
+        raise NotImplementedError
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        x = torch.cat(inputs, -1)
+        batch_shape = x.shape[:-1]
+        x = x.reshape(-1, x.shape[-1])
+        x = self.head(self.features(x if self.trunks is None else x.expand(self.trunks, -1, -1)))
+        return x.reshape(*x.shape[:-2], *batch_shape, x.shape[-1])
+
+
+BACKBONES: dict[str, Callable[..., Backbone]] = {}
+
+B = TypeVar("B", bound=type[Backbone])
+
+
+def register_backbone(name: str) -> Callable[[B], B]:
+    """A class decorator that lets `model/backbone=NAME` and stored policies ask for a `Backbone`.
+
+    Example:
+        >>> @register_backbone("relu_mlp")
+        ... class ReluMLP(MLP):
+        ...     def __init__(self, inputs, outputs, hidden, **options):
+        ...         super().__init__(inputs, outputs, hidden, **options | {"activation": "relu"})
+    """
+
+    def register(backbone: B) -> B:
+        if (owner := BACKBONES.get(name, backbone)).__qualname__ != backbone.__qualname__:
+            raise UserError(f"The backbone name {name!r} is taken by {owner.__qualname__}. Register another name.")
+        BACKBONES[name] = backbone
+        return backbone
+
+    return register
+
+
+@register_backbone("mlp")
+class MLP(Backbone):
     """Hidden layers of a linear map, an activation and optional LayerNorm, then a bare linear map.
 
     Args:
@@ -88,26 +158,19 @@ class MLP(nn.Module):
         copies: int | None = None,
         shared_trunk: bool = False,
     ) -> None:
-        super().__init__()
-        self.trunks = trunks = None if shared_trunk else copies
+        super().__init__(trunks := None if shared_trunk else copies)
         self.activation = ACTIVATIONS[activation]
         sizes = [inputs, *hidden]
         self.layers = nn.ModuleList(Dense(before, after, trunks, init) for before, after in pairwise(sizes))
         self.norms = nn.ModuleList(LayerNorm(width, trunks) if layer_norm else nn.Identity() for width in hidden)
         self.head = Dense(sizes[-1], outputs, copies, init)
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        x = torch.cat(inputs, -1)
-        batch_shape = x.shape[:-1]
-        x = x.reshape(-1, x.shape[-1])
-        if self.trunks is not None:
-            x = x.expand(self.trunks, -1, -1)
+    def features(self, x: Tensor) -> Tensor:
         for layer, norm in zip(self.layers, self.norms, strict=True):
             x = norm(self.activation(layer(x)))
-        x = self.head(x)
-        return x.reshape(*x.shape[:-2], *batch_shape, x.shape[-1])
+        return x
 
 
-def make_backbone(inputs: int, outputs: int, hidden: Sequence[int], **options: Any) -> MLP:
-    """Actors, critics and flows get their layers here, with a linear `head`. `options` are as for `MLP`."""
-    return MLP(inputs, outputs, hidden, **options)
+def make_backbone(inputs: int, outputs: int, hidden: Sequence[int], **options: Any) -> Backbone:
+    """Actors, critics and flows get their layers here. `options` are the `backbone`'s name, and those of `MLP`."""
+    return BACKBONES[options.pop("backbone", "mlp")](inputs, outputs, hidden, **options)

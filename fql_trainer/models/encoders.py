@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -172,13 +172,9 @@ class EncoderSettings(Settings):
         features = (Vector(self.features, image.name) for image in spec.images)
         return ObservationSpec((*spec.parts, *features), spec.prefix)
 
-    @staticmethod
-    def owner(roles: Collection[str]) -> str:
-        """The network that trains a shared encoder."""
-        return "critic" if "critic" in roles else next(iter(roles))
-
-    def in_front_of(self, networks: nn.ModuleDict, spec: ObservationSpec) -> nn.ModuleDict:
-        owner, common = self.owner([*networks]), Encoder(spec, self) if self.shared else None
+    def in_front_of(self, networks: nn.ModuleDict, spec: ObservationSpec, owner: str) -> nn.ModuleDict:
+        """If they share one encoder, only the `owner` trains it."""
+        common = Encoder(spec, self) if self.shared else None
         return nn.ModuleDict(
             {
                 role: WithEncoder(network, common or Encoder(spec, self), trains_it=not self.shared or role == owner)

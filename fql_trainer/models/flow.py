@@ -31,9 +31,13 @@ class FlowPolicy(nn.Module):
         """v(s, x, t), with `time` of shape [..., 1]."""
         return self.mlp(observation, x, time)
 
-    def forward(self, observation: Tensor, noise: Tensor, steps: int = 10) -> Tensor:
-        """The action that `steps` Euler steps reach from `noise`, clipped once at the end."""
+    def integrate(self, observation: Tensor, noise: Tensor, steps: int) -> Tensor:
+        """The point that `steps` Euler steps reach from `noise`."""
         x = noise
         for step in range(steps):
             x = x + self.velocity(observation, x, torch.full_like(x[..., :1], step / steps)) / steps
-        return x.clamp(-1, 1)
+        return x
+
+    def forward(self, observation: Tensor, noise: Tensor, steps: int = 10) -> Tensor:
+        """That point as an action, clipped once at the end."""
+        return self.integrate(observation, noise, steps).clamp(-1, 1)

@@ -1,12 +1,14 @@
 """Networks as configs and stored policies name them."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
+from pydantic import model_serializer
 from torch import nn
 
-from fql_trainer.models.backbones import Activation, Init
+from fql_trainer.models.backbones import BACKBONES, Activation, Init
 from fql_trainer.specs import ActionSpec, ObservationSpec
+from fql_trainer.support.errors import UnregisteredError
 from fql_trainer.support.schema import Count, Registry, Settings
 
 
@@ -46,6 +48,12 @@ class MLPSettings(NetworkSettings):
     activation: Activation
     layer_norm: bool
     init: Init
+    backbone: str = "mlp"
+
+    @model_serializer(mode="wrap")
+    def _only_another_backbone(self, usual: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """A network of a plugin's own need not take the argument."""
+        return {key: value for key, value in usual(self).items() if (key, value) != ("backbone", "mlp")}
 
 
 NETWORKS: Registry[NetworkSettings] = Registry("network")
@@ -83,3 +91,14 @@ def register_network(name: str, settings: type[NetworkSettings] = MLPSettings, k
 
 def networks_of_kind(kind: str) -> list[str]:
     return [name for name, (_, its_kind) in _REGISTERED.items() if its_kind == kind]
+
+
+def parse_network(values: Mapping[str, Any], section: str, backbone: str) -> NetworkSettings:
+    """A network that has a backbone gets the one of that name, unless its own `values` name another."""
+    network = NETWORKS.parse(values, section)
+    if not isinstance(network, MLPSettings):
+        return network
+    if (backbone := values.get("backbone", backbone)) not in BACKBONES:
+        known = ", ".join(sorted(BACKBONES))
+        raise UnregisteredError(f"The backbone of {section} is {backbone!r}, but the known ones are {known}.")
+    return network.model_copy(update={"backbone": backbone})

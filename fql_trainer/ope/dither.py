@@ -51,7 +51,7 @@ def dither_tests(dataset: Dataset, settings: DatasetSettings) -> list[DitherTest
     rows, names = dataset.rows, action_names(dataset.spec.action, dataset.spec.joints)
     if not (logged := dithers(rows, dataset.spec.action)):
         return []
-    plain = settings.model_copy(update={"normalize": True, "reward_scale": 1.0})
+    plain = settings.for_a_fit()
     preprocessor = fit_preprocessor(dataset, plain, HISTORY, fit_thumbnails(dataset))
     is_dithered = np.any([values != 0 for values in logged.values()], 0)
     near = np.convolve(is_dithered, np.ones(LAGS))[: len(rows)] > 0  # a log may be dithered only in parts

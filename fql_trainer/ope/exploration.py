@@ -32,7 +32,7 @@ def unexplained_shares(dataset: Dataset, settings: DatasetSettings) -> dict[str,
 
     It is empty if there are too few rows.
     """
-    plain = settings.model_copy(update={"normalize": True, "reward_scale": 1.0})
+    plain = settings.for_a_fit()
     preprocessor = fit_preprocessor(dataset, plain, HISTORY, fit_thumbnails(dataset))
     spec = preprocessor.network_spec
     width = spec.agents * (spec.observation.size + spec.action.size)

@@ -23,7 +23,12 @@ from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.support.errors import UserError
 
 if TYPE_CHECKING:
+    import os
+    from pathlib import Path
+
     import pandas as pd
+
+    from fql_trainer.policy.storage import Origin
 
 
 class Policy(nn.Module):
@@ -59,6 +64,8 @@ class Policy(nn.Module):
         self.networks = agent.networks(scaling.network_spec, seed=0).requires_grad_(False).eval()
         #: The width of a recurrent network's state.
         self.hidden_size = agent.algorithm.memory_size(self.networks)
+        #: Where it comes from, if a run has made it.
+        self.origin: Origin | None = None
 
     @property
     def device(self) -> torch.device:
@@ -173,6 +180,21 @@ class Policy(nn.Module):
             (2, 2)
         """
         return self._session.decide(rows, applied, fallback, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write it with its present weights, for `load_policy`, `evaluate`, `export` and `trainer.init_from`.
+
+        Args:
+            path: A file that ends in `.safetensors`, or else a folder to write `policy.safetensors` into.
+
+        Example:
+            >>> import fql_trainer
+            >>> fql_trainer.load_policy(run_folder).save("edited").name
+            'policy.safetensors'
+        """
+        from fql_trainer.policy.storage import save_a_copy  # late: that module builds on this one
+
+        return save_a_copy(self, path)
 
     def reset(self) -> None:
         """Forget the episodes so far. A policy without memory has nothing to forget."""

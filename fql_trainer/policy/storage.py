@@ -1,12 +1,13 @@
 """Saving and loading a policy. A checkpoint is a policy file with more tensors in it."""
 
+import contextlib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.envs.settings import SimulatorSpec
@@ -21,7 +22,7 @@ from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.specs import TaskSpec
 from fql_trainer.support.device import pick_device
 from fql_trainer.support.errors import UnregisteredError, UserError
-from fql_trainer.support.files import BEST, CHOICE, POLICY_FILE
+from fql_trainer.support.files import BEST, CHOICE, POLICY_FILE, disk_faults
 from fql_trainer.support.schema import Settings
 
 COVERAGE, RANGES = "scaling.coverage.", "scaling.ranges."
@@ -50,6 +51,43 @@ def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, 
     if (encoder := policy.scaling.encoder) and encoder.backbone:
         description["backbone"] = {"config": encoder.backbone.config, "grid": encoder.grid}
     write_archive(path, tensors, description | {"origin": origin.model_dump()})
+
+
+def save_a_copy(policy: Policy, path: str | PathLike[str]) -> Path:
+    """It replaces an earlier copy, but no file of a run, whose summary would then be about other weights."""
+    given = Path(path).expanduser()
+    file = given if given.suffix == ".safetensors" else given / POLICY_FILE
+    if file.exists() and (
+        any(folder.with_name("config.yaml").exists() for folder in (file, file.parent)) or not _is_ours(file)
+    ):
+        raise UserError(f"{file} belongs to a run or to another program, so it is not replaced. Save it elsewhere.")
+    _require_as_described(policy)
+    origin = policy.origin or Origin(step=0, seed=0, dataset="", fingerprint="", simulator=None, episodes=1, plugins=[])
+    with disk_faults():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        save_policy(file, policy, origin)
+    return file
+
+
+def _is_ours(file: Path) -> bool:
+    with contextlib.suppress(UserError):
+        return bool(read_archive(file))
+    return False
+
+
+def _require_as_described(policy: Policy) -> None:
+    """A file holds only weights, and the names of the networks to put them in."""
+
+    def outline(networks: nn.Module) -> dict[str, object]:
+        kinds = {name: type(module) for name, module in networks.named_modules()}
+        return kinds | {name: value.shape for name, value in networks.state_dict().items()}
+
+    now, built = outline(policy.networks), outline(Policy(policy.agent, policy.scaling).networks)
+    if changed := [name for name in now | built if now.get(name) != built.get(name)]:
+        raise UserError(
+            f"The policy's {changed[0]} is not as its settings describe, so a file could not be loaded again. Change "
+            "only the values of weights, or register the new network in a plugin. export takes this policy as it is."
+        )
 
 
 def with_weights(agent: Agent, scaling: Preprocessor, tensors: Mapping[str, Tensor]) -> Policy:
@@ -92,7 +130,9 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
         trained = f"It was trained with plugins=[{modules}]. " if origin.plugins else ""
         remedy = f"{trained}Import the module that registers it first, or add plugins=[{modules}] to the command."
         raise UnregisteredError(f"{file}: {error.cause}", remedy) from None
-    return with_weights(agent, scaling, tensors), origin
+    policy = with_weights(agent, scaling, tensors)
+    policy.origin = origin
+    return policy, origin
 
 
 def read_origin(path: Path) -> Origin:

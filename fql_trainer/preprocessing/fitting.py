@@ -32,8 +32,10 @@ def fit_preprocessor(
             fitted.change_std = _usual_change(dataset, fitted.observation_std)
         if dataset.spec.state_size:
             fitted.state_mean, fitted.state_std = _moments(observed["state"], dataset.index)
-    fitted.reward_scale.fill_(reward_scale(dataset, settings))
-    fitted.reward_shift.fill_(settings.reward_shift)
+    scale = reward_scale(dataset, settings)
+    size = _usual_reward(dataset, scale, settings.reward_shift) if settings.normalize_rewards else 1.0
+    fitted.reward_scale.fill_(scale / size)
+    fitted.reward_shift.fill_(settings.reward_shift / size)
     fitted.endless.fill_(not dataset.episodes.terminated.any())
     return fitted
 
@@ -99,6 +101,12 @@ def _usual_change(dataset: Dataset, deviation: Tensor) -> Tensor:
         )
     change = torch.tensor(np.sqrt(squares / max(1, len(index) * dataset.spec.agents))).float()
     return torch.where(change > 1e-4 * deviation, change, deviation)
+
+
+def _usual_reward(dataset: Dataset, scale: float, shift: float) -> float:
+    """The rewards' root mean square. Their standard deviation would make values huge where they hardly vary."""
+    rewards = scale * dataset.rows.rewards[dataset.index].astype(np.float64) + shift
+    return float(np.sqrt(np.square(rewards).mean())) or 1.0
 
 
 def reward_scale(dataset: Dataset, settings: DatasetSettings) -> float:

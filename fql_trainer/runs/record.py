@@ -61,7 +61,7 @@ class RunRecord:
         checkpoints.rewind(step)
         checkpoints.keep_newest(job.settings.checkpoint.keep)
         if step:
-            save_policy(checkpoints.policy, self.policy, self._origin())
+            save_policy(checkpoints.policy, self.policy, self.origin())
         self._tracker = Tracker(job, summary.dataset, earlier)
         self._events = Events(job.folder) if job.settings.logger.name == "tensorboard" else None
         for line in lines:  # a logger may have missed the last ones before a kill
@@ -118,7 +118,7 @@ class RunRecord:
     def save(self, state: Mapping[str, Tensor]) -> None:
         with self._writing_metrics():
             sync(self.folder.metrics.path)  # a checkpoint must not outlive the lines that led to it
-        self.checkpoints.write(self.policy, self._origin(), state)
+        self.checkpoints.write(self.policy, self.origin(), state)
         self.folder.write_summary(self.summary)
 
     def diverge(self, names: list[str]) -> None:
@@ -198,7 +198,7 @@ class RunRecord:
                 self.log_message(logging.WARNING, f"{self.folder.metrics.path} {message}")
             self._warned = True
 
-    def _origin(self) -> Origin:
+    def origin(self) -> Origin:
         settings, dataset = self.job.settings, self.summary.dataset
         return Origin(
             step=self.summary.step,

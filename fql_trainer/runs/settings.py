@@ -20,7 +20,7 @@ FREE_KEYS = (
     *("dataset.unconfounded", "dataset.columns.dither*", "dataset.columns.propensity", "checkpoint.*", "logger.*"),
 )
 #: Keys under `model` that belong to no single network.
-SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm", "history", "history_actions")
+SHARED_MODEL_KEYS = ("hidden", "activation", "init", "critic_layer_norm", "backbone", "history", "history_actions")
 
 
 def is_free(key: str) -> bool:
@@ -59,6 +59,7 @@ class ModelSettings(Settings):
     model_config = ConfigDict(extra="allow")
 
     hidden: list[Count]
+    backbone: str = "mlp"
     history: Annotated[int, Field(ge=1, le=MOST_HISTORY)] = 1
     history_actions: bool = False
 
@@ -72,7 +73,7 @@ class ModelSettings(Settings):
 
     @property
     def networks(self) -> dict[str, Any]:
-        return self.model_dump(exclude=set(SHARED_MODEL_KEYS))
+        return self.model_dump(exclude=set(SHARED_MODEL_KEYS) - {"backbone"})
 
 
 class EvalSettings(Settings):

@@ -20,6 +20,7 @@ def call_back(record: RunRecord) -> bool:
     stop = False
     for callback in record.job.given.callbacks:
         metrics, policy = record.metrics, copy.deepcopy(record.policy)  # the record's weights are the learner's own
+        policy.origin = record.origin()
         run = Run(record.job.folder, record.summary.as_json(), record.job.given)
         try:
             returned = callback(record.summary.step, dict(metrics), policy, **extra_arguments(callback, run))

@@ -7,6 +7,7 @@ import torch
 
 from fql_trainer.data.task import Task
 from fql_trainer.learner.acceleration import is_gpu
+from fql_trainer.learner.averaging import as_learnt, as_stored
 from fql_trainer.learner.learner import Learner
 from fql_trainer.learner.objective import Tensors
 from fql_trainer.learner.settings import LearnerSettings
@@ -62,18 +63,20 @@ class Stack:
             for run, stored in start.runs.items()
         }
         agents, seeds = [job.agent for job in jobs], [job.settings.seed for job in jobs]
-        self.learner = Learner(agents, seeds, [*self.experiences] or replay, switches, starts)
+        self.learner = Learner(
+            agents, seeds, [*self.experiences] or replay, switches, {run: as_learnt(starts[run]) for run in starts}
+        )
         self.learner.step = step
         if self.experiences:
             for run, tensors in starts.items():
                 self.experiences[run].load(tensors)
 
     def policy(self, run: int) -> Policy:
-        return with_weights(self.jobs[run].agent, self._preprocessor, self.learner.of_run(run))
+        return with_weights(self.jobs[run].agent, self._preprocessor, as_stored(self.learner.of_run(run)))
 
     def state(self, run: int) -> Tensors:
         """The tensors for that run's checkpoint."""
-        return self.learner.of_run(run) | (self.experiences[run].state() if self.experiences else {})
+        return as_stored(self.learner.of_run(run)) | (self.experiences[run].state() if self.experiences else {})
 
     def warm_up(self) -> None:
         learner = self.learner

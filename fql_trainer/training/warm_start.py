@@ -63,8 +63,8 @@ def _shared_encoder(policy: Policy, agent: Agent) -> Tensors:
     """Another algorithm may have another network own it, but all networks that are taken over read its features."""
     if not (policy.spec.observation.images and isinstance(agent.encoder, Small)):
         return {}
-    encoder = policy.networks.get_submodule(f"{Small.owner(policy.agent.models)}.encoder")
-    return dict(encoder.state_dict(prefix=f"{Small.owner(agent.models)}.encoder."))
+    encoder = policy.networks.get_submodule(f"{policy.agent.encoder_owner}.encoder")
+    return dict(encoder.state_dict(prefix=f"{agent.encoder_owner}.encoder."))
 
 
 def _bounds(preprocessor: Preprocessor) -> str:

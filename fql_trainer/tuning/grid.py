@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from fql_trainer.algorithms.base.algorithm import Algorithm, MainKey
 from fql_trainer.config.compose import compose, compose_sweep, is_swept
@@ -151,12 +151,15 @@ def _fine_tuned(like: Job, fit_steps: int | None) -> list[Job]:
     env = settings.env
     if env.name != LEARNED:
         env = run_settings(compose(["env=learned", f"env.kwargs.steps={spelled(fit_steps)}"])[0], Path.cwd()).env
-    changes = {
+    changes: dict[str, Any] = {
         "env": env.model_dump() | {"max_episode_steps": settings.env.max_episode_steps},
         "trainer.steps": min(int(OFFLINE_SHARE * settings.trainer.steps), most),
         "trainer.online_steps": min(ONLINE_SHARE * settings.trainer.steps, MOST_ONLINE_STEPS, most),
         "algo.lr_schedule": "cosine",
         **{f"algo.{name}": max(getattr(settings.algo, name), least) for name, least in QUICK_RATES.items()},
     }
+    if hasattr(settings.algo, "clone_steps"):  # the stage of cloning keeps its share of the offline updates
+        share = changes["trainer.steps"] / max(1, settings.trainer.steps)
+        changes["algo.clone_steps"] = int(share * settings.algo.clone_steps)
     folders = {value: _folder_for(like.folder.parent, key, value, "learned_") for value in key.fine_tuned}
     return [_at(settings.replace(changes), folder, key, value, "env=learned ") for value, folder in folders.items()]

@@ -9,7 +9,7 @@ from torch import nn
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS, Algorithm, ValueAlgorithm
 from fql_trainer.models.encoders import AnyEncoder, EncoderSettings, Small, parse_encoder
-from fql_trainer.models.settings import NETWORKS, NetworkSettings, networks_of_kind
+from fql_trainer.models.settings import NETWORKS, NetworkSettings, networks_of_kind, parse_network
 from fql_trainer.preprocessing.levels import LegalActions
 from fql_trainer.replay.shifts import Shift
 from fql_trainer.specs import Levels, ObservationSpec, TaskSpec, Vector
@@ -27,9 +27,10 @@ class Agent:
 
     @classmethod
     def parse(cls, algo: Mapping[str, Any], model: Mapping[str, Any], mixer: Mapping[str, Any] | None = None) -> Self:
-        """From those sections of a config. `model` holds only the networks and the image encoder."""
+        """From those sections of a config. `model` has the networks, their backbone and the image encoder."""
         algorithm, model = ALGORITHMS.parse(algo, "algo"), dict(model)
         encoder = parse_encoder(None if "encoder" in algorithm.roles else model.pop("encoder", None))
+        backbone = model.pop("backbone", "mlp")
         for key, _ in flatten(model):
             if key.split(".")[0] not in algorithm.roles:
                 if isinstance(model[extra := key.split(".")[0]], Mapping) and "name" in model[extra]:
@@ -39,7 +40,7 @@ class Agent:
         for role in algorithm.roles:
             if not isinstance(model.get(role), Mapping):
                 raise UserError(f"algo={algorithm.name} needs a {role} network. Choose one with model/{role}=NAME.")
-        models = {role: NETWORKS.parse(model[role], f"model.{role}") for role in algorithm.roles}
+        models = {role: parse_network(model[role], f"model.{role}", backbone) for role in algorithm.roles}
         for role, kind in algorithm.roles.items():
             if models[role].kind != kind:
                 raise UserError(
@@ -57,6 +58,12 @@ class Agent:
                 "with either."
             )
         return cls(algorithm, models, parsed, encoder)
+
+    @property
+    def encoder_owner(self) -> str:
+        """The network that trains a shared encoder."""
+        owner = self.algorithm.encoder_owner
+        return owner if owner in self.models else next(iter(self.models))
 
     def describe(self) -> dict[str, Any]:
         """The arguments of `parse`."""
@@ -139,7 +146,7 @@ class Agent:
             for role in (role for role, model in self.models.items() if model.kind == "critic"):
                 if not (action.discrete or action.continuous_only):
                     networks[role].register_forward_pre_hook(LegalActions(action))
-            networks = trained.in_front_of(networks, spec.observation) if trained else networks
+            networks = trained.in_front_of(networks, spec.observation, self.encoder_owner) if trained else networks
             if self.mixer is not None:
                 joined = spec.agents * spec.observation.size
                 networks["mixer"] = self.mixer.build(spec.state_size or joined, spec.agents)

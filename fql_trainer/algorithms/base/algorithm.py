@@ -2,12 +2,12 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from fql_trainer.algorithms.base.guidance import best_by_critic, for_each_candidate
@@ -15,7 +15,7 @@ from fql_trainer.algorithms.base.loss import Loss
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.replay.windows import BatchSpec
-from fql_trainer.support.schema import Count, Fraction, Positive, Registry, Settings
+from fql_trainer.support.schema import Count, Fraction, NonNegative, Positive, Registry, Settings, Whole
 
 Schedule = Literal["constant", "cosine"]
 
@@ -37,6 +37,10 @@ class Phase:
         targets_after: Networks whose targets follow the weights from after it.
         scheduled: Whether `algo.lr_schedule` applies. If not, the rate is constant.
         targets_every: The targets follow only in updates whose number is a multiple of this.
+        start, stop: The phase is a stage of training, which runs from when `start` updates are made until `stop` are.
+            The learning rate's schedule then spans that stage.
+        copies: Networks, or targets such as `target_flow`, that hold a copy of another network until `stop`.
+        steered: Scalars of the loss that move outside Adam. After the step, each takes the output of its own name.
     """
 
     networks: Sequence[str]
@@ -46,6 +50,14 @@ class Phase:
     targets_after: Sequence[str] = ()
     scheduled: bool = True
     targets_every: int = 1
+    start: int = 0
+    stop: int | None = None
+    copies: Mapping[str, str] = field(default_factory=dict)
+    steered: Sequence[str] = ()
+
+    def is_due(self, done: int) -> bool:
+        """Whether it runs in the update that follows `done` others."""
+        return (done + 1) % self.every == 0 and self.start <= done and (self.stop is None or done < self.stop)
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,9 @@ class Algorithm(Settings):
         lr_schedule: `"constant"`, or `"cosine"` down to zero at the last step, offline and again online.
         max_grad_norm: The length to which each phase's gradient is clipped, or None.
         chunk: How many consecutive actions its networks treat as one. Pass it on to the loss.
+        weight_decay: Each step first shrinks the weights by this times the learning rate, as AdamW does.
+        lr_warmup_steps: The learning rate rises linearly over so many updates.
+        ema: The decay of a moving average of the weights, such as 0.999. If it is set, that average is the policy.
 
     Example:
         >>> from fql_trainer.algorithms import BC
@@ -90,12 +105,17 @@ class Algorithm(Settings):
     #: Cloning can train on data without rewards.
     needs_rewards: ClassVar[bool] = True
     main_key: ClassVar[MainKey | None] = None
+    #: The network whose loss trains an image encoder that all share. If it has none of that name, its first one does.
+    encoder_owner: ClassVar[str] = "critic"
 
     name: str
     lr: PerRun[Positive]
     lr_schedule: Schedule
     max_grad_norm: PerRun[Positive | None]
     chunk: Count = 1
+    weight_decay: NonNegative = 0.0
+    lr_warmup_steps: Whole = 0
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
 
     @model_validator(mode="after")
     def _chunks_are_vectors(self) -> Self:
@@ -108,7 +128,7 @@ class Algorithm(Settings):
 
     @classmethod
     def per_run_settings(cls) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if _PER_RUN in field.metadata]
+        return [name for name, about in cls.model_fields.items() if _PER_RUN in about.metadata]
 
     def structure(self) -> dict[str, Any]:
         """What stacked runs must share: every setting that is not `PerRun`, and which of the others are off."""
@@ -157,6 +177,10 @@ class Algorithm(Settings):
     def schedule_note(self, last_step: int) -> str | None:
         """What to tell the user about `scalar_factors` before a run of that length starts."""
         return None
+
+    def passes(self, role: str) -> int:
+        """How many rows that network is trained on for each row of a batch. It serves to estimate memory."""
+        return 1
 
     def memory_size(self, networks: nn.ModuleDict) -> int:
         return 0

@@ -17,6 +17,7 @@ class Noise:
     Args:
         sample: A function with the signature of `torch.randn`.
         width: Numbers per row; by default, as many as an action has.
+        copies: How many such draws lie side by side in a row.
 
     Example:
         >>> Noise(torch.rand, width=1).draw(action=torch.zeros(5, 2)).shape
@@ -25,10 +26,11 @@ class Noise:
 
     sample: Callable[..., Tensor] = torch.randn
     width: int | None = None
+    copies: int = 1
 
     def draw(self, action: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """Noise for each row of `action`."""
-        shape = (*action.shape[:-1], self.width or action.shape[-1])
+        shape = (*action.shape[:-1], self.copies * (self.width or action.shape[-1]))
         dtype = action.dtype if action.is_floating_point() else None
         return self.sample(shape, generator=generator, dtype=dtype, device=action.device)
 

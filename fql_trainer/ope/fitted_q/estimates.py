@@ -102,7 +102,7 @@ def estimate_values(
 
     Those that are `known` are not fitted again, and the others are added there as soon as their stack has finished.
     """
-    plain = settings.model_copy(update={"normalize": True, "reward_scale": 1.0, "reward_shift": 0.0})
+    plain = settings.for_a_fit()
     histories = [NO_HISTORY, *(candidate.history for candidate in candidates)]
     # A policy's value depends on all that it sees, so every critic sees the longest history.
     longest = History(max(history.steps for history in histories), any(history.actions for history in histories))

@@ -128,7 +128,7 @@ class Model:
         require_learnable(dataset)
         self.dataset, self._device, self._reporter = dataset, device, reporter
         self.steps = min(steps or STEPS, STEPS)
-        self._settings = settings.model_copy(update={"normalize": True, "reward_scale": 1.0, "reward_shift": 0.0})
+        self._settings = settings.for_a_fit()
         self._history = History(max(HISTORY_STEPS, history.steps), actions=True)
         self.columns = Columns(dataset, settings)
         self.targets = Targets(dataset, self.columns)

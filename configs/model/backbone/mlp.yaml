@@ -1,0 +1,3 @@
+# @package model
+# A stack of linear layers, each with an activation.
+backbone: mlp
