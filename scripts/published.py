@@ -19,8 +19,8 @@ ADROIT = {
     "pen": {"bc": 110, "iql": 128, "rebrac": 152, "fql": 142},
     "relocate": {"bc": 108, "iql": 106, "rebrac": 108, "fql": 107},
 }
-#: Success in per cent on task 1 after 100,000 updates, with chunks of 5, from the curves in ColinQiyangLi/qc.
-OGBENCH = {"puzzle-3x3": {"fql": 97, "ifql": 100}, "scene": {"fql": 61, "ifql": 97}}
+#: Success in per cent on task 1 after 100,000 updates, with chunks of 5 and α = 300, from ColinQiyangLi/qam.
+OGBENCH = {"puzzle-3x3": {"fql": 11, "ifql": 100}, "scene": {"fql": 19, "ifql": 99}}
 
 #: Episodes of an expert, in D4RL and on a CPU.
 EPISODES = {"full": 5_000, "small": 500}

@@ -11,6 +11,7 @@ from fql_trainer.algorithms.base.guidance import for_each_candidate
 from fql_trainer.algorithms.base.loss import Loss, one_of
 from fql_trainer.algorithms.base.outputs import Losses
 from fql_trainer.algorithms.base.terms import FLOW_NOISE, critic_terms, flow_matching
+from fql_trainer.models.flow import integrate
 from fql_trainer.preprocessing.parts import Observation
 from fql_trainer.support.schema import FlowSteps, NonNegative, Positive, Whole
 
@@ -113,7 +114,7 @@ class SQAMLoss(Loss):
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():  # one sample â serves the critics' penalty and the actor
-            sample = self.actor.integrate(batch.observation, batch.noise["actor_noise"], self.flow_steps)
+            sample = integrate(self.actor, batch.observation, batch.noise["actor_noise"], self.flow_steps)
         terms = self.flow_terms(batch) | self.critic_terms(batch, sample) | self.actor_terms(batch, sample)
         return terms | self.steered(terms["kl"])
 

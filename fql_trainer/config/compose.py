@@ -17,7 +17,6 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.utils import to_absolute_path
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
@@ -50,16 +49,6 @@ def _if_recorded(tuned: Any, published: Any, *, _root_: DictConfig) -> Any:
     return OmegaConf.create(value) if isinstance(value, list) else value  # `--resolve` refuses a plain list
 
 
-def _if_regenerated(tuned: Any, published: Any, *, _root_: DictConfig) -> Any:
-    """As `_if_recorded`, for OGBench's regenerated data, which `dataset.path` may also name."""
-    from fql_trainer.data.formats.ogbench import is_regenerated  # imports torch, which early errors must not wait for
-
-    path = _root_.dataset.path
-    if path is not None and is_regenerated(Path(to_absolute_path(str(Path(str(path)).expanduser())))):
-        return tuned
-    return _if_recorded(tuned, published, _root_=_root_)
-
-
 def _if_success_only(then: Any, otherwise: Any, *, _root_: DictConfig) -> Any:
     """For learning which episodes succeed from their labels alone. Chunks bring n-step targets of their own."""
     dataset = _root_.dataset
@@ -81,7 +70,6 @@ OmegaConf.register_new_resolver("by_prefix", _by_prefix, replace=True)
 OmegaConf.register_new_resolver("if_true", lambda flag, then, otherwise: then if flag else otherwise, replace=True)
 OmegaConf.register_new_resolver("share_of", _share_of, replace=True)
 OmegaConf.register_new_resolver("if_recorded", _if_recorded, replace=True)
-OmegaConf.register_new_resolver("if_regenerated", _if_regenerated, replace=True)
 
 
 def compose(overrides: Sequence[str]) -> tuple[dict[str, Any], str]:

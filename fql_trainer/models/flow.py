@@ -31,13 +31,14 @@ class FlowPolicy(nn.Module):
         """v(s, x, t), with `time` of shape [..., 1]."""
         return self.mlp(observation, x, time)
 
-    def integrate(self, observation: Tensor, noise: Tensor, steps: int) -> Tensor:
-        """The point that `steps` Euler steps reach from `noise`."""
-        x = noise
-        for step in range(steps):
-            x = x + self.velocity(observation, x, torch.full_like(x[..., :1], step / steps)) / steps
-        return x
-
     def forward(self, observation: Tensor, noise: Tensor, steps: int = 10) -> Tensor:
-        """That point as an action, clipped once at the end."""
-        return self.integrate(observation, noise, steps).clamp(-1, 1)
+        """The action that `steps` Euler steps reach from `noise`, clipped once at the end."""
+        return integrate(self, observation, noise, steps).clamp(-1, 1)
+
+
+def integrate(flow: Any, observation: Any, noise: Tensor, steps: int) -> Tensor:
+    """Where that many Euler steps of a flow's `velocity` carry the `noise`."""
+    x = noise
+    for step in range(steps):
+        x = x + flow.velocity(observation, x, torch.full_like(x[..., :1], step / steps)) / steps
+    return x

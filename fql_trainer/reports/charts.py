@@ -72,11 +72,11 @@ def _chart(settings: Sequence[Setting], metric: str, data_return: float | None, 
     for step in {trainer.steps for trainer in trainers if trainer.online_steps}:
         mark_online(axes, step)
     tidy(axes, metric)
-    _legend_below(figure, lines)
+    legend_below(figure, lines)
     return figure
 
 
-def _legend_below(figure: Figure, lines: Sequence[Line2D]) -> None:
+def legend_below(figure: Figure, lines: Sequence[Line2D]) -> None:
     """The figure grows to make room, so that the legend never hides a curve."""
     texts = [str(line.get_label()).encode(errors="backslashreplace").decode() for line in lines]
     labels = [textwrap.fill(text, 54, max_lines=4, break_on_hyphens=False) for text in texts]

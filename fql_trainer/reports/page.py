@@ -12,8 +12,9 @@ import pandas as pd
 from fql_trainer.config.text import spelled
 from fql_trainer.evaluation.figures import FIGURES as EVALUATED
 from fql_trainer.reports.charts import charts, colours
+from fql_trainer.reports.comparison import comparison_section
 from fql_trainer.reports.figures import Figures
-from fql_trainer.reports.results import Setting, Study, across_datasets, read_studies
+from fql_trainer.reports.results import Setting, Study, read_studies
 from fql_trainer.reports.statistics import RESAMPLES, iqm
 from fql_trainer.reports.verdict import verdict_section
 from fql_trainer.support.errors import UserError
@@ -94,7 +95,7 @@ def _page(studies: Sequence[Study], folders: Sequence[Path], figures: Figures) -
         title=", ".join(folder.name for folder in folders[:3]) + (", …" if len(folders) > 3 else ""),
         verdicts=[verdict for verdict in verdicts if verdict],
         sections=[_section(study, len(studies), figures) for study in studies],
-        overall={method: interval.text(".1f") for method, interval in across_datasets(studies).items()},
+        overall=comparison_section(studies, figures),
         resamples=f"{RESAMPLES:,}",
         relative=lambda path: os.path.relpath(path, common),
     )

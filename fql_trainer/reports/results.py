@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fql_trainer.config.overrides import without
-from fql_trainer.config.repeat import INCIDENTAL, overrides_for, what_differs
+from fql_trainer.config.repeat import overrides_for, what_differs
 from fql_trainer.envs.given import NAMESPACE
 from fql_trainer.envs.probe import differ
-from fql_trainer.reports.statistics import Interval, iqm
 from fql_trainer.runs.folder import RunFolder
 from fql_trainer.runs.saved import SavedRun
 from fql_trainer.runs.summary import DataSummary, Summary
@@ -110,21 +108,3 @@ def _by_environment(label: str, runs: Sequence[Result]) -> list[Setting]:
     if len(groups) == 1:
         return [Setting(label, groups[0])]
     return [Setting(f"{label}, in the environment of {group[0].path.name}", group) for group in groups]
-
-
-def across_datasets(studies: Sequence[Study]) -> dict[str, Interval]:
-    """The IQM of the normalised score, for what was run on every dataset with the same words but the task's."""
-    scores = defaultdict(list)
-    for study in studies:
-        methods = defaultdict(list)
-        for setting in study.settings:
-            if setting.values("normalized_score"):
-                words = without(setting.runs[0].overrides, *_NOT_THE_METHOD)
-                methods[" ".join(words)].append(setting.values("normalized_score"))
-        for method, (first, *others) in methods.items():
-            if not others:
-                scores[method].append(first)
-    return {method: iqm(sorted(tasks)) for method, tasks in scores.items() if len(tasks) == len(studies) > 1}
-
-
-_NOT_THE_METHOD = (*INCIDENTAL, "env", "env.*", "dataset.*")

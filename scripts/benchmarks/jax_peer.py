@@ -1,4 +1,4 @@
-"""FQL's update in plain JAX: the speed to beat. It imports nothing of this project, and runs in a process of its own.
+"""FQL's and SQAM's updates in plain JAX: the speed to beat. It imports nothing of this project, and runs by itself.
 
 It prints the name of its device once it has made its first update. Then each line on standard input, a number of
 seconds, starts a turn of that length, for which it prints the run-updates per second. With `--updates` it makes
@@ -19,6 +19,7 @@ import jax.numpy as jnp
 
 OBSERVATION, ACTION = 17, 6
 ALPHA, DISCOUNT, TAU, RATE = 10.0, 0.99, 0.005, 3e-4
+BUDGET, PENALTY, PESSIMISM = 0.5, 0.3, 0.5
 
 
 def layers(key: Any, sizes: list[int], norm: bool = False) -> Any:
@@ -43,40 +44,73 @@ def values(critics: Any, observation: Any, action: Any) -> Any:
     return jax.vmap(lambda critic: mlp(critic, observation, action)[:, 0])(critics)
 
 
-def loss(weights: Any, target: Any, batch: Any, key: Any, flow_steps: int) -> Any:
+def cloning(flow: Any, s: Any, a: Any, key: Any) -> Any:
+    eps, t = jax.random.normal(key, a.shape), jax.random.uniform(jax.random.fold_in(key, 1), (len(a), 1))
+    return jnp.square(mlp(flow, s, (1 - t) * eps + t * a, t) - (a - eps)).mean()
+
+
+def euler(flow: Any, s: Any, x: Any, steps: int) -> Any:
+    for step in range(steps):
+        x += mlp(flow, s, x, jnp.full_like(x[:, :1], step / steps)) / steps
+    return x
+
+
+def fql(weights: Any, target: Any, steered: Any, batch: Any, key: Any, flow_steps: int) -> Any:
     s, a, r, following = batch
-    eps, z, next_z = jax.random.normal(key, (3, *a.shape))
-    t = jax.random.uniform(jax.random.fold_in(key, 1), (len(a), 1))
+    z, next_z = jax.random.normal(jax.random.fold_in(key, 2), (2, *a.shape))
     frozen = jax.lax.stop_gradient(weights)
-    y = r + DISCOUNT * values(target, following, mlp(frozen["actor"], following, next_z).clip(-1, 1)).mean(0)
-    teacher = z
-    for step in range(flow_steps):
-        teacher += mlp(frozen["flow"], s, teacher, jnp.full_like(t, step / flow_steps)) / flow_steps
+    y = r + DISCOUNT * values(target["critic"], following, mlp(frozen["actor"], following, next_z).clip(-1, 1)).mean(0)
     action = mlp(weights["actor"], s, z)
     return (
         jnp.square(values(weights["critic"], s, a) - y).mean()
-        + jnp.square(mlp(weights["flow"], s, (1 - t) * eps + t * a, t) - (a - eps)).mean()
-        + ALPHA * jnp.square(action - teacher.clip(-1, 1)).mean()
+        + cloning(weights["flow"], s, a, key)
+        + ALPHA * jnp.square(action - euler(frozen["flow"], s, z, flow_steps).clip(-1, 1)).mean()
         - values(frozen["critic"], s, action.clip(-1, 1)).mean()
-    )
+    ), steered
 
 
-def start(hidden: list[int], key: Any) -> Any:
+def sqam(weights: Any, target: Any, steered: Any, batch: Any, key: Any, flow_steps: int) -> Any:
+    (s, a, r, following), (multiplier, average), h = batch, steered, 1 / flow_steps
+    noise = jax.random.normal(jax.random.fold_in(key, 2), (2 + flow_steps, *a.shape))
+    actor = jax.lax.stop_gradient(weights["actor"])
+    next_q = values(target["critic"], following, euler(actor, following, noise[0], flow_steps).clip(-1, 1))
+    y, sample = r + DISCOUNT * (next_q.mean(0) - PESSIMISM * next_q.std(0)), euler(actor, s, noise[1], flow_steps)
+    slope = jax.grad(lambda x: values(target["critic"], s, x.clip(-1, 1)).mean(0).sum())(sample)
+    t = jnp.broadcast_to(h * jnp.arange(1, flow_steps + 1)[:, None, None], (flow_steps, len(a), 1))
+    point = jnp.broadcast_to(s, (flow_steps, *s.shape)), (1 - t) * noise[2:] + t * sample, t
+    delta, g_squared = mlp(weights["actor"], *point) - mlp(target["flow"], *point), 2 * (1 - t + h) / (t + h)
+    sigma, q = jnp.sqrt(g_squared / (3 * multiplier)), values(weights["critic"], s, a)
+    average = 0.9 * average + 0.1 * jnp.minimum((2 * h / g_squared * delta**2).sum((0, 2)).mean(), 2 * BUDGET)
+    return (
+        jnp.square(q - y).mean()
+        + PENALTY * (values(weights["critic"], s, sample.clip(-1, 1)) - q).mean()
+        + cloning(weights["flow"], s, a, key)
+        + jnp.square(2 / sigma * delta - sigma * t * slope).sum((0, 2)).mean()
+    ), jnp.stack([(multiplier * jnp.exp(0.005 * (average / BUDGET - 1))).clip(1e-4, 1e4), average])
+
+
+LOSSES = {"fql": fql, "sqam": sqam}
+
+
+def start(algorithm: str, hidden: list[int], key: Any) -> Any:
     keys, inputs = jax.random.split(key, 4), OBSERVATION + ACTION
     critic = jax.vmap(lambda key: layers(key, [inputs, *hidden, 1], norm=True))(jax.random.split(keys[0], 2))
     flow, actor = layers(keys[1], [inputs + 1, *hidden, ACTION]), layers(keys[2], [inputs, *hidden, ACTION])
-    weights = {"critic": critic, "flow": flow, "actor": actor}
+    weights = {"critic": critic, "flow": flow, "actor": flow if algorithm == "sqam" else actor}
+    target = {"critic": critic, "flow": flow} if algorithm == "sqam" else {"critic": critic}
     zeros = jax.tree.map(jnp.zeros_like, weights)
-    return weights, critic, zeros, zeros, jnp.zeros(()), keys[3]
+    return weights, target, jnp.array([1.0, 0.0]), zeros, zeros, jnp.zeros(()), keys[3]
 
 
-def update(batch_size: int, flow_steps: int, state: Any, data: Any) -> Any:
-    weights, target, mean, square, count, key = state
+def update(loss: Any, batch_size: int, flow_steps: int, state: Any, data: Any) -> Any:
+    weights, target, steered, mean, square, count, key = state
     key, for_rows, for_noise = jax.random.split(key, 3)
     rows = jax.random.randint(for_rows, (batch_size,), 0, len(data[0]))
     batch = [column[rows] for column in data]
-    value, gradient = jax.value_and_grad(loss)(weights, target, batch, for_noise, flow_steps)
-    target = jax.tree.map(lambda old, new: old + TAU * (new - old), target, weights["critic"])
+    (value, steered), gradient = jax.value_and_grad(loss, has_aux=True)(
+        weights, target, steered, batch, for_noise, flow_steps
+    )
+    target = jax.tree.map(lambda old, new: old + TAU * (new - old), target, {name: weights[name] for name in target})
     count += 1
     mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
     square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, square, gradient)
@@ -84,7 +118,7 @@ def update(batch_size: int, flow_steps: int, state: Any, data: Any) -> Any:
     def adam(w: Any, m: Any, v: Any) -> Any:
         return w - RATE * m / (1 - 0.9**count) / (jnp.sqrt(v / (1 - 0.999**count)) + 1e-8)
 
-    return (jax.tree.map(adam, weights, mean, square), target, mean, square, count, key), value
+    return (jax.tree.map(adam, weights, mean, square), target, steered, mean, square, count, key), value
 
 
 def main() -> None:
@@ -92,13 +126,14 @@ def main() -> None:
     for name in ("--runs", "--batch-size", "--flow-steps"):
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--hidden", type=int, nargs="+", required=True)
+    parser.add_argument("--algorithm", choices=LOSSES, default="fql")
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--updates", type=int)
     options = parser.parse_args()
     shapes = [(options.rows, *width) for width in ([OBSERVATION], [ACTION], [], [OBSERVATION])]
     data = [jnp.tanh(jax.random.normal(jax.random.key(number), shape)) for number, shape in enumerate(shapes)]
-    begin: Any = functools.partial(start, options.hidden)
-    step: Any = functools.partial(update, options.batch_size, options.flow_steps)
+    begin: Any = functools.partial(start, options.algorithm, options.hidden)
+    step: Any = functools.partial(update, LOSSES[options.algorithm], options.batch_size, options.flow_steps)
     key = jax.random.key(0)
     if options.runs > 1:
         begin, step, key = jax.vmap(begin), jax.vmap(step, (0, None)), jax.random.split(key, options.runs)

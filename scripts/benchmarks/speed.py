@@ -86,18 +86,19 @@ def _contender(name: str, update: Callable[[], Any]) -> Contender:
 def run(overrides: Sequence[str], scratch: Path, options: argparse.Namespace) -> None:
     job = job_for(overrides)
     device, name = pick_device(job.settings.device), job.agent.algorithm.name
-    cuda = device.type == "cuda"
+    cuda, has_a_peer = device.type == "cuda", name in ("fql", "sqam")
     # A turn must hold a few lines of metrics.
-    common = ["logger=none", f"trainer.log_every={1000 if cuda else 10 if name == 'fql' else 100}", *overrides]
+    common = ["logger=none", f"trainer.log_every={1000 if cuda else 10 if has_a_peer else 100}", *overrides]
+    common += ["algo.clone_steps=0"] if name == "sqam" else []
     contenders: list[Contender] = []
     with contextlib.ExitStack() as started:
         for runs in options.runs or ([1, 4, 16, 64] if cuda else [1]):  # their processes compile side by side
-            if name == "fql":
+            if has_a_peer:
                 contenders.append(started.enter_context(contextlib.closing(Jax(job, runs, device.type))))
             for number, more in enumerate([[], *map(str.split, options.also)]):
                 command = Command([*common, *more], runs, scratch / f"{name}_{runs}_{number}")
                 contenders.append(started.enter_context(contextlib.closing(command)))
         others = peers(job, replay_for(job)) if options.torchrl else []
-        contenders = [*contenders, *others] if name == "fql" else [*others, *contenders]
+        contenders = [*contenders, *others] if has_a_peer else [*others, *contenders]
         with tf32(cuda):  # for TorchRL, as JAX and the trainer have it
             compare(contenders, f"algo={name} on {hardware(device)}", options.rounds, options.seconds)

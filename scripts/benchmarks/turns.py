@@ -101,7 +101,7 @@ class Command(Contender):
 
 def jax_command(job: Job, runs: int) -> list[str]:
     """`jax_peer.py` at the job's size. `JAX_PYTHON` may name the Python of another environment for it."""
-    sizes = ["--runs", runs, "--batch-size", job.settings.trainer.batch_size]
+    sizes = ["--algorithm", job.settings.algo.name, "--runs", runs, "--batch-size", job.settings.trainer.batch_size]
     sizes += ["--flow-steps", dict(job.settings.algo)["flow_steps"], "--hidden", *job.settings.model.hidden]
     return [os.environ.get("JAX_PYTHON", sys.executable), *map(str, [Path(__file__).with_name("jax_peer.py"), *sizes])]
 

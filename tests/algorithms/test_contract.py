@@ -42,18 +42,19 @@ pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
 ALGORITHMS = [f"algo={name}" for name in options("algo")]
 TEAMS = [f"algo={name} mixer={mixer}" for name in ("dqn", "fql") for mixer in options("mixer") if mixer != "none"]
 RECURRENT = "algo=dqn mixer=qmix model/critic=recurrent algo.sequence_length=3"
-VARIANTS = ["experiment=td3_bc"]
+REGULARISED = "algo=sqam model/backbone=residual algo.ema=0.9 algo.weight_decay=0.1 algo.lr_warmup_steps=4"
+VARIANTS = ["experiment=td3_bc", REGULARISED]
 VARIANTS += [f"algo={name} model/critic=shared_trunk algo.td_steps=3" for name in ("fql", "iql", "ifql", "rebrac")]
 CHUNKS = "algo=fql mixer=vdn algo.chunk=2"
 VARIANTS += ["algo=dqn mixer=vdn algo.td_steps=3", RECURRENT, CHUNKS]
 VARIANTS += [f"algo={name} algo.chunk=2" for name in options("algo") if name not in ("fql", "dqn")]
 CONFIGS = [*ALGORITHMS, *TEAMS, *VARIANTS]
 every_config = pytest.mark.parametrize("config", CONFIGS)
-KINDS = [*ALGORITHMS, CHUNKS, RECURRENT]
+KINDS = [*ALGORITHMS, CHUNKS, RECURRENT, REGULARISED]
 every_kind = pytest.mark.parametrize("config", KINDS)
 
 TRAINS = {"loss_actor": {"actor"}, "loss_flow": {"flow"}, "loss_value": {"value"}}
-TRAINS |= dict.fromkeys(["loss_qvalue", "loss_cql"], frozenset({"critic", "mixer"}))
+TRAINS |= dict.fromkeys(["loss_qvalue", "loss_cql", "loss_penalty"], frozenset({"critic", "mixer"}))
 
 
 @functools.cache
@@ -114,7 +115,7 @@ def test_each_loss_trains_all_of_its_own_network_and_no_other(config):
         reached = {key for key, gradient in zip(weights, gradients, strict=True) if gradient is not None}
         assert reached == {key for key in weights if network_of(key) in TRAINS[name]}
     phases = agent_of(config).algorithm.phases()
-    assert sorted(name for phase in phases for name in phase.outputs) == sorted(loss.out_keys)
+    assert sorted({name for phase in phases for name in phase.outputs}) == sorted(loss.out_keys)
     for phase in phases:
         trained = {network for name in filter(is_loss, phase.outputs) for network in TRAINS[name]}
         assert trained & {*loss.networks} == {*phase.networks} & {*loss.networks}

@@ -31,7 +31,7 @@ CONFIGS += [f"algo=dqn model/critic=recurrent algo.sequence_length=2 {SMALL} mod
 
 
 def command(config):
-    flow = any(name in config for name in ("fql", "flow_bc"))
+    flow = any(name in config for name in ("fql", "flow_bc", "sqam"))
     return [*config.split(), *save_watched(discrete="dqn" in config), *["algo.flow_steps=2"] * flow]
 
 
@@ -49,7 +49,11 @@ def learner(*commands, device="cpu"):
 @pytest.mark.slow
 @pytest.mark.parametrize("config", CONFIGS)
 def test_stacked_equals_alone_and_the_encoders_learn(config):
-    first = [*command(config), *["algo.target_every=2"] * ("dqn" in config)]
+    first = [
+        *command(config),
+        *["algo.target_every=2"] * ("dqn" in config),
+        *["algo.clone_steps=2"] * ("sqam" in config),
+    ]
     second = [*first, "seed=1", "algo.lr=1e-3"]
     stack, alone = learner(*([*keys, "trainer.compile=false"] for keys in (first, second))), learner(second)
     start = run_state(stack, 1)

@@ -18,7 +18,7 @@ from fql_trainer.cli.main import main
 from fql_trainer.data import regenerate
 from fql_trainer.envs import oracles
 from fql_trainer.envs.guarded import Guarded
-from tests.helpers import TINY, job, summary, task
+from tests.helpers import TINY, summary, task
 
 PUZZLE = ["env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0"]
 
@@ -89,11 +89,6 @@ def test_a_short_job_leaves_the_episodes_of_a_longer_one_that_was_stopped(short,
 @pytest.mark.slow
 def test_data_in_a_folder_of_ones_own_is_still_known_as_regenerated(short):
     assert main(["record", *PUZZLE, "--episodes=2", "--out=data"]) == 0
-    cached, named, missing = (
-        job(*PUZZLE, "dataset.sparse=true", key).agent.algorithm
-        for key in ("dataset.recorded=true", "dataset.path=data", "dataset.path=published.npz")
-    )
-    assert cached == named != missing
     plain = task("algo=bc", "dataset.path=data")
     assert (plain.dataset.name[-13:], plain.origin) == ("(regenerated)", "regenerated")
     assert not any("was not read" in warning for warning in plain.dataset.warnings)

@@ -111,20 +111,12 @@ def test_ogbench_tasks_get_their_published_settings(name, published):
     assert (algorithm.alpha, algorithm.q_agg, algorithm.discount) == published
 
 
-@pytest.mark.parametrize(
-    ("keys", "alpha", "warmup"),
-    [
-        ("dataset.recorded=true dataset.sparse=true", 300, 65_000),
-        ("dataset.recorded=true dataset.sparse=true algo.alpha_warmup_steps=0", 300, 0),
-        ("dataset.recorded=true dataset.sparse=true trainer.init_from=trained", 300, 0),
-        ("dataset.recorded=false dataset.sparse=true", 300, 0),
-        ("dataset.recorded=true dataset.sparse=false", 1000, 0),
-        ("dataset.recorded=false dataset.sparse=false", 1000, 0),
-    ],
-)
-def test_the_puzzle_warms_up_alpha_only_on_regenerated_data_with_sparse_rewards(keys, alpha, warmup):
-    made = job("env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0", *keys.split())
-    assert (made.agent.algorithm.alpha, made.agent.algorithm.alpha_warmup_steps) == (alpha, warmup)
+@pytest.mark.parametrize(("sparse", "alpha"), [(True, 300), (False, 1000)])
+def test_the_puzzle_has_a_published_and_constant_alpha(sparse, alpha):
+    made = job(
+        "env=ogbench", "env.id=puzzle-3x3-play-singletask-task1-v0", "dataset.recorded=true", f"dataset.sparse={sparse}"
+    )
+    assert (made.agent.algorithm.alpha, made.agent.algorithm.alpha_warmup_steps) == (alpha, 0)
 
 
 @pytest.mark.parametrize(("name", "alpha"), [("humanoidmaze-medium-navigate", 100), ("antsoccer-arena-navigate", 30)])

@@ -31,6 +31,7 @@ FUNCTIONS = {
     "Policy.step": "self observation noise state mask *",
     "Policy.values": "self observation action *",
     "Policy.value_gradient": "self observation action *",
+    "Policy.save": "self path *",
     "Policy.reset": "self *",
 }
 #: Each class, with its members.
@@ -49,6 +50,7 @@ CLASSES = {
     "algorithms.TeamLoss": "mix",
     "algorithms.Batch": "mean if_whole",
     "algorithms.FQLLoss": "distillation next_value actor_terms critic_terms flow_terms",
+    "algorithms.SQAMLoss": "next_value slope steered steer actor_terms critic_terms flow_terms",
     "algorithms.IQLLoss": "weight actor_terms critic_terms",
     "algorithms.ReBRACLoss": "distance actor_terms critic_terms",
     "algorithms.DQNLoss": "next_value terms",
@@ -56,9 +58,10 @@ CLASSES = {
 }
 OTHERS = {
     "": "UserError DivergedError StopTraining",
-    "algorithms.": "FQL IQL IFQL ReBRAC DQN BC FlowBC ValueAlgorithm IFQLLoss BCLoss FlowBCLoss FQLLosses Losses Noise "
+    "algorithms.": "FQL SQAM IQL IFQL ReBRAC DQN BC FlowBC ValueAlgorithm IFQLLoss BCLoss FlowBCLoss FQLLosses Losses Noise "
     "PerRun Phase register_algorithm",
-    "models.": "MLP CriticEnsemble FlowPolicy OneStepActor QNetwork Mixer QMixer VDNMixer register_network",
+    "models.": "MLP CriticEnsemble FlowPolicy OneStepActor QNetwork Mixer QMixer VDNMixer register_network "
+    "Backbone Dense register_backbone",
 }
 
 

@@ -4,17 +4,13 @@ defaults:
   - _self_
 
 # Settings from the FQL authors' README, by the start of the task's name. Other tasks get FQL's defaults.
-# With sparse rewards, puzzle-3x3 gets the α for chunks in table 4 of arXiv 2507.07969, which is 300. On regenerated
-# data α starts at a third of that, unless trainer.init_from gives trained weights. docs/results.md says why.
+# With sparse rewards, puzzle-3x3 gets the α for chunks in table 4 of arXiv 2507.07969, which is 300.
 algo:
   alpha: >-
     ${by_prefix:${env.id},{humanoidmaze-medium-navigate:30, humanoidmaze-large-navigate:30, cube-single-play:300,
     cube-double-play:300, scene-play:300, puzzle-3x3-play:${if_true:${dataset.sparse},300,1000},
     puzzle-4x4-play:1000, visual-cube-single-play:300, visual-cube-double-play:100, visual-scene-play:100,
     visual-puzzle-3x3-play:300, visual-puzzle-4x4-play:300},10}
-  alpha_warmup_steps: >-
-    ${by_prefix:${env.id},{puzzle-3x3-play:${if_true:${dataset.sparse},
-    ${if_true:${trainer.init_from},0,${if_regenerated:65000,0}},0}},0}
   q_agg: ${by_prefix:${env.id},{antmaze-large-navigate:min, antmaze-giant-navigate:min},mean}
 env:
   caveat: >-
