@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fql_trainer.api.arguments import Place, log_keys, path_of, remembered, working
+from fql_trainer.data.extras import TRIAL_EPISODE
 from fql_trainer.policy.storage import load_policy
 from fql_trainer.runs.trial import TrialVerdict, write_trial
 from fql_trainer.support.errors import UserError
@@ -18,7 +20,7 @@ from fql_trainer.support.files import BEST
 from fql_trainer.support.schema import Positive, Settings, Whole
 from fql_trainer.tuning.logs import newer_log, own_log
 from fql_trainer.tuning.trials import planning, schedule
-from fql_trainer.tuning.trials.episodes import arms_of, outcomes_of
+from fql_trainer.tuning.trials.episodes import arms_of, episodes_of_a_trial, outcomes_of
 from fql_trainer.tuning.trials.subject import record, run_at, trial_of
 from fql_trainer.tuning.trials.verdict import compare
 
@@ -42,6 +44,7 @@ class Trial:
         pairs: How many pairs of episodes were compared, or are likely to be needed.
         gain, low, high: The gain in each episode's return, and its 95% interval. A plan has only the estimate.
         follows_the_plan: False if the log's arms are not those of a randomised trial.
+        earlier: What an earlier look has found.
 
     Example:
         >>> trial(run_folder, plan="plan.csv").episodes.arm.value_counts().tolist()
@@ -58,6 +61,7 @@ class Trial:
     low: float | None = None
     high: float | None = None
     follows_the_plan: bool = True
+    earlier: TrialVerdict = "undecided"
 
     def as_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -117,11 +121,16 @@ def _plan(run: Path, file: Path, options: PlanOptions, trained_on: Any) -> Trial
     stored = planning.planned(earlier.weights, earlier, options.seed, pairs, baseline.block if baseline else None)
     schedule.write_schedule(file, stored.arms)
     write_trial(run, stored)
-    blocks = f" The log has no episodes to go by, so every {stored.block:,} steps count as one." if stored.block else ""
+    blocks = (
+        f" The log has no episodes to go by, so every {stored.block:,} steps count as one, from its first row on."
+        if stored.block
+        else ""
+    )
     paragraphs = [
         f"Wrote the schedule of {len(stored.arms):,} episodes for {run.name} to {file}.{blocks} {reason}",
-        "Log the trial as before, with one more column, arm, that holds policy or incumbent as the schedule does. Keep "
-        "policy there when the supervisor hands a step to the fallback. Read the log as often as you like, with:",
+        "Log the trial as before, with a column arm that holds policy or incumbent as the schedule does. Keep policy "
+        "there when the supervisor hands a step to the fallback. If rows may be lost, log the schedule's episode too, "
+        f"in a column {TRIAL_EPISODE}. Read the log as often as you like, with:",
     ]
     command = f"fql-trainer trial {os.path.relpath(run)} dataset.path=LOG"
     text = "\n\n".join([*(textwrap.fill(paragraph, 100) for paragraph in paragraphs), f"  {command}"])
@@ -133,13 +142,18 @@ def _read(run: Path, changes: Mapping[str, Any], data: Any, plan: Path | None) -
     blocks = {"dataset.max_episode_steps": stored.block} if stored.block else {}
     dataset, settings = newer_log(run, policy, {"dataset.columns.arm": "arm", **blocks, **changes}, data)
     dataset.require_rewards()
-    outcomes = outcomes_of(dataset, settings, bool(policy.scaling.endless), dataset.episode_of_each)
-    arms, is_mixed = arms_of(dataset, len(outcomes.returns))
-    departure = schedule.departure(arms, schedule.read_schedule(plan, settings) if plan else stored.arms)
-    if is_mixed.any():
+    episode, are_the_plans = episodes_of_a_trial(dataset)
+    outcomes = outcomes_of(dataset, settings, bool(policy.scaling.endless), episode)
+    (arms, is_mixed), count = arms_of(dataset, episode), len(outcomes.returns)  # without one that is still running
+    arms, numbers = arms[:count], np.unique(episode)[:count] if are_the_plans else np.arange(count)
+    planned = schedule.read_schedule(plan, settings) if plan else stored.arms
+    departure = schedule.departure(arms, numbers, planned) if planned else None
+    if not planned or planned != stored.arms:
+        departure = departure or schedule.why_not_random(arms)
+    if is_mixed[:count].any():
         departure = (
-            f"the arm changes within episode {is_mixed.argmax():,} (counting from 0). If blocks of N steps "
-            "were assigned, add dataset.max_episode_steps=N"
+            f"the arm changes within episode {numbers[is_mixed.argmax()]:,} (counting from 0). If blocks of steps were "
+            f"assigned, log the number of each in a column {TRIAL_EPISODE}"
         )
     found = compare(arms, outcomes, departure)
     text = textwrap.fill(f"Trial of {run.name}: {found.verdict}. {found.reason}", 100)
@@ -147,9 +161,20 @@ def _read(run: Path, changes: Mapping[str, Any], data: Any, plan: Path | None) -
         is_a_candidate = record(run, stored.model_copy(update={"verdict": found.verdict, "reason": found.reason}), text)
         if is_a_candidate and found.verdict == "better":
             text += f"\n\nThe run is linked as {os.path.relpath(run.parent / BEST)}"
-    elif stored.verdict != "undecided":
-        text += f"\n\nAn earlier look found it {stored.verdict}, and that stands."
+    if stored.verdict not in ("undecided", found.verdict):
+        outcome = "that stands" if found.verdict == "undecided" else "this one replaces it"
+        text += f"\n\nAn earlier look found it {stored.verdict}, and {outcome}."
     episodes = pd.DataFrame({"arm": arms, "return": outcomes.returns, **outcomes.broken})
     return Trial(
-        run, found.verdict, found.reason, episodes, text, found.pairs, found.gain, found.low, found.high, not departure
+        run,
+        found.verdict,
+        found.reason,
+        episodes,
+        text,
+        found.pairs,
+        found.gain,
+        found.low,
+        found.high,
+        not departure,
+        stored.verdict,
     )

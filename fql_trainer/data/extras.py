@@ -16,6 +16,8 @@ from fql_trainer.support.keys import natural, plain
 #: Such a column is carried along under this prefix and its name in the expression, or under one of the names below.
 EXTRA = "(extra)/"
 SUCCESS, TASK, PROPENSITY, ARM = "(success)", "(task)", "(propensity)", "(arm)"
+#: In the log of a trial, a column of this name may give each row's episode of the schedule.
+TRIAL_EPISODE = "trial_episode"
 #: The name of the action follows it.
 DITHER = "(dither) "
 #: What `dataset.keep=successful` looks for, if `dataset.success` names nothing.
@@ -31,6 +33,8 @@ def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
             raise UserError(f"dataset.columns.task matches {', '.join([first, *others])}. Name one column.")
         found[TASK] = next(name for name in names if name.replace("@", "") == first)
     found |= {name: _resolve(key, column, names) for name, (key, column) in _beside_actions(settings).items()}
+    if settings.columns.arm:
+        found |= {f"({TRIAL_EPISODE})": name for name in names if _last_word(name) == TRIAL_EPISODE}
     if settings.success is not None:
         found[SUCCESS] = _resolve("dataset.success", settings.success, names)
     elif settings.keep == "successful":
@@ -48,7 +52,8 @@ def named_in(settings: DatasetSettings) -> list[str]:
     """The names that `wanted` looks for, as the settings spell them."""
     successes = [settings.success] if settings.success else SUCCESS_NAMES if settings.keep == "successful" else ()
     named = [*_in_expressions(settings), *_beside_actions(settings).values()]
-    return [*(name for _, name in named), *successes, *(settings.columns.task or ())]
+    of_a_trial = [TRIAL_EPISODE] if settings.columns.arm else []
+    return [*(name for _, name in named), *successes, *(settings.columns.task or ()), *of_a_trial]
 
 
 def may_stand_for(name: str, column: str) -> bool:

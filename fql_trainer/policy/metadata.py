@@ -22,8 +22,9 @@ APPLIED = (
     "was the graph's own action, and at an episode's start."
 )
 FALLBACK = (
-    "`fallback` is what your own controller would do in this step, in the units of `action`. Always apply `action`. "
-    "`source` is 1 where that is the fallback's and 0 where it is the policy's, and `reason` counts into reasons."
+    "`fallback` is what your own controller would do in this step, in the units of `action`. Where it is NaN, the "
+    "policy's action takes its place. Always apply `action`. `source` is 1 where that is the fallback's and 0 where it "
+    "is the policy's, and `reason` counts into reasons."
 )
 VERDICTS = {
     "better": "it is shown to beat the logged behaviour.",

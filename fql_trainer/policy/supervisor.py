@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from fql_trainer.policy.acting import State, Step, hold, with_last_action
+from fql_trainer.preprocessing.levels import nearest
 from fql_trainer.preprocessing.parts import VECTOR, Parts
+from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.specs import TaskSpec
 from fql_trainer.support.limits import LARGEST
 
@@ -94,7 +96,9 @@ def supervised_step(
 ) -> tuple[Tensor, State, Tensor]:
     """`Policy.step`, with the `fallback`'s action wherever the policy's cannot be trusted. It also gives the `Reason`.
 
-    `sensors` is as `hold` gives it, and `wait` counts the steps until the policy has full control again.
+    It adds two entries to the state. `sensors` has each reading's last value and its age, as `hold` gives them, which
+    shows a sensor that has died. `wait` counts down the steps until the policy has full control again: first those that
+    stay with the fallback, and then the last `RAMP`, in which the two actions are blended.
     """
     scaling, spec, vector = policy.scaling, policy.spec, observation[VECTOR]
     readings = torch.where(vector.abs() <= LARGEST, vector, torch.nan)
@@ -110,7 +114,7 @@ def supervised_step(
     wait = torch.where(invalid | unfamiliar, patience_of(spec) + RAMP, (earlier - 1).clamp(min=0))
     reason = torch.where(wait > RAMP, Reason.WAITING.value, torch.where(wait > 0, Reason.TAKING_OVER.value, 0))
     reason = torch.where(invalid, Reason.INVALID_SENSOR.value, torch.where(unfamiliar, Reason.UNFAMILIAR.value, reason))
-    fallback = torch.where(fallback.isfinite(), fallback, wanted).clamp(scaling.action_low, scaling.action_high)
+    fallback = _allowed(torch.where(fallback.isfinite(), fallback, wanted), scaling)
     blend = list((wanted + (fallback - wanted) * wait[..., None] / (RAMP + 1)).unbind(-1))
     for at in [0] if spec.action.discrete else spec.action.levels:  # nothing lies between two of their values
         blend[at] = wanted[..., at]
@@ -121,3 +125,11 @@ def supervised_step(
     if "queue" in after:  # the rest of a chunk was planned for other actions than those that are taken
         after["queue"] = torch.where(wait[..., None] > 0, 0.0, after["queue"])
     return (action[..., 0] if spec.action.discrete else action).to(proposal.dtype), after, reason
+
+
+def _allowed(action: Tensor, scaling: Preprocessor) -> Tensor:
+    """The nearest action within the bounds, and on any levels."""
+    columns, spec = list(action.clamp(scaling.action_low, scaling.action_high).unbind(-1)), scaling.spec.action
+    for at, levels in spec.levels.items():
+        columns[at] = nearest(columns[at], levels.values)
+    return torch.stack(columns, -1).round() if spec.discrete else torch.stack(columns, -1)

@@ -1,6 +1,7 @@
 """The session behind `act` and `decide`, which checks the user's rows and tells which system each belongs to."""
 
 import copy
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
     from fql_trainer.policy.policy import Policy
 
+log = logging.getLogger(__name__)
+
 
 class UserSession(Session):
     """Beside the state, it keeps `_notes` with a row for each system. A row of zeros is an episode's start.
@@ -42,6 +45,7 @@ class UserSession(Session):
         self._systems: Any = None
         #: The actions from before the first step, until that is taken.
         self._first_applied: Any = None
+        self._has_warned = False
 
     def act(
         self, rows: Any, seed: int | None = None, noise: Any = None, mask: ArrayLike | None = None, **options: Any
@@ -75,6 +79,7 @@ class UserSession(Session):
                 columns["unfamiliar"] = np.isin(reasons, [Reason.INVALID_SENSOR, Reason.UNFAMILIAR])
             columns["source"] = np.where(is_fallback(reasons), "fallback", "policy")
             columns["reason"] = np.take(REASONS, reasons)
+            self._warn_of_clipping(fallback, is_fallback(reasons))
         elif measured:
             # Without a memory or a time, nothing says that two calls are consecutive steps.
             if not spec.observation.holds and (self.state or "time" in self._notes):
@@ -84,6 +89,17 @@ class UserSession(Session):
         for name, values in columns.items():
             decisions.insert(decisions.shape[1], name, values, allow_duplicates=True)
         return decisions
+
+    def _warn_of_clipping(self, fallback: Tensor, is_taken: Tensor) -> None:
+        """Once. A fallback is needed where the log ends, and the bounds may be no more than the logged range."""
+        low, high = self.policy.scaling.action_low, self.policy.scaling.action_high
+        is_outside = ((fallback < low) | (fallback > high)).any(-1).cpu().reshape(-1)
+        if not self._has_warned and (is_outside & is_taken).any():
+            self._has_warned = True
+            log.warning(
+                f"The fallback is clipped to the policy's bounds, {low.tolist()} to {high.tolist()}. If your "
+                "controller must go further, train with dataset.action_low and dataset.action_high."
+            )
 
     def state_before(self, rows: Any, observation: Tensor) -> State:
         """The state for `rows` that were last acted on, or are to come. They have been read as `observation`."""
@@ -119,7 +135,7 @@ class UserSession(Session):
         inputs.require_guidance(options.get("candidates"), options.get("guidance", 0.0))
         width, observation = (
             policy.noise_size_for(options.get("candidates")),
-            policy.scaling.read_observations(rows, task, may_be_empty=fallback is not None),
+            policy.scaling.read_observations(rows, task, tolerant=fallback is not None),
         )
         if noise is None:
             noise = np.random.default_rng(seed).standard_normal((*observation.shape[:-1], width))
@@ -236,6 +252,6 @@ def _without_infinity(rows: Any) -> Any:
     if isinstance(rows, Mapping):
         return {key: _without_infinity(values) for key, values in rows.items()}
     if hasattr(rows, "iloc"):
-        return rows.replace([np.inf, -np.inf], np.nan)
+        return rows.replace([np.inf, -np.inf], cells.INVALID)
     is_floats = isinstance(rows, float | list | np.ndarray) and np.asarray(rows).dtype.kind == "f"
-    return np.where(np.isinf(rows), np.nan, rows) if is_floats else rows
+    return np.where(np.isinf(rows), cells.INVALID, rows) if is_floats else rows

@@ -11,11 +11,16 @@ from fql_trainer.data.labels import folded
 from fql_trainer.data.names import switches_off_or_on
 from fql_trainer.specs import ActionSpec, Choice, Clock, Levels
 from fql_trainer.support.errors import UserError, did_you_mean
+from fql_trainer.support.limits import LARGEST
 
 MOST_LABELS_LISTED = 30
+#: It stands for a reading that is known to be wrong. Unlike NaN, it is not replaced by the value before it.
+INVALID = 2 * LARGEST
 
 
-def numbers(cells: Any, part: Any, name: str, decimal: str | None = None, unit: str | None = None) -> Any:
+def numbers(
+    cells: Any, part: Any, name: str, decimal: str | None = None, unit: str | None = None, tolerant: bool = False
+) -> Any:
     """The values of one `part` of a spec, with labels and other text as numbers, and a matrix flattened."""
     cells = cells.to_list() if hasattr(cells, "to_list") else cells  # a column may hold a vector in each cell
     try:
@@ -26,27 +31,28 @@ def numbers(cells: Any, part: Any, name: str, decimal: str | None = None, unit: 
     is_switch = isinstance(part, Levels) and switches_off_or_on(labels)
     # Where a label is itself a number, a number stands for that label, and not for a position.
     if labels and not is_switch and (is_text or (not isinstance(part, Choice) and any(map(str.isdecimal, labels)))):
-        return _positions(np.asarray(cells, object), labels, name)
+        return _positions(np.asarray(cells, object), labels, name, tolerant)
     if is_text:
         return _parsed(np.asarray(cells, object), name, decimal, unit)
     shape = getattr(part, "shape", ())
     return array.reshape(*array.shape[: -len(shape)], -1) if shape and array.shape[-len(shape) :] == shape else array
 
 
-def _positions(cells: np.ndarray, labels: Sequence[str], name: str) -> np.ndarray:
+def _positions(cells: np.ndarray, labels: Sequence[str], name: str, tolerant: bool) -> np.ndarray:
     import pandas as pd  # late: Arrow and pandas take a second to import
 
     from fql_trainer.data.tables.cells import NO_LABEL, says
 
     places, positions = {folded(label): place for place, label in enumerate(labels)}, []
     for text in ("" if pd.isna(cell) is True else _text(cell) for cell in cells.ravel()):
-        if folded(text) not in places and text and not says(NO_LABEL, text):
+        is_unknown = folded(text) not in places and text and not says(NO_LABEL, text)
+        if is_unknown and not tolerant:
             listed = ", ".join(labels[:MOST_LABELS_LISTED]) + (", …" if len(labels) > MOST_LABELS_LISTED else "")
             raise UserError(
                 f"{name} is {text!r}, which the training data never held.{did_you_mean(text, labels)} "
                 f"Pass one of {listed}."
             )
-        positions.append(places.get(folded(text), np.nan))
+        positions.append(INVALID if is_unknown else places.get(folded(text), np.nan))
     return np.reshape(positions, cells.shape)
 
 

@@ -35,14 +35,17 @@ def observations(rows: Any, spec: ObservationSpec, team: tuple[int, ...], zones:
             "dict."
         )
     elif len(spec.parts) == 1 and spec.special:
-        rows = np.asarray(cells.numbers(rows, spec.parts[0], "The observation"))
+        rows = np.asarray(cells.numbers(rows, spec.parts[0], "The observation", tolerant=spec.is_tolerant))
         if isinstance(spec.parts[0], Category) and rows.shape[len(rows.shape) - len(team) - 1 :] != (*team, 1):
             rows = rows[..., None]  # a Discrete observation has no axis of its own
     values = checked(rows, "observations", (*team, spec.size), spec.holds)
     columns = spec.columns if spec.encoded else []
     for at, part in spec.encoded.items():
         column, name = values[..., at], f"The observation {columns[at]}"
-        if isinstance(part, Category):
+        if isinstance(part, Category) and spec.is_tolerant:
+            is_known = torch.isin(column, torch.arange(part.start, part.start + part.count)) | column.isnan()
+            values[..., at] = torch.where(is_known, column, cells.INVALID)
+        elif isinstance(part, Category):
             _require_among(column[~column.isnan()], range(part.start, part.start + part.count), name)
         elif ((column < 0) | (column > 1)).any():
             raise UserError(
@@ -140,7 +143,7 @@ def _by_key(values: Any, spec: ObservationSpec | ActionSpec, field: str, zones: 
         if isinstance(kind := kinds[key], Clock):
             part = cells.clock([find(name) for name in kind.source.names], kind, zones)
         elif isinstance(spec, ObservationSpec):
-            part = cells.numbers(find(key), kind, key, spec.decimal, spec.units.get(key))
+            part = cells.numbers(find(key), kind, key, spec.decimal, spec.units.get(key), spec.is_tolerant)
         else:
             part = cells.numbers(find(key), kind, key)
         holds = isinstance(spec, ObservationSpec) and spec.holds and not isinstance(kind, Clock)

@@ -75,9 +75,13 @@ class Preprocessor(nn.Module):
         self.register_buffer("reward_shift", torch.zeros(()))
         self.register_buffer("endless", torch.tensor(False))
 
-    def read_observations(self, rows: ArrayLike, task: ArrayLike | None = None, may_be_empty: bool = False) -> Tensor:
+    def read_observations(self, rows: ArrayLike, task: ArrayLike | None = None, tolerant: bool = False) -> Tensor:
         """From an array, a dict, a tuple, a data frame or one of its rows. It raises a `UserError` for wrong ones."""
-        spec = replace(self.spec, observation=replace(self.spec.observation, holds=True)) if may_be_empty else self.spec
+        spec = (
+            replace(self.spec, observation=replace(self.spec.observation, holds=True, is_tolerant=True))
+            if tolerant
+            else self.spec
+        )
         return observations_with_task(rows, task, spec)
 
     def read_actions(self, rows: ArrayLike, chunk: int) -> Tensor:

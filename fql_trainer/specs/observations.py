@@ -138,6 +138,8 @@ class ObservationSpec:
     prefix: str | None = None
     #: Whether an empty value is replaced by the one before it.
     holds: bool = False
+    #: Beside a fallback, a label that is not known is read as an invalid number, and not refused. It is never stored.
+    is_tolerant: bool = field(default=False, repr=False)
     #: The log's decimal mark, if text such as 1,200 could be misread without it.
     decimal: str | None = None
     images: tuple[Image, ...] = ()

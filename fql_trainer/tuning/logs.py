@@ -38,7 +38,10 @@ def newer_log(run: Path, policy: Policy, changes: Mapping[str, Any], data: Any) 
     if data is None and not (changes.get("dataset.path") or changes.get("dataset.id")):
         raise UserError("No log is named. Add dataset.path=FILE, or pass data= in Python.")
     action = policy.spec.action
-    kind = {"dataset.actions": "discrete" if action.discrete else "mixed" if action.levels else "continuous"}
+    kind = {
+        "dataset.max_change": None,
+        "dataset.actions": "discrete" if action.discrete else "mixed" if action.levels else "continuous",
+    }
     changes = {"device": "auto", **OF_THE_OLD_LOG, **kind, **changes}
     settings = stored_job(run, RunFolder(run).read_settings(), changes, Given(data)).settings
     spaces_of = functools.partial(_remembered_spaces, policy, RunFolder(run).read_summary())

@@ -110,7 +110,7 @@ def rank_subjects(
         estimate_fault=estimate_fault,
         labels=_labels(dataset),
         unconfounded=subjects.unconfounded,
-        dither=dither_tests(dataset, subjects.settings.dataset),
+        dither=dither_tests(dataset, subjects.settings.dataset, _longest_history(subjects)),
         changes=changes,
     )
 
@@ -147,10 +147,7 @@ def _simulate(
     trusted: bool,
 ) -> Simulation:
     """`data` and `estimates` are fitted Q evaluation's, which is `trusted` if it has passed its own check."""
-    settings, history = (
-        subjects.settings,
-        History(max(candidate.history.steps for candidate in subjects.candidates.values())),
-    )
+    settings, history = subjects.settings, History(_longest_history(subjects))
     model = Model(
         subjects.dataset, settings.dataset, device, steps, history, settings.env.max_episode_steps, fit_progress
     )
@@ -177,6 +174,10 @@ def _simulate(
     judgements |= {run: with_its_supervisor(judgements[run], judged(run, played)) for run, played in supervised.items()}
     scale = share_within_limits(model, dither_amplitudes(subjects.dataset))
     return Simulation(checked, logged, backtests, judgements, supervised, step_responses(model), scale)
+
+
+def _longest_history(subjects: Subjects) -> int:
+    return max(candidate.history.steps for candidate in subjects.candidates.values())
 
 
 def _labels(dataset: Dataset) -> dict[str, list[str]]:

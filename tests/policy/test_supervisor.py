@@ -138,3 +138,13 @@ def test_the_learned_simulator_is_played_within_max_change(monkeypatch):
 def test_a_limit_that_cannot_hold_is_refused(keys, message):
     with pytest.raises(UserError, match=message):
         trained(*keys)
+
+
+@pytest.mark.parametrize("missing", ["refuse", "hold"])
+def test_a_label_that_was_never_logged_goes_to_the_fallback(missing, caplog):
+    keys = ["dataset.columns.observation=[Level,Fan]", "dataset.columns.action=Valve", f"dataset.missing={missing}"]
+    policy = fql_trainer.load_policy(fql_trainer.train([*TINY, *keys], log().replace({"ON": "high", "OFF": "low"})))
+    rows = [{"Level": 0.0, "Fan": "low"}, {"Level": 0.1, "Fan": "turbo"}, {"Level": np.inf, "Fan": "low"}]
+    reasons = [policy.decide(row, fallback={"Valve": 200}).reason[0] for row in rows]
+    assert reasons[1:] == ["invalid sensor"] * 2
+    assert caplog.text.count("The fallback is clipped") == 1

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fql_trainer
@@ -134,3 +135,30 @@ def test_propensities_correct_a_critic_that_has_hardly_been_fitted():
     assert 50 < row.doubly_robust_effective_episodes < 400
     with pytest.raises(UserError, match="Convert any logarithms"):
         fql_trainer.rank(run, [key], log.assign(propensity=np.log(log.propensity)), steps=2, fits=2)
+
+
+@pytest.mark.parametrize(
+    ("delay", "confounded", "dithered", "outcome"),
+    [
+        (0, 0, 80, "passed"),
+        (0, 80, 80, "failed"),
+        (4, 80, 80, "failed"),
+        (9, 80, 80, "undecided"),
+        (0, 60, 20, "undecided"),
+    ],
+)
+def test_a_pass_is_not_earned_by_a_dead_time_or_by_a_clean_part_of_the_log(delay, confounded, dithered, outcome):
+    rng, episodes, rows = np.random.default_rng(0), np.arange(80), []
+    level, on_the_way = rng.normal(size=80), [np.zeros(80)] * delay
+    for _ in range(100):
+        hidden, dither = (
+            rng.normal(size=80) * (episodes < confounded),
+            rng.uniform(-1, 1, 80) * (episodes >= 80 - dithered),
+        )
+        action = hidden + dither - 0.2 * level
+        columns = {"episode": episodes, "obs": level, "action": action, "dither": dither}
+        rows.append(pd.DataFrame(columns | {"reward": -abs(level) - 0.1 * action}))
+        on_the_way.append(0.3 * action - 0.6 * hidden)
+        level = 0.8 * level + on_the_way.pop(0) + rng.normal(0, 0.1, 80)
+    log = pd.concat(rows).sort_values("episode", kind="stable")
+    assert dither_tests(*read(log, "dataset.columns.dither={action:dither}"))[0].outcome == outcome

@@ -18,7 +18,7 @@ from fql_trainer.tuning.trials.verdict import compare
 from tests.helpers import TINY
 
 KEYS = ["dataset.columns.observation=[Room,Mode]", "dataset.columns.action=Valve", "dataset.limits=['Room<9']"]
-KEYS += ["dataset.max_gap=600"]
+KEYS += ["dataset.max_gap=600", "dataset.max_change={Valve:0.01}"]
 STEPS = 12
 
 
@@ -83,6 +83,24 @@ def test_a_shorter_episode_is_no_cheaper_and_a_running_one_is_left_out(run):
     assert (len(found.episodes), abs(found.gain) < 3) == (40, True)
 
 
+def test_a_policy_that_is_stopped_early_or_breaks_a_limit_now_and_then_is_not_better(run):
+    table = log(arms := planned(run), gain=5)
+    stopped = fql_trainer.trial(run, data=table[(table.arm == "incumbent") | (table.index % STEPS < 7)])
+    assert (stopped.verdict, "episodes stop after 6 steps" in stopped.reason) == ("undecided", True)
+    table.loc[STEPS * arms.index("incumbent"), "Room"] = 10
+    table.loc[[STEPS * arms.index("policy", 20) + step for step in range(8)], "Room"] = 10
+    assert fql_trainer.trial(run, data=table).verdict == "undecided"
+
+
+def test_the_schedules_numbers_carry_a_trial_over_lost_rows(run):
+    table = log(arms := planned(run), gain=2)
+    table["trial_episode"] = table.index // STEPS
+    with_holes = table.drop([*range(40, 44), *table.index[table.trial_episode == 7]])
+    assert fql_trainer.trial(run, data=with_holes).verdict == "better"
+    picked = table[~table.trial_episode.isin(np.flatnonzero(np.equal(arms, "policy"))[:3])]
+    assert "lacks 3 episodes of the policy" in fql_trainer.trial(run, data=picked).reason
+
+
 def _swapped(arms):
     return log([*arms[:4], arms[5], arms[4], *arms[6:]], 1)
 
@@ -106,7 +124,11 @@ def test_a_log_that_departs_from_the_plan_shows_no_gain(edit, message, run):
 
 
 def test_without_a_stored_plan_the_arms_must_look_random_or_follow_a_given_one(run):
-    assert not fql_trainer.trial(run, data=log(["incumbent"] * 15 + ["policy"] * 15, 1)).follows_the_plan
+    for arms in (["incumbent"] * 15 + ["policy"] * 15, ["incumbent", "policy"] * 15):
+        pd.DataFrame({"arm": arms}).to_csv("own.csv", index=False)
+        assert not any(
+            fql_trainer.trial(run, data=log(arms, 1), plan=plan).follows_the_plan for plan in (None, "own.csv")
+        )
     arms = np.random.default_rng(0).choice([" Policy", "INCUMBENT"], 40)
     table = log(np.char.lower(np.char.strip(arms)), 1).assign(arm=np.repeat(arms, STEPS), Mode="night")
     assert fql_trainer.trial(run, data=table).verdict == "better"
@@ -151,7 +173,7 @@ def test_a_trial_overrules_the_verdict_of_tune_for_good():
     log(["incumbent"] * 40).to_csv("old.csv", index=False)
     keys = [*TINY, *KEYS, "dataset.path=old.csv", "algo=ifql", "algo.candidates=2", "algo.flow_steps=2"]
     tuning = fql_trainer.tune([*keys, "hydra.sweep.dir=tuned"], steps=5)
-    assert (tuning.verdict, "add a new random number within ±0.14" in tuning.text) == ("unproven", True)
+    assert (tuning.verdict, "add a new random number within ±0.0025" in tuning.text) == ("unproven", True)
     with pytest.raises(UserError, match="name that candidate's own folder"):
         fql_trainer.trial(tuning, plan="plan.csv")
     arms = planned("tuned/bc")
@@ -160,6 +182,9 @@ def test_a_trial_overrules_the_verdict_of_tune_for_good():
     assert "beats the logged behaviour in a trial" in fql_trainer.report("tuned").page.read_text()
     assert fql_trainer.trial("tuned", data=log(arms, -1)).verdict == "worse"
     assert (read_choice(Path("tuned")).verdict, Path("tuned/best").is_symlink()) == ("unproven", False)
+    planned("tuned/flow_bc")
+    with pytest.raises(UserError, match="planned for bc and flow_bc"):
+        fql_trainer.trial("tuned", data=log(arms, 1))
 
 
 def test_equal_arms_with_heavy_tails_are_seldom_better_however_often_one_looks():

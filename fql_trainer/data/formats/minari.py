@@ -15,6 +15,7 @@ import h5py
 from minari.serialization import deserialize_space
 
 from fql_trainer.data.column import Column, column
+from fql_trainer.data.extras import named_in
 from fql_trainer.data.formats.arrays import hdf5_attributes, hdf5_columns, refuse_table_keys
 from fql_trainer.data.formats.pictures import picture_column
 from fql_trainer.data.intake import from_episodes
@@ -61,7 +62,7 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
         raise UserError("Its metadata.json is not a JSON object. Copy or download the dataset again.")
     refuse_table_keys(settings)
     observed, acted = (_space(metadata.get(f"{field}_space")) for field in ("observation", "action"))
-    infos = bool(settings.reward or settings.success or settings.columns.task or settings.keep == "successful")
+    infos = bool(settings.reward or named_in(settings))
     if metadata.get("data_format", "hdf5") == "hdf5":
         with h5py.File(folder / "main_data.hdf5") as file:
             episodes = [_hdf5_episode(file[name], name, infos, observed) for name in sorted(file, key=natural)]

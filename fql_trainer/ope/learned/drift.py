@@ -38,8 +38,9 @@ def drift(model: Model, newer: Dataset) -> Drift:
     now = _errors(model, newer, np.arange(len(newer))[-MOST_CHECKED:])[:, numbers]
     if not numbers:
         return Drift(None, "The learned simulator predicts no numbers that could be compared.", {})
-    if min(len(before), len(now)) < BLOCK * FEWEST_BLOCKS:
-        return Drift(None, f"That needs {BLOCK * FEWEST_BLOCKS} steps in this log, and as many held-out ones.", {})
+    for source, errors in (("this log", now), ("the held-out tenth of the training data", before)):
+        if len(errors) < BLOCK * FEWEST_BLOCKS:
+            return Drift(None, f"That needs {BLOCK * FEWEST_BLOCKS} steps, and {source} has {len(errors)}.", {})
     level, findings, ratios = FALSE_ALARM / (2 * len(numbers)), [], {}
     for place, old, new in zip(numbers, before.T, now.T, strict=True):
         name, usual = columns.names[place], max(np.sqrt(np.square(old).mean()), 1e-12)
@@ -58,8 +59,8 @@ def drift(model: Model, newer: Dataset) -> Drift:
         return Drift(True, " ".join(findings[:5]), ratios)
     largest = max(ratios, key=ratios.__getitem__)
     finding = (
-        f"The model's errors are not clearly above those on its held-out data. They have grown most in "
-        f"{without_its_unit(largest)}, to {ratios[largest]:.2f} times their usual size."
+        f"The model's errors are not clearly above those on its held-out data. They are largest in "
+        f"{without_its_unit(largest)}, at {ratios[largest]:.2f} times their usual size."
     )
     return Drift(False, finding, ratios)
 

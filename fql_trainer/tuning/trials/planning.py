@@ -92,11 +92,11 @@ def pairs_needed(gain: float | None, baseline: Baseline | None) -> int | None:
 def about_the_duration(gain: float | None, baseline: Baseline) -> str:
     style = style_for([baseline.mean, baseline.deviation])
     if gain is None or (pairs := pairs_needed(gain, baseline)) is None:
-        known = (
-            "No gain has been estimated"
-            if gain is None
-            else f"Its estimated gain of {gain:{style}} is too small to show"
-        )
+        known = "No gain has been estimated"
+        if gain is not None:
+            known = f"Its estimated gain of {gain:{style}} is too small to show"
+        if gain is not None and gain < 0:
+            known = f"Take care: it is estimated to lose {-gain:{style}} in each episode"
         examples = ", ".join(
             f"{reach(count, ERROR_RATE) * baseline.deviation:{style}} in {baseline.duration(count)}"
             for count in EXAMPLES

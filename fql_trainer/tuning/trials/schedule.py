@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 
+from fql_trainer.data.extras import TRIAL_EPISODE
 from fql_trainer.data.faults import naming
 from fql_trainer.data.formats.table import openers
 from fql_trainer.data.names import bare
@@ -15,10 +17,13 @@ from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.runs.trial import Arm
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.files import write_output
+from fql_trainer.support.plurals import amount
 
 ARMS: tuple[Arm, Arm] = ("policy", "incumbent")
-#: Arms are taken not to be random if they change so seldom that chance would do it in fewer than this share of logs.
-TOO_FEW_CHANGES = 0.002
+#: Arms are not random if chance would give so few changes, or pairs so often in one order, in fewer logs than these.
+TOO_FEW_CHANGES, TOO_REGULAR = 0.002, 0.01
+#: The share of its episodes that the policy may lack, beyond those that the incumbent lacks too.
+MOST_MISSING = 0.1
 
 
 def draw(pairs: int, seed: int) -> list[Arm]:
@@ -54,19 +59,29 @@ def as_arms(labels: Sequence[str]) -> list[Arm]:
     return [known[label.strip().lower()] for label in labels]  # type: ignore[index]
 
 
-def departure(arms: Sequence[Arm], planned: Sequence[Arm]) -> str | None:
-    """How a log's arms are not those of a randomised trial, in a clause. Without a plan, they must look random."""
-    if not planned:
-        if _chance_of_so_few_changes(arms) < TOO_FEW_CHANGES:
-            return "its arms come in long runs, so they were not drawn at random for each episode"
-        return None
-    if wrong := [number for number, (arm, wanted) in enumerate(zip(arms, planned, strict=False)) if arm != wanted]:
+def departure(arms: Sequence[Arm], numbers: np.ndarray, planned: Sequence[Arm]) -> str | None:
+    """How a log does not follow a schedule, in a clause. `numbers` are the schedule's for the logged episodes."""
+    if len(numbers) and numbers[-1] >= len(planned):
+        return f"it has more episodes than the plan's {len(planned):,}"
+    if wrong := [number for number, arm in zip(numbers, arms, strict=True) if arm != planned[number]]:
         return (
             f"{len(wrong):,} of its {len(arms):,} episodes do not follow the plan, first episode {wrong[0]:,} "
-            f"(counting from 0), which should have gone to the {planned[wrong[0]]}"
+            f"(counting from 0), which should have gone to the {planned[wrong[0]]}. If an episode was only lost or "
+            f"split, log the schedule's number of each in a column {TRIAL_EPISODE}"
         )
-    if len(arms) > len(planned):
-        return f"it has {len(arms):,} episodes, but the plan has only {len(planned):,}"
+    missing = [planned[number] for number in np.setdiff1d(np.arange(numbers.max(initial=0)), numbers)]
+    if missing.count("policy") - missing.count("incumbent") > MOST_MISSING * arms.count("policy"):
+        return f"it lacks {amount(missing.count('policy'), 'episode')} of the policy, which may have been its bad ones"
+    return None
+
+
+def why_not_random(arms: Sequence[Arm]) -> str | None:
+    """For a schedule that `draw` has not made, in a clause."""
+    if _chance_of_so_few_changes(arms) < TOO_FEW_CHANGES:
+        return "its arms come in long runs, so they were not drawn at random for each episode"
+    firsts = [first for first, second in zip(arms[::2], arms[1::2], strict=False) if first != second]
+    if firsts and scipy.stats.binomtest(firsts.count("policy"), len(firsts)).pvalue < TOO_REGULAR:
+        return "its arms take turns, as day and night do, so they were not drawn at random"
     return None
 
 

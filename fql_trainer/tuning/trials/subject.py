@@ -17,7 +17,12 @@ def run_at(place: Path, prefers_a_trial: bool = False) -> Path:
             f"{place} holds neither a trained policy nor a verdict of tune. Name the folder of one of them."
         )
     if prefers_a_trial and (trials := list(place.resolve().glob(f"*/{TRIAL_FILE}"))):
-        return max(trials, key=lambda file: file.stat().st_mtime).parent.resolve()
+        if len(runs := sorted({file.parent.resolve() for file in trials})) > 1:
+            raise UserError(
+                f"Trials are planned for {' and '.join(run.name for run in runs)} in {place}. Name the folder of "
+                "the one that this log is about."
+            )
+        return runs[0]
     if choice.chosen is None:
         raise UserError(
             f"tune has chosen no run in {place}, because its verdict is unproven. To go on with one of its candidates "

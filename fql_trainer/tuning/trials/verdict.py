@@ -18,6 +18,8 @@ ERROR_RATE = 0.05
 HARMFUL_ODDS = 6
 #: Fewer pairs may simply have missed the policy's bad episodes.
 FEWEST_PAIRS = 8
+#: A policy is not better while it breaks a limit more often by this factor, or its episodes stop sooner by it.
+MARKEDLY = 1.1
 
 
 @dataclass(frozen=True)
@@ -48,37 +50,37 @@ def compare(arms: Sequence[Arm], outcomes: Outcomes, departure: str | None) -> C
     )
     if is_finite := np.isfinite(low):
         figures += f" With {1 - ERROR_RATE:.0%} confidence, the gain lies between {low:+{style}} and {high:+{style}}."
-    odds = {
-        limit: odds_of_a_rise(differences(shares))
-        for limit, shares in outcomes.broken.items()
-        if differences(shares).sum() > 0
-    }
-    limit = max(odds, key=odds.__getitem__, default=None)
-    breach = ""
-    if limit and odds[limit] > 1:
-        own, other = outcomes.broken[limit][pairs].mean(0)
-        breach = f"The policy breaks {limit} in {100 * own:.2g}% of its steps, and the incumbent in {100 * other:.2g}%."
+    if outcomes.are_scaled and not departure:
+        own, other = outcomes.steps[pairs].mean(0)
+        if other > MARKEDLY * own:
+            departure = f"the policy's episodes stop after {own:.0f} steps, and the incumbent's after {other:.0f}"
+    shares = {limit: broken[pairs].mean(0) for limit, broken in outcomes.broken.items() if broken[pairs].any()}
+    breaches = [
+        f"The policy breaks {limit} in {100 * own:.2g}% of its steps, and the incumbent in {100 * other:.2g}%."
+        for limit, (own, other) in shares.items()
+    ]
+    in_doubt = [limit for limit, (own, other) in shares.items() if own > MARKEDLY * other]
     loses_steadily = gains.mean() < 0 and odds_of_a_rise(-gains) >= HARMFUL_ODDS
 
     verdict: TrialVerdict = "undecided"
-    if limit and odds[limit] >= HARMFUL_ODDS * sum(shares[pairs].any() for shares in outcomes.broken.values()):
+    if any(odds_of_a_rise(differences(outcomes.broken[limit])) >= HARMFUL_ODDS * len(shares) for limit in in_doubt):
         verdict, advice = "worse", "Stop the trial."
     elif loses_steadily or high < 0:
         verdict, advice = "worse", f"The policy has lost {(gains < 0).sum():,} of those pairs. Stop the trial."
     elif departure:
         advice = ""
-    elif low > 0 and len(pairs) >= FEWEST_PAIRS and not breach:
+    elif low > 0 and len(pairs) >= FEWEST_PAIRS and not in_doubt:
         verdict, advice = "better", ""
     else:
-        advice = _how_to_go_on(gains, low > 0 and bool(breach))
+        advice = _how_to_go_on(gains, low > 0 and bool(in_doubt))
     flaw = f"This log cannot show a gain, because {departure}." if departure else ""
-    reason = " ".join(filter(None, [figures, breach, flaw, advice]))
+    reason = " ".join(filter(None, [figures, *breaches, flaw, advice]))
     return Comparison(verdict, reason, len(pairs), float(gains.mean()), *((low, high) if is_finite else (None, None)))
 
 
 def _how_to_go_on(gains: np.ndarray, only_a_limit_is_in_doubt: bool) -> str:
     if only_a_limit_is_in_doubt:
-        return "Go on with care, until it is clear whether that is chance."
+        return "Go on with care, until it is clear whether the limits break more often only by chance."
     needed = pairs_to_show(gains.mean(), gains.std(), ERROR_RATE, max(FEWEST_PAIRS, len(gains) + 1))
     if needed is None or len(gains) < FEWEST_PAIRS:
         return "Go on with the trial, or stop it and keep the incumbent."
