@@ -27,6 +27,7 @@ def overrides_for(settings: RunSettings) -> list[str]:
     # First the keys that others refer to.
     sources = ["env.id", "dataset.path", "dataset.id", "dataset.recorded", "dataset.sparse", "trainer.init_from"]
     sources += ["dataset.success", "dataset.keep", "dataset.reward", "algo.normalize_q_loss", "algo.chunk"]
+    sources += ["trainer.steps"] * ("algo.clone_steps" in wanted)
     for first in (sources, [f"model.{key}" for key in SHARED_MODEL_KEYS], wanted):
         given = _composed(*chosen)
         for key in first:

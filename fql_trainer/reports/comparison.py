@@ -53,11 +53,17 @@ def by_method(studies: Sequence[Study], figure: str) -> dict[str, Tasks]:
         methods = defaultdict(list)
         for setting in study.settings:
             if values := setting.values(figure):
-                methods[" ".join(without(setting.runs[0].overrides, *NOT_THE_METHOD))].append(values)
+                methods[tuple(without(setting.runs[0].overrides, *NOT_THE_METHOD))].append(values)
         for method, (first, *others) in methods.items():
             if not others:
                 scores[method].append(first)
-    return {method: tasks for method, tasks in scores.items() if len(tasks) == len(studies) > 1}
+    everywhere = [method for method, tasks in scores.items() if len(tasks) == len(studies) > 1]
+    return {_label(method, everywhere): scores[method] for method in everywhere}
+
+
+def _label(method: Sequence[str], methods: Sequence[Sequence[str]]) -> str:
+    """Its algorithm, and the words that not all methods have."""
+    return " ".join(word for word in method if word.startswith("algo=") or not all(word in each for each in methods))
 
 
 def _profiles(scores: Mapping[str, Tasks], label: str) -> Figure:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torchrl.objectives import SoftUpdate
 
 import fql_trainer
 from fql_trainer.algorithms import SQAMLoss
+from fql_trainer.config.repeat import overrides_for
 from fql_trainer.learner.objective import loss_tensors, network_of
 from fql_trainer.models import CriticEnsemble, FlowPolicy
 from tests.algorithms.oracle import shaken
@@ -180,3 +182,19 @@ def test_the_ogbench_preset_has_the_papers_settings():
     wanted = {"clone_steps": 300_000, "chunk": 5, "value_penalty": 0, "discount": 0.995, "steering": "additive"}
     assert chosen.agent.algorithm.model_dump(include=set(wanted)) == wanted
     assert (chosen.agent.models["critic"].count, chosen.settings.dataset.normalize_rewards) == (10, False)
+
+
+def test_a_longer_run_keeps_its_stage_of_cloning_and_its_command_repeats_it():
+    run = fql_trainer.resume(fql_trainer.train([*TINY, save(), "algo=sqam"]), ["trainer.steps=50"])
+    assert run.config["algo"]["clone_steps"] == 8
+    for steps, named in ((20, []), (50, ["algo.clone_steps=8"])):
+        words = overrides_for(job("algo=sqam", f"trainer.steps={steps}", "algo.clone_steps=8").settings)
+        assert [word for word in words if "clone_steps" in word] == named
+
+
+@pytest.mark.slow
+def test_tune_tries_a_few_budgets():
+    keys = [*TINY, save(rows=400), "algo=sqam", "hydra.sweep.dir=tuned"]
+    fql_trainer.tune(keys, steps=10)
+    found = {file.parent.name for file in Path("tuned").glob("*kl_budget*/policy.safetensors")}
+    assert found == {f"kl_budget_{size}" for size in (0.1, 0.5, 2)} | {f"learned_kl_budget_{size}" for size in (0.5, 2)}

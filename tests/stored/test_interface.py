@@ -58,8 +58,8 @@ CLASSES = {
 }
 OTHERS = {
     "": "UserError DivergedError StopTraining",
-    "algorithms.": "FQL SQAM IQL IFQL ReBRAC DQN BC FlowBC ValueAlgorithm IFQLLoss BCLoss FlowBCLoss FQLLosses Losses Noise "
-    "PerRun Phase register_algorithm",
+    "algorithms.": "FQL SQAM IQL IFQL ReBRAC DQN BC FlowBC ValueAlgorithm IFQLLoss BCLoss FlowBCLoss FQLLosses Losses "
+    "Noise PerRun Phase register_algorithm",
     "models.": "MLP CriticEnsemble FlowPolicy OneStepActor QNetwork Mixer QMixer VDNMixer register_network "
     "Backbone Dense register_backbone",
 }

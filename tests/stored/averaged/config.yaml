@@ -1,0 +1,147 @@
+seed: 0
+device: auto
+plugins: []
+algo:
+  name: sqam
+  lr: 0.001
+  lr_schedule: cosine
+  max_grad_norm: null
+  chunk: 1
+  weight_decay: 0.01
+  lr_warmup_steps: 5
+  ema: 0.9
+  kl_budget: 0.5
+  value_penalty: 0.3
+  pessimism: 0.5
+  steering: multiplicative
+  clone_steps: 40
+  flow_steps: 5
+  discount: 0.99
+  tau: 0.02
+  td_steps: 1
+model:
+  hidden:
+  - 4
+  backbone: residual
+  history: 1
+  history_actions: false
+  activation: gelu
+  init: xavier
+  critic_layer_norm: true
+  flow:
+    name: flow
+    hidden:
+    - 4
+    activation: gelu
+    init: xavier
+    layer_norm: false
+  actor:
+    name: flow
+    hidden:
+    - 4
+    activation: gelu
+    init: xavier
+    layer_norm: false
+  critic:
+    name: ensemble
+    hidden:
+    - 4
+    activation: gelu
+    init: xavier
+    layer_norm: true
+    count: 2
+mixer: null
+env:
+  name: auto
+  id: null
+  kwargs: {}
+  max_episode_steps: null
+  min_return: null
+  max_return: null
+  dataset: null
+  behaviour: null
+  terminate_below: null
+  caveat: null
+dataset:
+  path: /srv/example/log.csv
+  weights: null
+  id: null
+  recorded: false
+  random_episodes: 10
+  reward: null
+  limits: []
+  unconfounded: false
+  max_change: null
+  success: null
+  keep: null
+  missing: refuse
+  clock: []
+  second_axis: auto
+  shift_actions: auto
+  max_episode_steps: null
+  actions: auto
+  num_actions: null
+  action_low: null
+  action_high: null
+  normalize: true
+  normalize_rewards: true
+  sparse: false
+  reward_scale: 1.0
+  reward_shift: 0.0
+  terminals: auto
+  validation: 0.0
+  image_size: null
+  cache: null
+  columns:
+    observation:
+    - obs
+    next_observation: null
+    action:
+    - action
+    reward: null
+    episode: null
+    step: null
+    time: null
+    terminated: null
+    truncated: null
+    external: null
+    tag: null
+    value: null
+    task: null
+    dither: null
+    propensity: null
+    arm: null
+  period: null
+  max_gap: null
+  encoding: utf-8
+  decimal: null
+  time_format: null
+  sheet: null
+trainer:
+  steps: 100
+  online_steps: 0
+  batch_size: 16
+  compile: auto
+  cuda_graph: auto
+  streams: auto
+  precision: auto
+  debug: false
+  log_every: 50
+  init_from: null
+eval:
+  every: auto
+  episodes: 10
+  average_last: 1
+  candidates: null
+  guidance: 0.0
+  info: []
+checkpoint:
+  every: 25000
+  keep: 3
+sweep:
+  stack: auto
+logger:
+  name: none
+  project: fql_trainer
+  entity: null
+  group: null
