@@ -25,6 +25,7 @@ algo:
   lr_schedule: constant
   max_grad_norm: null
   chunk: 1
+  execute: null
   weight_decay: 0.0
   lr_warmup_steps: 0
   ema: null
@@ -59,6 +60,7 @@ dataset:
   num_actions: null
   action_low: null
   action_high: null
+  relative_actions: false
   normalize: true
   normalize_rewards: false
   sparse: false
@@ -82,6 +84,7 @@ dataset:
     tag: null
     value: null
     task: null
+    intervention: null
     dither: null
     propensity: null
     arm: null

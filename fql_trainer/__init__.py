@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fql_trainer.api.record import Recording, record
     from fql_trainer.api.report import report
     from fql_trainer.api.resume import resume
+    from fql_trainer.api.serve import serve
     from fql_trainer.api.shadow import Shadow, shadow
     from fql_trainer.api.train import sweep, train
     from fql_trainer.api.trial import Trial, trial
@@ -48,6 +49,7 @@ __all__ = [
     "record",
     "report",
     "resume",
+    "serve",
     "shadow",
     "sweep",
     "train",
@@ -59,7 +61,7 @@ __all__ = [
 _HOMES = {
     **{name: f"api.{name}" for name in ("evaluate", "export", "inspect", "rank", "record", "report", "resume", "tune")},
     **{"shadow": "api.shadow", "Shadow": "api.shadow", "trial": "api.trial", "Trial": "api.trial"},
-    **{"train": "api.train", "sweep": "api.train", "load_policy": "policy.storage"},
+    **{"train": "api.train", "sweep": "api.train", "serve": "api.serve", "load_policy": "policy.storage"},
     **{"Export": "api.export", "Inspection": "api.inspect", "Recording": "api.record", "Tuning": "api.tune"},
     **{"Evaluation": "evaluation.figures", "Policy": "policy.policy", "Report": "reports.page", "Run": "runs.run"},
 }

@@ -12,7 +12,7 @@ algo:
   value_penalty: 0.3
   pessimism: 0.5
   steering: multiplicative  # additive
-  clone_steps: ${share_of:${trainer.steps},0.4}  # 300,000 of 1,300,000
+  clone_steps: ${if_true:${trainer.init_from},0,${share_of:${trainer.steps},0.4}}  # 300,000 of 1,300,000
   flow_steps: 5  # 10
   lr: 1.0e-3  # 3e-4, with the gradient clipped to 1
   lr_schedule: cosine  # constant

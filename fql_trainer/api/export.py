@@ -10,6 +10,7 @@ from fql_trainer.policy import export as graphs
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.runs.choice import verdict_on
+from fql_trainer.serving.lerobot import write_for_lerobot
 from fql_trainer.support.errors import UserError
 
 
@@ -46,36 +47,51 @@ def export(
     unfamiliar: bool | None = None,
     applied: bool = False,
     fallback: bool = False,
+    format: str | None = None,
 ) -> Export:
     """Write a run's policy for ONNX Runtime or `torch.export`, with its scaling inside and for any batch size.
 
     Args:
         run: A `Run`, a run's folder, its policy file, one of its checkpoints, or a `Policy`.
-        out: The file, ending in .onnx or .pt2.
+        out: The file, ending in .onnx or .pt2. For LeRobot, a new folder.
         overrides: `plugins=[MODULE]`, if the run needs a plugin that is not imported yet.
         deterministic: Fix the noise at zero, so that the graph takes none.
         unfamiliar: Whether the graph has an output that flags steps unlike the data's. By default it has one if
             the policy can tell.
         applied: Add an input for the action that was really taken, for a policy that remembers its actions.
         fallback: Add an input for your own controller's action, which the graph then gives at unfamiliar steps.
+        format: `"lerobot"` writes a folder that LeRobot loads. It takes none of the four options above.
 
     Example:
         >>> export(run_folder, "policy.pt2").path.exists()
         True
     """
-    if (file := path_of(out)).suffix.lower() not in (".onnx", ".pt2"):
-        raise UserError(f"The format of {file} is not known. End it in .onnx, or in .pt2 for torch.export.")
+    file = path_of(out)
+    if format not in (None, "lerobot"):
+        raise UserError(f"format cannot be {format!r}: it should be 'lerobot'. Otherwise the file's ending chooses it.")
+    if format and (deterministic or unfamiliar or applied or fallback):
+        raise UserError("A folder for LeRobot has no options for its inputs and outputs. Leave them out.")
+    if not format and file.suffix.lower() not in (".onnx", ".pt2"):
+        raise UserError(
+            f"The format of {file} is not known. End it in .onnx, or in .pt2 for torch.export, or add --format lerobot."
+        )
     with working():
         only_plugins(overrides)
-        if isinstance(run, Policy):  # it may have been changed, so no verdict holds for it
-            policy, masked, verdict = _fresh_copy(run), bool(run.origin and run.origin.masked), None
-        else:
-            policy, origin = read_policy(path_of(run))
-            masked, verdict = origin.masked, verdict_on(path_of(run))
-            is_real = origin.simulator and not origin.simulator.learned
-            if verdict and is_real and (origin.candidates or origin.guidance):
-                verdict = "unproven"  # it was measured with guidance, which a graph lacks
+        policy, verdict = policy_to_deploy(run)
+        if format:
+            return Export(file, write_for_lerobot(policy, file, verdict))
+        masked = bool(policy.origin and policy.origin.masked)
         return Export(file, graphs.export(policy, file, masked, deterministic, unfamiliar, applied, verdict, fallback))
+
+
+def policy_to_deploy(run: Place | Policy) -> tuple[Policy, str | None]:
+    """With the verdict that holds for it."""
+    if isinstance(run, Policy):  # it may have been changed
+        return _fresh_copy(run), None
+    (policy, origin), verdict = read_policy(path_of(run)), verdict_on(path_of(run))
+    if verdict and origin.simulator and not origin.simulator.learned and (origin.candidates or origin.guidance):
+        verdict = "unproven"  # it was measured with guidance, which is not deployed
+    return policy, verdict
 
 
 def _fresh_copy(policy: Policy) -> Policy:

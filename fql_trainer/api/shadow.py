@@ -24,7 +24,7 @@ from fql_trainer.tuning.trials.subject import run_at
 
 #: Shadowing needs no rewards, so the new log may lack their columns.
 NO_OUTCOMES: dict[str, Any] = {"dataset.reward": None, "dataset.limits": [], "dataset.success": None}
-NO_OUTCOMES |= {"dataset.columns.reward": [], "dataset.sparse": False}
+NO_OUTCOMES |= {"dataset.columns.reward": [], "dataset.sparse": False, "dataset.columns.intervention": []}
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,10 @@ from fql_trainer.support.files import disk_faults
 from fql_trainer.support.outlets import outlets
 
 #: Each is a module of this package with `run(arguments)`.
-COMMANDS = ("train", "resume", "inspect", "evaluate", "rank", "tune", "shadow", "trial", "report", "export", "record")
+COMMANDS = (
+    *("train", "resume", "inspect", "evaluate", "rank", "tune"),
+    *("shadow", "trial", "report", "export", "serve", "record"),
+)
 
 HELP = """\
 Offline reinforcement learning: a better policy from logged behaviour.
@@ -31,7 +34,8 @@ usage: fql-trainer [KEY=VALUE ...]             train
        fql-trainer shadow RUN KEY=VALUE ...    say what a policy would have done in a newer log
        fql-trainer trial RUN --plan FILE       plan a trial against the incumbent, or read its log
        fql-trainer report RUN_OR_SWEEP ...     write report.html, results.csv and figures
-       fql-trainer export RUN --out FILE       write the policy as .onnx or .pt2
+       fql-trainer export RUN --out FILE       write the policy as .onnx or .pt2, or for LeRobot
+       fql-trainer serve RUN                   answer a robot over a WebSocket
        fql-trainer record env=NAME ...         record a Minari dataset, or regenerate OGBench's
 
 examples:

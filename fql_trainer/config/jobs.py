@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fql_trainer.config.overrides import without
+from fql_trainer.data.settings import is_a_label_file
 from fql_trainer.runs.settings import RunSettings
 from fql_trainer.support.plugins import import_plugins
 
@@ -48,4 +49,11 @@ def run_settings(config: dict[str, Any], launch_folder: Path) -> RunSettings:
         return str(launch_folder / Path(path).expanduser())
 
     absolute = {key: from_the_launch(path) for key, path in paths.items() if path is not None}
+
+    def labels(success: Any) -> Any:
+        if isinstance(success, list):
+            return list(map(labels, success))
+        return from_the_launch(success) if is_a_label_file(success) else success
+
+    absolute["dataset.success"] = labels(settings.dataset.success)
     return settings.replace(absolute)

@@ -43,7 +43,8 @@ def as_typed(override: str) -> str:
     try:
         (parsed,) = OverridesParser.create().parse_overrides([f"{key}={value}"])
     except HydraException:
-        if (columns or key in ("dataset.path", "dataset.keep")) and value.startswith("[") and value.endswith("]"):
+        takes_a_list = columns or key in ("dataset.path", "dataset.keep", "dataset.success")
+        if takes_a_list and value.startswith("[") and value.endswith("]"):
             names = (name.strip(" '\"") for name in value[1:-1].split(","))
             return f"{key}=[{','.join(map(_quoted, names))}]"
         return f"{key}={_quoted(value)}"

@@ -8,14 +8,19 @@ import numpy as np
 
 from fql_trainer.data.column import Column, column
 from fql_trainer.data.expressions import Expression, Values
-from fql_trainer.data.names import MissingColumnError, bare, matching
-from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.names import MissingColumnError, assign, bare, matching
+from fql_trainer.data.settings import DatasetSettings, is_a_label_file
 from fql_trainer.support.errors import UserError, did_you_mean
 from fql_trainer.support.keys import natural, plain
 
 #: Such a column is carried along under this prefix and its name in the expression, or under one of the names below.
 EXTRA = "(extra)/"
 SUCCESS, TASK, PROPENSITY, ARM = "(success)", "(task)", "(propensity)", "(arm)"
+INTERVENTION, EPISODE = "(intervention)", "(episode)"
+#: LeRobot's name for that column. An expression may use it for whichever column `dataset.columns.intervention` names.
+INTERVENED = "intervention"
+#: An empty cell in these says no.
+YES_OR_NO = (SUCCESS, INTERVENTION)
 #: In the log of a trial, a column of this name may give each row's episode of the schedule.
 TRIAL_EPISODE = "trial_episode"
 #: The name of the action follows it.
@@ -26,7 +31,8 @@ SUCCESS_NAMES = ("success", "is_success", "successful", "succeeded", "successes"
 
 def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
     """For each name that the settings use, the one among a file's `names` that it stands for."""
-    found = {name: _resolve(key, name, names) for key, name in _in_expressions(settings)}
+    found = {INTERVENTION: marks} if (marks := _intervention(settings, names)) else {}
+    found |= {name: _resolve(key, name, names) for key, name in _in_expressions(settings) if name != INTERVENED}
     if settings.columns.task:
         first, *others = matching("task", settings.columns.task, [name.replace("@", "") for name in names])
         if others:
@@ -35,22 +41,42 @@ def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
     found |= {name: _resolve(key, column, names) for name, (key, column) in _beside_actions(settings).items()}
     if settings.columns.arm:
         found |= {f"({TRIAL_EPISODE})": name for name in names if _last_word(name) == TRIAL_EPISODE}
-    if settings.success is not None:
-        found[SUCCESS] = _resolve("dataset.success", settings.success, names)
-    elif settings.keep == "successful":
+    if settings.success_column:
+        found[SUCCESS] = _resolve("dataset.success", settings.success_column, names)
+    elif is_a_label_file(settings.success):
+        usual = [name for field, name in assign(names).items() if field == "episodes"]
+        if len(ids := matching("episode", settings.columns.episode or (), names) or usual) == 1:
+            found[EPISODE] = ids[0]
+    elif settings.success is None and settings.keep == "successful":
         likely = [name for name in names if _last_word(name) in SUCCESS_NAMES]
         if len(likely) != 1:
             raise MissingColumnError(
                 "dataset.keep=successful needs to know which episodes succeeded. Name the column or the attribute that "
-                f"says so with dataset.success=NAME. The data has {', '.join((likely or names)[:40])}."
+                "says so with dataset.success=NAME, or a table of episode and success with dataset.success=FILE. "
+                f"The data has {', '.join((likely or names)[:40])}."
             )
         found[SUCCESS] = likely[0]
     return found
 
 
+def reads_interventions(settings: DatasetSettings) -> bool:
+    return any(name == INTERVENED for _, name in _in_expressions(settings))
+
+
+def _intervention(settings: DatasetSettings, names: Sequence[str]) -> str | None:
+    if (patterns := settings.columns.intervention) is None:
+        is_needed = settings.keep == "successful" or reads_interventions(settings)
+        return next((name for name in names if is_needed and _last_word(name) == INTERVENED), None)
+    found = [name for name in names if plain(patterns[0]) == _last_word(name)] if len(patterns) == 1 else []
+    if len(found := found or matching("intervention", patterns, names)) > 1:
+        raise UserError(f"dataset.columns.intervention matches {', '.join(found)}. Name one column.")
+    return found[0] if found else None
+
+
 def named_in(settings: DatasetSettings) -> list[str]:
     """The names that `wanted` looks for, as the settings spell them."""
-    successes = [settings.success] if settings.success else SUCCESS_NAMES if settings.keep == "successful" else ()
+    successes = [*SUCCESS_NAMES, INTERVENED] if settings.keep == "successful" else []
+    successes += [*filter(None, [settings.success_column]), *(settings.columns.intervention or ())]
     named = [*_in_expressions(settings), *_beside_actions(settings).values()]
     of_a_trial = [TRIAL_EPISODE] if settings.columns.arm else []
     return [*(name for _, name in named), *successes, *(settings.columns.task or ()), *of_a_trial]
@@ -108,7 +134,7 @@ def for_each_step(name: str, source: Column, steps: int) -> Column:
     """An episode's attribute is repeated. A success that is stored with each observation tells of the step before."""
     if math.prod(source.shape) == 1 and source.shape[:1] != (steps,):
         return column(source.name, np.broadcast_to(source.load().reshape(()), steps))
-    if name == EXTRA + SUCCESS and len(source) == steps + 1:
+    if name.removeprefix(EXTRA) in YES_OR_NO and len(source) == steps + 1:
         return column(source.name, source.load()[1:])
     return source
 

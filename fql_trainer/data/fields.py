@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from fql_trainer.data.column import Column
-from fql_trainer.data.extras import EXTRA, extra_columns
+from fql_trainer.data.extras import EXTRA, INTERVENED, extra_columns
 from fql_trainer.data.names import KEYS, SYNONYMS, MissingColumnError, assign, matching
 from fql_trainer.data.regenerate import MARK
 from fql_trainer.data.settings import DatasetSettings
@@ -107,7 +107,7 @@ def near_misses(unread: list[str], found: Mapping[str, Group]) -> list[str]:
         f"The array {name} was not read. If it holds the {words[word]}, save it under that name."
         for name in unread
         if "/" not in name
-        and name != MARK
+        and name not in (MARK, INTERVENED)
         and name.lower() not in words
         and (word := nearest(name.lower(), words))
         and words[word] in absent

@@ -8,6 +8,7 @@ import numpy as np
 
 from fql_trainer.data.episodes.find import Episodes
 from fql_trainer.data.extras import TASK
+from fql_trainer.data.interventions import worth_cloning
 from fql_trainer.data.labels import folded
 from fql_trainer.data.rewards import ways_to_a_reward
 from fql_trainer.data.rows import Rows
@@ -25,6 +26,8 @@ class Judged(NamedTuple):
     #: For each row, whether it has an empty value, and the reward that its file gave it.
     empty: np.ndarray
     logged_rewards: np.ndarray
+    #: For each row, whether a person had taken over.
+    intervened: np.ndarray
 
 
 def rows_to_keep(datasets: Sequence[Judged], settings: DatasetSettings) -> Sequence[np.ndarray | None]:
@@ -34,11 +37,12 @@ def rows_to_keep(datasets: Sequence[Judged], settings: DatasetSettings) -> Seque
     if settings.kept_tasks and TASK in datasets[0].rows.extras:
         return [_of_the_tasks(dataset.rows, settings.kept_tasks) for dataset in datasets]
     if settings.keep == "successful":
-        keep = np.concatenate([dataset.succeeded for dataset in datasets])
-        if not keep.any():
+        chosen = [worth_cloning(np.asarray(each.succeeded), each.intervened, each.episodes) for each in datasets]
+        if not any(map(np.any, chosen)):
             source = datasets[0].rows.sources["success"]
             raise UserError(f"No episode succeeded, according to {source}. Leave dataset.keep out.")
-    elif isinstance(settings.keep, float):
+        return chosen
+    if isinstance(settings.keep, float):
         keep = _best(datasets, settings.keep)
     else:
         raise UserError(

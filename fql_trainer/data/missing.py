@@ -6,7 +6,7 @@ import numpy as np
 
 from fql_trainer.data.column import spans
 from fql_trainer.data.episodes.find import Episodes
-from fql_trainer.data.extras import SUCCESS
+from fql_trainer.data.extras import YES_OR_NO
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.support.errors import UserError
@@ -20,7 +20,7 @@ def hold_or_find_empty(rows: Rows, episodes: Episodes, settings: DatasetSettings
     if settings.missing == "hold":
         rows = _holding(rows, episodes)
     of_the_step = [rows.actions, rows.rewards, *rows.next.values()]
-    of_the_step += [values.numbers for name, values in rows.extras.items() if name != SUCCESS]
+    of_the_step += [values.numbers for name, values in rows.extras.items() if name not in YES_OR_NO]
     empty = _any_empty(list(rows.current.values())) | (_any_empty(of_the_step) & ~rows.final)
     if (empty | rows.final).all():
         raise UserError(

@@ -15,12 +15,15 @@ from fql_trainer.data.dataset import Dataset, assemble
 from fql_trainer.data.episodes.alignment import aligned
 from fql_trainer.data.episodes.find import Episodes, find_episodes, select
 from fql_trainer.data.faults import naming
+from fql_trainer.data.interventions import require_any_interventions, with_interventions_read
 from fql_trainer.data.keep import Judged, rows_to_keep
+from fql_trainer.data.label_table import with_given_labels
 from fql_trainer.data.limits import about_limits, external_columns
 from fql_trainer.data.missing import hold_or_find_empty
 from fql_trainer.data.mixtures.joining import joined
 from fql_trainer.data.mixtures.labels import with_common_labels
 from fql_trainer.data.mixtures.matching import matched
+from fql_trainer.data.relative import about_relative_actions
 from fql_trainer.data.rewards import with_rewards, with_success_spread
 from fql_trainer.data.rows import Log, Rows, team_rewards
 from fql_trainer.data.settings import DatasetSettings
@@ -36,7 +39,8 @@ def comparable(logs: Sequence[Log], settings: DatasetSettings) -> list[Log]:
 
 def to_dataset(name: str, logs: Sequence[Log], settings: DatasetSettings, spaces: Spaces | None) -> Dataset:
     """From `comparable` logs. `spaces` are the simulator's, if there is one."""
-    judged = [_judged(log, settings, spaces) for log in logs]
+    require_any_interventions(logs, settings)
+    judged = [_judged(log, settings.for_dataset(log.listed), spaces) for log in logs]
     # Rewards and the choice of episodes come before any cut, so that they judge whole episodes.
     with naming(name):
         choice = rows_to_keep(judged, settings)
@@ -63,6 +67,7 @@ def to_dataset(name: str, logs: Sequence[Log], settings: DatasetSettings, spaces
         dithers(rows, actions.spec)
         propensities(rows, actions.spec, dataset.index)
         rows = dataset.rows.with_notes(*about_limits(rows, dataset.has_next_row, dataset.index, settings))
+        rows = rows.with_notes(*about_relative_actions(settings, dataset.spec))
     return with_transitions_checked(replace(dataset, rows=rows), np.concatenate(cut_rewards))
 
 
@@ -70,21 +75,25 @@ def _judged(log: Log, settings: DatasetSettings, spaces: Spaces | None) -> Judge
     with naming(log.name):
         rows = aligned(log.rows, settings)
         episodes = find_episodes(rows, settings, None if spaces is None else spaces.max_episode_steps)
+        rows, intervened = with_interventions_read(with_given_labels(rows, episodes, settings), settings)
         rows, logged_rewards = with_success_spread(rows, episodes), team_rewards(rows.rewards)
         rows, empty = hold_or_find_empty(rows, episodes, settings)
-        return Judged(*with_rewards(rows, episodes, empty, settings), empty, logged_rewards)
+        return Judged(*with_rewards(rows, episodes, empty, settings), empty, logged_rewards, intervened)
 
 
 def _selected(
     dataset: Judged, chosen: np.ndarray | None, settings: DatasetSettings
 ) -> tuple[Rows, Episodes, np.ndarray]:
     """The `chosen` rows that have no empty value, and the rewards of the steps that have one."""
-    rows, episodes, _, empty, logged_rewards = dataset
+    rows, episodes, _, empty, logged_rewards, intervened = dataset
     if chosen is None:
         chosen = np.ones(len(rows), bool)
     else:
         kept = np.logical_or.reduceat(chosen, episodes.starts)
         rows = rows.with_notes(f"{kept.sum():,} of {len(kept):,} episodes are kept.")
+        if settings.keep == "successful" and intervened.any():
+            note = "Every correction is kept, and none of the policy's steps that came before one in its episode."
+            rows = replace(rows.with_notes(note), corrected=True)
     cut_rewards = logged_rewards[chosen & empty & ~rows.final]
     if rows.reward_origin != "file":
         cut_rewards = np.full_like(cut_rewards, np.nan)

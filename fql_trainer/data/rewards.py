@@ -44,7 +44,8 @@ def with_rewards(
         episodes = settle_endings(rows, episodes, known, settings)
     if SUCCESS not in rows.extras:
         return rows, episodes, None
-    paid = _paid_steps(flags := _success_flags(rows), episodes, ~empty & ~rows.final)
+    flags = yes_or_no(rows.extras[SUCCESS], rows.sources["success"], "a success")
+    paid = _paid_steps(flags, episodes, ~empty & ~rows.final)
     succeeded = np.logical_or.reduceat(flags, episodes.starts)
     rows = replace(rows, extras={name: values for name, values in rows.extras.items() if name != SUCCESS})
     rows = rows.with_notes(f"{succeeded.sum():,} of {len(succeeded):,} episodes succeeded.")
@@ -137,18 +138,18 @@ def _computed(
     return replace(rows, sources={**rows.sources, "rewards": text}), episodes
 
 
-def _success_flags(rows: Rows) -> np.ndarray:
-    (values, labels), name = rows.extras[SUCCESS], rows.sources["success"]
+def yes_or_no(column: Values, name: str, what: str) -> np.ndarray:
+    """The flags in the column of that `name`, each of which says whether there is `what`."""
+    values, labels = column
     if unknown := [label for label in labels if label.lower() not in OUTCOMES]:
-        raise UserError(f"{name} holds {unknown[0]!r}. A success is true or false, yes or no, or 1 or 0.")
+        raise UserError(f"{name} holds {unknown[0]!r}. {what.capitalize()} is true or false, yes or no, or 1 or 0.")
     values = np.nan_to_num(values, nan=len(labels))  # an empty cell says no
     values = (
         np.array([*(int(OUTCOMES[label.lower()]) for label in labels), 0])[values.astype(int)] if labels else values
     )
     if (other := (values != 0) & (values != 1)).any():
-        raise UserError(
-            f"{name} holds {values[other][0]:g}, but a success is 1 or 0. To reward a score, use dataset.reward."
-        )
+        remedy = "To reward a score, use dataset.reward." if what == "a success" else "Correct that column."
+        raise UserError(f"{name} holds {values[other][0]:g}, but {what} is 1 or 0. {remedy}")
     return np.asarray(values.all(1))
 
 

@@ -16,6 +16,11 @@ def _listed(value: Any) -> Any:
     return value if value is None or isinstance(value, list) else [value]
 
 
+def _as_text(value: Any) -> Any:
+    """Columns without names are counted."""
+    return {str(key): str(name) for key, name in value.items()} if isinstance(value, dict) else value
+
+
 #: One number for every action column, or a list with one each.
 Bound = Annotated[list[float] | None, BeforeValidator(_listed)]
 
@@ -46,6 +51,16 @@ def _share_or_name(value: Any) -> Any:
 Keep = Annotated[float | str | list[str], BeforeValidator(_share_or_name)]
 
 
+#: `dataset.success` is a file if it ends like one of these.
+LABEL_FILES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".json", ".xlsx", ".xls", ".ods")
+ALL_SUCCEEDED = "true"
+Success = Annotated[str, BeforeValidator(lambda value: ALL_SUCCEEDED if value is True else value)]
+
+
+def is_a_label_file(success: object) -> bool:
+    return isinstance(success, str) and success.lower().endswith(LABEL_FILES)
+
+
 def _seconds(duration: str) -> float:
     """It is NaN if the text is no duration."""
     import pandas as pd  # late: it takes half a second
@@ -72,6 +87,8 @@ class ColumnSettings(Settings):
     tag: Patterns = None
     value: Patterns = None
     task: Patterns = None
+    #: Marks the rows in which a person took over.
+    intervention: Patterns = None
     #: For each action, the column with the random part that was added to it.
     dither: dict[str, str] | None = None
     #: The probability with which a discrete action was chosen.
@@ -101,7 +118,8 @@ class DatasetSettings(Settings):
     unconfounded: bool = False
     #: By action, the most that it may move in one step.
     max_change: dict[str, Positive] | None = None
-    success: str | None = None
+    #: A column's name, a table of labels, or true for all episodes. A list has one of those for each dataset.
+    success: Success | Annotated[list[Success], Field(min_length=1)] | None = None
     keep: Keep | None = None
     missing: Literal["refuse", "hold", "cut"] = "refuse"
     clock: Annotated[list[Literal["day", "week", "year"]], BeforeValidator(_listed)] = []
@@ -114,6 +132,8 @@ class DatasetSettings(Settings):
     num_actions: Count | None = None
     action_low: Bound
     action_high: Bound
+    #: True pairs each action with the observed column of its name. A mapping names that column.
+    relative_actions: Annotated[bool | dict[str, str], BeforeValidator(_as_text)] = False
     normalize: bool
     normalize_rewards: bool = False
     sparse: bool = False
@@ -158,13 +178,22 @@ class DatasetSettings(Settings):
             return [] if self.keep == "successful" or self.keep.startswith("mask/") else [self.keep]
         return self.keep if isinstance(self.keep, list) else []
 
+    @property
+    def success_column(self) -> str | None:
+        is_a_name = isinstance(self.success, str) and self.success != ALL_SUCCEEDED
+        return str(self.success) if is_a_name and not is_a_label_file(self.success) else None
+
+    def for_dataset(self, number: int) -> Self:
+        """For that one of the listed datasets."""
+        return self.model_copy(update={"success": self.success[number]}) if isinstance(self.success, list) else self
+
     def with_columns(self, **changes: Any) -> Self:
         return self.model_copy(update={"columns": self.columns.model_copy(update=changes)})
 
     def for_a_fit(self) -> Self:
-        """For models of the data, which standardise the observations and keep the rewards in the user's units."""
+        """For models of the data, which standardise the observations, and take actions and rewards as they are."""
         plain = {"normalize": True, "normalize_rewards": False, "reward_scale": 1.0, "reward_shift": 0.0}
-        return self.model_copy(update=plain)
+        return self.model_copy(update=plain | {"relative_actions": False})
 
     def for_arrays(self) -> Self:
         """Without the keys that put a table's rows in order."""

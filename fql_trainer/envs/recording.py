@@ -114,6 +114,8 @@ def _episodes(envs: Envs | EnvPool, act: Act, seeds: list[int]) -> Iterator[Epis
     played = Outcome(*(np.stack(values, 1) for values in zip(*outcomes, strict=True)))
     actions = np.stack([step.action for step in steps], 1)
     infos = {"action_mask": played.action_mask} if played.masked.any() else {}
+    if np.isfinite(played.success).any():
+        infos["success"] = played.success >= 1
     if played.state.size and not np.array_equal(played.state.ravel(), played.observation.ravel()):
         infos["state"] = played.state  # it says more than the joined observations
     for i, length in enumerate(np.sum([step.running for step in steps], 0)):

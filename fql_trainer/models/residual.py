@@ -47,7 +47,7 @@ class Residual(Backbone):
         if len(set(hidden)) != 1:
             raise UserError(
                 f"model/backbone=residual needs one or more layers of one width, and not {list(hidden)}. Set them "
-                "as in model.hidden=[256,256]."
+                "as in model.hidden=[256,256]. A recurrent network needs one more, for its GRU."
             )
         self.stem = Dense(inputs, hidden[0], self.trunks, init)
         self.blocks = nn.Sequential(*(Block(width, activation, self.trunks, init) for width in hidden))

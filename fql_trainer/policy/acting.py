@@ -75,17 +75,20 @@ def for_a_team(inner: Step) -> Step:
 def in_user_units(inner: Step, preprocessor: Preprocessor, chunk: int) -> Step:
     def step(observation: Observation, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
         action, state = inner(preprocessor.observation_in(observation), noise, state, mask)
-        return preprocessor.action_out(action.unflatten(-1, (chunk, -1)) if chunk > 1 else action), state
+        if preprocessor.offsets is None:
+            return preprocessor.action_out(action.unflatten(-1, (chunk, -1)) if chunk > 1 else action), state
+        planned = preprocessor.relative_chunk_out(action.unflatten(-1, (chunk, -1)), observation)
+        return planned if chunk > 1 else planned[..., 0, :], state
 
     return step
 
 
-def one_action_at_a_time(inner: Step) -> Step:
-    """Plays the chunks that `inner` plans. A row takes up a new chunk only when its last one is used up.
+def one_action_at_a_time(inner: Step, execute: int) -> Step:
+    """Plays the first `execute` actions of each chunk that `inner` plans. Only then does a row take up a new one.
 
-    `queue` holds the rest of the chunk, followed by the number of actions in that rest.
+    `queue` holds the rest of the chunk, followed by the number of its actions that are still to be played.
 
-    >>> step = one_action_at_a_time(lambda observation, noise, state, mask: (observation, state))
+    >>> step = one_action_at_a_time(lambda observation, noise, state, mask: (observation, state), 2)
     >>> first, state = step(torch.tensor([[1.0], [2.0]]), None, {}, None)
     >>> first, step(torch.tensor([[8.0], [9.0]]), None, state, None)[0]
     (tensor([1.]), tensor([2.]))
@@ -93,8 +96,8 @@ def one_action_at_a_time(inner: Step) -> Step:
 
     def step(observation: Observation, noise: Tensor, state: State, mask: Tensor | None) -> tuple[Tensor, State]:
         planned, state = inner(observation, noise, state, mask)
-        steps, size = planned.shape[-2:]
-        queue = torch.cat([planned.flatten(-2), torch.full_like(planned[..., 0, :1], steps)], -1)
+        size = planned.shape[-1]
+        queue = torch.cat([planned.flatten(-2), torch.full_like(planned[..., 0, :1], execute)], -1)
         if "queue" in state:
             queue = torch.where(state["queue"][..., -1:] > 0, state["queue"], queue)
         rest = torch.cat([queue[..., :-1].roll(-size, -1), queue[..., -1:] - 1], -1)

@@ -27,7 +27,7 @@ from fql_trainer.support.schema import Settings
 
 
 class _Parts(Settings):
-    """What formats 2 to 4 add. Each part is under the position of its first number."""
+    """What formats 2 to 5 add. Each part is under the position of its first number."""
 
     matrices: dict[int, Vector] = {}
     categories: dict[int, Category] = {}
@@ -39,6 +39,8 @@ class _Parts(Settings):
     first_choice: int = 0
     images: tuple[Image, ...] = ()
     max_change: dict[int, float] = {}
+    relative: dict[int, int] = {}
+    widened: bool = False
 
 
 class _Log(Settings):
@@ -72,6 +74,8 @@ def describe_spec(spec: TaskSpec) -> dict[str, Any]:
         first_choice=action.start,
         images=observation.images,
         max_change=dict(spec.max_change),
+        relative=dict(spec.relative),
+        widened=spec.widened,
     )
     log = _Log(timing=spec.timing, joints=spec.joints, tasks=spec.tasks, units=dict(observation.units))
     for name, entry in {"parts": parts, "log": log}.items():
@@ -94,6 +98,5 @@ def spec_of(description: Mapping[str, Any], low: np.ndarray, high: np.ndarray) -
     observation = ObservationSpec.of(description["observation_size"], names, prefix, special, parts.holds)
     observation = replace(observation, decimal=parts.decimal, images=parts.images, units=log.units)
     agents, state_size = description.get("agents", 1), description.get("state_size", 0)
-    return TaskSpec(
-        observation, action, agents, state_size, parts.history, log.timing, log.joints, log.tasks, parts.max_change
-    )
+    spec = TaskSpec(observation, action, agents, state_size, parts.history, log.timing, log.joints, log.tasks)
+    return replace(spec, max_change=parts.max_change, relative=parts.relative, widened=parts.widened)

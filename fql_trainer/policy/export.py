@@ -62,10 +62,11 @@ class _Step(nn.Module):
             action, state, reason = supervised_step(
                 policy, {**parts, VECTOR: observation}, noise, state, mask, fallback
             )
-        elif _remembers_observations(policy):
+        elif policy.sees_every_step:
             action, state = policy.step(parts, noise, state, mask)
         else:
             action, state = policy.plan(policy.scaling.as_stored(parts), noise, state, mask)
+            action = action[..., : policy.execute, :] if policy.chunk > 1 else action
         outputs = [torch.where(action.isnan(), self.middle, action) if action.is_floating_point() else action]
         if self.sizes:
             hidden = torch.cat([state[name].float() for name in self.sizes], -1)
@@ -80,18 +81,13 @@ class _Step(nn.Module):
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
-def _remembers_observations(policy: Policy) -> bool:
-    """Such a policy must see every step, so its graph gives one action at a time even if it plans chunks."""
-    return bool(policy.spec.history or policy.spec.observation.holds or policy.spec.max_change)
-
-
 def _state_sizes(policy: Policy, supervised: bool) -> dict[str, int]:
     """The entries of the policy's state that the graph's `hidden` consists of."""
     sizes = policy.state_sizes
     if supervised:
         sensors = {"sensors": 2 * size} if (size := policy.spec.observation.size) else {}
         return sizes | sensors | {"wait": 1}
-    return sizes if _remembers_observations(policy) else {name: sizes[name] for name in sizes if name != "queue"}
+    return sizes if policy.sees_every_step else {name: sizes[name] for name in sizes if name != "queue"}
 
 
 def export(

@@ -58,8 +58,8 @@ class Policy(nn.Module):
         #: The width of an observation as `step` takes it. The pixels of any images come last, channels last.
         self.observation_size = self.spec.observation.raw_size
         self.action_size = self.spec.action.size
-        #: How many actions it plans at a time.
-        self.chunk = agent.algorithm.chunk
+        #: How many actions it plans at a time, and how many of those it takes.
+        self.chunk, self.execute = agent.algorithm.chunk, agent.algorithm.execute or agent.algorithm.chunk
         self.noise_size = self.noise_size_for()
         self.networks = agent.networks(scaling.network_spec, seed=0).requires_grad_(False).eval()
         #: The width of a recurrent network's state.
@@ -87,6 +87,16 @@ class Policy(nn.Module):
             widths["last_action"] = spec.action.stored_size
         return widths
 
+    @property
+    def sees_every_step(self) -> bool:
+        """Whether it remembers observations or actions, and so must be called at every step, even within a chunk."""
+        return bool(self.spec.history or self.spec.observation.holds or self.spec.max_change)
+
+    @property
+    def steps_ahead(self) -> int:
+        """How many actions `act_chunk` returns."""
+        return 1 if self.sees_every_step else self.execute
+
     def noise_size_for(self, candidates: int | None = None) -> int:
         """The width of `noise` when acting with that many candidates."""
         width = self.chunk * self.scaling.network_spec.action.size
@@ -106,7 +116,7 @@ class Policy(nn.Module):
         `options` are `explore`, `candidates` and `guidance`, as for `act`.
         """
         step: Step = functools.partial(self.plan, **options)
-        step = acting.one_action_at_a_time(step) if self.chunk > 1 else step
+        step = acting.one_action_at_a_time(step, self.execute) if self.chunk > 1 else step
         step = limiting_changes(step, self.spec) if self.spec.max_change else step
         step = acting.with_history(step, self.spec) if self.spec.history else step
         step = acting.holding_values(step, self.scaling.ranges) if self.spec.observation.holds else step
@@ -156,6 +166,22 @@ class Policy(nn.Module):
         options = {"explore": explore, "candidates": candidates, "guidance": guidance}
         action = self._session.act(observations, seed, noise, mask, task=task, **options).cpu().numpy()
         return np.asarray(self.spec.action.labels)[action] if self.spec.action.labels else action
+
+    def act_chunk(self, observations: ArrayLike, **options: Any) -> np.ndarray:
+        """All the actions to take before the next call, as [steps, size] or [batch, steps, size].
+
+        They are those of `act` in turn: `algo.execute` of them, or one if the policy must see every step. A discrete
+        action is its number.
+
+        Args:
+            observations, options: As for `act`.
+
+        Example:
+            >>> import fql_trainer
+            >>> fql_trainer.load_policy(run_folder).act_chunk([0.5, 0.0]).shape
+            (1, 1)
+        """
+        return self._session.act_chunk(observations, **options)[1].cpu().numpy()
 
     def decide(self, rows: Any, *, applied: Any = None, fallback: Any = None, **options: Any) -> pd.DataFrame:
         """The log's action columns, with their labels, for rows that are written as the log's were.
@@ -261,12 +287,13 @@ class Policy(nn.Module):
         parts = scaling.as_stored(observation)
         if "held" in memory:
             parts = {**parts, VECTOR: acting.hold(parts[VECTOR], memory["held"], None)[0]}
-        observation = scaling.observation_in(acting.history_until(parts, memory, self.spec))
-        action = scaling.action_in(action)
+        history = acting.history_until(parts, memory, self.spec)
+        observation = scaling.observation_in(history)
+        action = scaling.chunk_in(action if self.chunk > 1 else action[..., None, :], history).flatten(-2)
         values = algorithm.agent_values(
             self.networks,
             with_agent_ids(observation) if self.spec.team else observation,
-            action.flatten(-2) if self.chunk > 1 else action,
+            action,
             memory.get("hidden"),
         )
         if self.spec.team:

@@ -16,6 +16,7 @@ from fql_trainer.policy.description import describe_spec, spec_of
 from fql_trainer.policy.policy import Policy
 from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
+from fql_trainer.preprocessing.offsets import Offsets
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.preprocessing.pretrained import Pretrained
 from fql_trainer.preprocessing.ranges import Ranges
@@ -25,7 +26,7 @@ from fql_trainer.support.errors import UnregisteredError, UserError
 from fql_trainer.support.files import BEST, CHOICE, POLICY_FILE, disk_faults
 from fql_trainer.support.schema import Settings
 
-COVERAGE, RANGES = "scaling.coverage.", "scaling.ranges."
+COVERAGE, RANGES, OFFSETS = "scaling.coverage.", "scaling.ranges.", "scaling.offsets."
 
 
 class Origin(Settings):
@@ -45,6 +46,9 @@ class Origin(Settings):
     guidance: float = 0.0
 
 
+NO_ORIGIN = Origin(step=0, seed=0, dataset="", fingerprint="", simulator=None, episodes=1, plugins=[])
+
+
 def save_policy(path: Path, policy: Policy, origin: Origin, extra: Mapping[str, Tensor] | None = None) -> None:
     tensors = {**(extra or {}), **policy.networks.state_dict(), **policy.scaling.state_dict(prefix="scaling.")}
     description = policy.agent.describe() | describe_spec(policy.spec)
@@ -57,15 +61,13 @@ def save_a_copy(policy: Policy, path: str | PathLike[str]) -> Path:
     """It replaces an earlier copy, but no file of a run, whose summary would then be about other weights."""
     given = Path(path).expanduser()
     file = given if given.suffix == ".safetensors" else given / POLICY_FILE
-    if file.exists() and (
-        any(folder.with_name("config.yaml").exists() for folder in (file, file.parent)) or not _is_ours(file)
-    ):
+    is_a_runs = file.with_name("summary.json").exists() or file.parent.name == "checkpoints"
+    if file.exists() and (is_a_runs or not _is_ours(file)):
         raise UserError(f"{file} belongs to a run or to another program, so it is not replaced. Save it elsewhere.")
-    _require_as_described(policy)
-    origin = policy.origin or Origin(step=0, seed=0, dataset="", fingerprint="", simulator=None, episodes=1, plugins=[])
+    copy = as_a_file_holds_it(policy)
     with disk_faults():
         file.parent.mkdir(parents=True, exist_ok=True)
-        save_policy(file, policy, origin)
+        save_policy(file, copy, policy.origin or NO_ORIGIN)
     return file
 
 
@@ -75,19 +77,23 @@ def _is_ours(file: Path) -> bool:
     return False
 
 
-def _require_as_described(policy: Policy) -> None:
-    """A file holds only weights, and the names of the networks to put them in."""
+def as_a_file_holds_it(policy: Policy) -> Policy:
+    """A file has only weights in float32, and the names of the networks to put them in. Other changes are refused."""
 
     def outline(networks: nn.Module) -> dict[str, object]:
-        kinds = {name: type(module) for name, module in networks.named_modules()}
-        return kinds | {name: value.shape for name, value in networks.state_dict().items()}
+        # A copied policy has equal activations, which are not the same objects.
+        kinds = {name: (type(each), repr(vars(each).get("activation"))) for name, each in networks.named_modules()}
+        return kinds | {name: (value.shape, value.dtype) for name, value in networks.state_dict().items()}
 
-    now, built = outline(policy.networks), outline(Policy(policy.agent, policy.scaling).networks)
+    copy = Policy(policy.agent, policy.scaling)
+    now, built = outline(policy.networks), outline(copy.networks)
     if changed := [name for name in now | built if now.get(name) != built.get(name)]:
         raise UserError(
             f"The policy's {changed[0]} is not as its settings describe, so a file could not be loaded again. Change "
             "only the values of weights, or register the new network in a plugin. export takes this policy as it is."
         )
+    copy.networks.load_state_dict(policy.networks.state_dict())
+    return copy
 
 
 def with_weights(agent: Agent, scaling: Preprocessor, tensors: Mapping[str, Tensor]) -> Policy:
@@ -116,7 +122,8 @@ def read_policy(path: str | PathLike[str]) -> tuple[Policy, Origin]:
             tensors[f"scaling.encoder.projections.{camera}"] for camera in range(len(spec.observation.images))
         ]
         encoder = Features(Pretrained(backbone["config"], backbone["grid"]), backbone["grid"], projections)
-    scaling = Preprocessor(spec, encoder)
+    offsets = Offsets(spec, tensors[f"{OFFSETS}low"], tensors[f"{OFFSETS}high"]) if spec.relative else None
+    scaling = Preprocessor(spec, encoder, offsets)
     if coverage := {name.removeprefix(COVERAGE): value for name, value in tensors.items() if name.startswith(COVERAGE)}:
         scaling.coverage = Coverage(**coverage)
     if ranges := {name.removeprefix(RANGES): value for name, value in tensors.items() if name.startswith(RANGES)}:

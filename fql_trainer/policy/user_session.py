@@ -52,6 +52,18 @@ class UserSession(Session):
     ) -> Tensor:
         return self._act(rows, False, seed, noise, mask, **options)[1]
 
+    def act_chunk(self, rows: Any, **options: Any) -> tuple[Tensor, Tensor]:
+        """The observations as they were read, and the actions [..., steps, size] until the policy must see another."""
+        policy = self.policy
+        if policy.steps_ahead > 1:
+            self.state.pop("queue", None)
+        observation, action = self._act(rows, False, **options)
+        actions = action[..., None, None] if policy.spec.action.discrete else action[..., None, :]
+        if policy.steps_ahead > 1:
+            rest = self.state.pop("queue")[..., :-1].unflatten(-1, (policy.chunk, -1))
+            actions = torch.cat([actions, rest[..., : policy.steps_ahead - 1, :]], -2)
+        return observation, actions
+
     def decide(self, rows: Any, applied: Any, fallback: Any, **options: Any) -> "pd.DataFrame":
         import pandas as pd
 

@@ -1,14 +1,18 @@
 """Fitting a preprocessor to a dataset."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from fql_trainer.data.column import spans
 from fql_trainer.data.dataset import Dataset
+from fql_trainer.data.relative import relative_places
 from fql_trainer.data.settings import DatasetSettings
 from fql_trainer.preprocessing.coverage import FEWEST_ROWS, Coverage
 from fql_trainer.preprocessing.features import THUMBNAIL, Features
+from fql_trainer.preprocessing.offsets import Offsets
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.preprocessing.pretrained import Pretrained, PretrainedSettings
 from fql_trainer.preprocessing.ranges import Ranges
@@ -22,10 +26,16 @@ STRETCHES = 50
 
 
 def fit_preprocessor(
-    dataset: Dataset, settings: DatasetSettings, history: History = NO_HISTORY, encoder: Features | None = None
+    dataset: Dataset,
+    settings: DatasetSettings,
+    history: History = NO_HISTORY,
+    encoder: Features | None = None,
+    chunk: int = 1,
 ) -> Preprocessor:
     spec = dataset.spec.with_history(history).with_features(encoder.projections[0].shape[-1] if encoder else 0)
-    fitted, observed = Preprocessor(spec, encoder), dataset.rows.current
+    spec = replace(spec, relative=relative_places(settings, spec))
+    offsets = Offsets.fitted(dataset, spec, chunk) if spec.relative else None
+    fitted, observed = Preprocessor(spec, encoder, offsets), dataset.rows.current
     if settings.normalize and spec.observation.size:
         fitted.observation_mean, fitted.observation_std = _moments(observed["observation"], dataset.index)
         if history.steps > 1:

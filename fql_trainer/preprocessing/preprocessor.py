@@ -16,6 +16,7 @@ from fql_trainer.preprocessing import inputs
 from fql_trainer.preprocessing.coverage import Coverage
 from fql_trainer.preprocessing.features import Features
 from fql_trainer.preprocessing.levels import nearest, one_hot
+from fql_trainer.preprocessing.offsets import Offsets
 from fql_trainer.preprocessing.parts import ACTION, HAS_ACTION, VECTOR, Observation, Parts
 from fql_trainer.preprocessing.ranges import Ranges
 from fql_trainer.preprocessing.tasks import observations_with_task
@@ -33,6 +34,7 @@ class Preprocessor(nn.Module):
     Args:
         spec: The task, in the user's terms.
         encoder: For images that the spec gives `features`, the frozen module that makes them.
+        offsets: For a spec with `relative` actions, their ranges.
 
     Attributes:
         network_spec: The task as the networks see it.
@@ -49,14 +51,17 @@ class Preprocessor(nn.Module):
     state_std: Tensor
     action_low: Tensor
     action_high: Tensor
+    #: The factor and the shift that put a history's actions on the scale that they had before any widening.
+    past_actions: Tensor | None
     reward_scale: Tensor
     reward_shift: Tensor
     #: Whether the data never terminates, so that every value is a sum over endless steps.
     endless: Tensor
 
-    def __init__(self, spec: TaskSpec, encoder: Features | None = None) -> None:
+    def __init__(self, spec: TaskSpec, encoder: Features | None = None, offsets: Offsets | None = None) -> None:
         super().__init__()
         self.spec, self.network_spec, self.encoder = spec, spec.for_networks(), encoder
+        self.offsets = offsets
         self.coverage: Coverage | None = None
         self.ranges: Ranges | None = None
         self._discrete, (low, high) = spec.action.discrete, spec.action.bounds
@@ -71,6 +76,8 @@ class Preprocessor(nn.Module):
         self.register_buffer("state_std", torch.ones(spec.state_size) if spec.state_size else None)
         self.register_buffer("action_low", torch.tensor(low, dtype=torch.float32))
         self.register_buffer("action_high", torch.tensor(high, dtype=torch.float32))
+        unchanged = torch.tensor([[1.0], [0.0]]).repeat(1, self.network_spec.action.size)
+        self.register_buffer("past_actions", unchanged if spec.widened and spec.history.actions else None)
         self.register_buffer("reward_scale", torch.ones(()))
         self.register_buffer("reward_shift", torch.zeros(()))
         self.register_buffer("endless", torch.tensor(False))
@@ -135,6 +142,7 @@ class Preprocessor(nn.Module):
         features = self._features(vectors, scaled)
         if self.spec.history.actions:
             action = self.action_vector(history[ACTION]).clamp(-1, 1)
+            action = action if self.past_actions is None else self.past_actions[0] * action + self.past_actions[1]
             features = torch.cat([features, action * history[HAS_ACTION], history[HAS_ACTION]], -1)
         return features.flatten(-2)
 
@@ -151,6 +159,28 @@ class Preprocessor(nn.Module):
 
         centre, reach = self._action_range()
         return _with_columns((action - centre) / torch.where(reach > 0, reach, 1), self._unordered, spread)
+
+    def chunk_in(self, actions: Tensor, observation: Parts) -> Tensor:
+        """`action_in` for the actions [..., steps, size] that are planned at that observation, or history."""
+        if (offsets := self.offsets) is None:
+            return self.action_in(actions)
+        moved = _rescaled(actions - self._origin(observation), (offsets.low, offsets.high), self._bounds())
+        return self.action_in(torch.where(offsets.is_relative, moved, actions))
+
+    def relative_chunk_out(self, actions: Tensor, observation: Parts) -> Tensor:
+        """The reverse, for a policy that has `offsets`."""
+        offsets, actions = self.offsets, self.action_out(actions)
+        assert offsets is not None
+        moved = self._origin(observation) + _rescaled(actions, self._bounds(), (offsets.low, offsets.high))
+        return torch.where(offsets.is_relative, moved.clamp(*self._bounds()), actions)
+
+    def _origin(self, observation: Parts) -> Tensor:
+        assert self.offsets is not None
+        newest = observation[VECTOR][..., -1, :] if self.spec.history else observation[VECTOR]
+        return self.offsets.origin(torch.where(newest.isnan(), self.observation_mean, newest))
+
+    def _bounds(self) -> tuple[Tensor, Tensor]:
+        return self.action_low, self.action_high
 
     def action_vector(self, action: Tensor) -> Tensor:
         """`action_in`, with a choice made one-hot."""
@@ -225,6 +255,11 @@ class Preprocessor(nn.Module):
 
     def _action_range(self) -> tuple[Tensor, Tensor]:
         return (self.action_high + self.action_low) / 2, (self.action_high - self.action_low) / 2
+
+
+def _rescaled(values: Tensor, old: tuple[Tensor, Tensor], new: tuple[Tensor, Tensor]) -> Tensor:
+    """From one range, given by its ends, to another."""
+    return new[0] + (values - old[0]) * (new[1] - new[0]) / torch.where(old[1] > old[0], old[1] - old[0], 1)
 
 
 def _along_the_channels(frames: Tensor, image: Image) -> Tensor:

@@ -22,7 +22,7 @@ from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.replay.frames import Frames
 from fql_trainer.replay.history import find_history, history_at
 from fql_trainer.replay.rows import picked
-from fql_trainer.replay.windows import BatchSpec, Windows, find_windows
+from fql_trainer.replay.windows import BatchSpec, Windows, find_windows, within_the_episode
 from fql_trainer.specs import TaskSpec
 
 #: The FQL authors keep the data's actions this far inside the box.
@@ -55,6 +55,7 @@ def gather(
         after["observation"] = next_history(history, picked(rows["action"], windows.last), after["observation"], task)
     for step, actions in ((current, windows.actions), (after, windows.next_actions)):
         if actions is not None:
+            actions = within_the_episode(rows, actions) if task.relative else actions
             step["action"] = picked(rows["action"], actions).movedim(numbers.ndim, -2)
     batch = TensorDict(current | {"next": after | _outcomes(rows, windows, task)}, numbers.shape)
     return batch.set("steps_to_next_obs", windows.inside.sum(-1)) if spec.window > 1 else batch
@@ -98,9 +99,9 @@ def preprocess(raw: TensorDict, preprocessor: Preprocessor) -> TensorDict:
 def _step(values: dict[str, Any], preprocessor: Preprocessor) -> dict[str, Any]:
     """A team's entries go under `agents`, as TorchRL has them."""
     task, state = preprocessor.spec, values.pop("state", None)
-    values["observation"] = preprocessor.observation_in(values["observation"])
+    values["observation"] = preprocessor.observation_in(observation := values["observation"])
     if "action" in values:
-        action = preprocessor.action_in(values["action"]).flatten(-2)
+        action = preprocessor.chunk_in(values["action"], observation).flatten(-2)
         values["action"] = action if task.action.discrete else action.clamp_(-ACTION_LIMIT, ACTION_LIMIT)
     if not task.team:
         return values

@@ -74,3 +74,9 @@ def find_windows(rows: TensorDict, index: Tensor, numbers: Tensor, spec: BatchSp
     successor = last + picked(rows["has_next_row"], last)
     actions = picked(index, from_each(numbers, spec.chunk, len(index)))
     return Windows(first, steps, inside, last, successor, actions, next_actions, done)
+
+
+def within_the_episode(rows: TensorDict, chunks: Tensor) -> Tensor:
+    """Chunks that repeat their episode's last row. An offset to the next episode's target would be out of all range."""
+    ends = picked(rows["episode_end"], chunks).long()
+    return chunks.gather(-1, (ends.cumsum(-1) == ends).cumsum(-1) - 1)

@@ -16,7 +16,7 @@ from fql_trainer.reports.figures import Figures
 from fql_trainer.reports.results import Study
 from fql_trainer.reports.statistics import Interval, Tasks, iqm, performance_profile, probability_of_improvement
 
-NOT_THE_METHOD = (*INCIDENTAL, "env", "env.*", "dataset.*")
+NOT_THE_METHOD = (*INCIDENTAL, "env", "env.*", "dataset.path", "dataset.id", "dataset.recorded")
 #: The figures that are on one scale for all datasets, the preferred one first. Each has its name and its factor.
 SCORES = {"normalized_score": ("Normalised score", 1), "success_rate": ("Success, %", 100)}
 THRESHOLDS = 201
@@ -31,7 +31,9 @@ def comparison_section(studies: Sequence[Study], figures: Figures) -> dict[str, 
     if not (scores := by_method(studies, name or "return_mean")):
         return None
     section: dict[str, Any] = {"score": None, "iqms": {}, "profiles": None}
-    ranked = list(scores)
+    ranked = sorted(
+        scores, key=lambda own: -sum(probability_of_improvement(scores[own], other).value for other in scores.values())
+    )
     if name:
         label, factor = SCORES[name]
         scores = {method: [np.multiply(task, factor) for task in tasks] for method, tasks in scores.items()}
@@ -50,10 +52,14 @@ def by_method(studies: Sequence[Study], figure: str) -> dict[str, Tasks]:
     """For what was run on every dataset with the same words but the task's: that figure of each dataset's runs."""
     scores = defaultdict(list)
     for study in studies:
-        methods = defaultdict(list)
-        for setting in study.settings:
+        methods, commands = defaultdict(list), [setting.runs[0].overrides for setting in study.settings]
+        for setting, command in zip(study.settings, commands, strict=True):
+            # A key under `dataset` says what the task is, unless runs on the same data differ in it.
+            common = [
+                word for word in command if word.startswith("dataset.") and all(word in each for each in commands)
+            ]
             if values := setting.values(figure):
-                methods[tuple(without(setting.runs[0].overrides, *NOT_THE_METHOD))].append(values)
+                methods[tuple(word for word in without(command, *NOT_THE_METHOD) if word not in common)].append(values)
         for method, (first, *others) in methods.items():
             if not others:
                 scores[method].append(first)

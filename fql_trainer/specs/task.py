@@ -50,6 +50,10 @@ class TaskSpec:
     tasks: Tasks | None = field(default=None, compare=False, repr=False)
     #: By the place in an action, the most that a policy may move it in one step.
     max_change: Mapping[int, float] = field(default_factory=dict, compare=False, repr=False)
+    #: By the place in an action, the place in an observation from which a policy's networks count it.
+    relative: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
+    #: Whether a policy's networks began their training within narrower action bounds.
+    widened: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def flat(

@@ -9,7 +9,7 @@ from fql_trainer.data.task import Task
 from fql_trainer.learner.acceleration import is_gpu
 from fql_trainer.learner.averaging import as_learnt, as_stored
 from fql_trainer.learner.learner import Learner
-from fql_trainer.learner.objective import Tensors
+from fql_trainer.learner.objective import Tensors, network_of
 from fql_trainer.learner.settings import LearnerSettings
 from fql_trainer.policy.archive import read_archive
 from fql_trainer.policy.policy import Policy
@@ -44,9 +44,16 @@ class Stack:
         else:
             fresh = settings.trainer.init_from is None
             encoder = fit_pretrained(task.training, job.agent.encoder, device) if fresh else None
-            preprocessor = fit_preprocessor(task.training, settings.dataset, settings.model.task_history, encoder)
+            history, chunk = settings.model.task_history, job.agent.algorithm.chunk
+            preprocessor = fit_preprocessor(task.training, settings.dataset, history, encoder, chunk)
             if settings.trainer.init_from is not None:
                 weights, preprocessor = warm_start(settings.trainer.init_from, job.agent, preprocessor)
+            for phase in job.agent.algorithm.phases():
+                if untrained := {*phase.copies.values()} - {*map(network_of, weights)} if phase.stop == 0 else ():
+                    log.warning(
+                        f"The {min(untrained)} is copied before it has been trained, so the policy may learn little. "
+                        "Raise algo.clone_steps, or start from a run of flow_bc with trainer.init_from."
+                    )
             add_coverage(task.training, preprocessor)
         online_steps, self.simulator = settings.trainer.online_steps, None
         if task.simulator:

@@ -3,18 +3,19 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from fql_trainer.algorithms.base.agent import Agent
 from fql_trainer.learner.objective import Tensors, network_of
 from fql_trainer.models.encoders import Small
+from fql_trainer.models.settings import MLPSettings
 from fql_trainer.policy.compatibility import require_same_spec
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import read_policy
 from fql_trainer.preprocessing.preprocessor import Preprocessor
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.schema import flatten
+from fql_trainer.training.wider_bounds import with_wider_bounds
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,10 @@ def warm_start(source: str, agent: Agent, fitted: Preprocessor) -> tuple[Tensors
     if (history := policy.spec.history) != fitted.spec.history:
         keys = f"model.history={history.steps} model.history_actions={str(history.actions).lower()}"
         raise UserError(f"{what} has {keys}. Set the same here.")
+    if policy.spec.relative != fitted.spec.relative:
+        pairs = ",".join(f"{at}:{place}" for at, place in policy.spec.relative.items())
+        has = f"learns offsets, by the places {{{pairs}}}" if pairs else "has dataset.relative_actions=false"
+        raise UserError(f"{what} {has}. Set the same dataset.relative_actions here.")
     if fitted.spec.observation.images and (before := _encoder(policy.agent)) != _encoder(agent):
         keys = " ".join(
             f"model.encoder.{key}={str(value).replace(' ', '')}" for key, value in before.items() if key != "kind"
@@ -39,18 +44,16 @@ def warm_start(source: str, agent: Agent, fitted: Preprocessor) -> tuple[Tensors
     preprocessor = policy.scaling
     preprocessor.spec = replace(preprocessor.spec, max_change=fitted.spec.max_change)
     preprocessor.endless.copy_(fitted.endless)
-    if (fitted.action_low < preprocessor.action_low).any() or (fitted.action_high > preprocessor.action_high).any():
-        log.warning(
-            f"{what} keeps that run's action bounds, {_bounds(preprocessor)}, and this data's are {_bounds(fitted)}. "
-            "Actions beyond the old bounds are clipped to them."
-        )
+    preprocessor = with_wider_bounds(weights, preprocessor, fitted, agent)
+    if not any(agent.models[role].kind in ("critic", "value", "q_network") for role in shared if role in agent.models):
+        preprocessor.reward_scale, preprocessor.reward_shift = fitted.reward_scale, fitted.reward_shift
     if not all(
         torch.equal(getattr(preprocessor, name), getattr(fitted, name)) for name in ("reward_scale", "reward_shift")
     ):
         log.warning(
             f"{what} keeps that run's reward scale ({preprocessor.reward_scale:g}) and shift "
-            f"({preprocessor.reward_shift:g}), in which its critic has learnt. dataset.reward_scale and "
-            "dataset.reward_shift are not used."
+            f"({preprocessor.reward_shift:g}), in which its critic has learnt. dataset.reward_scale, "
+            "dataset.reward_shift and dataset.normalize_rewards are not used."
         )
     return weights | {f"target_{name}": value for name, value in weights.items()}, preprocessor
 
@@ -67,17 +70,14 @@ def _shared_encoder(policy: Policy, agent: Agent) -> Tensors:
     return dict(encoder.state_dict(prefix=f"{agent.encoder_owner}.encoder."))
 
 
-def _bounds(preprocessor: Preprocessor) -> str:
-    low, high = (
-        np.array2string(bound.numpy(), precision=4) for bound in (preprocessor.action_low, preprocessor.action_high)
-    )
-    return f"{low} to {high}"
+def _backbone(network: object) -> dict[str, str]:
+    return {"backbone": network.backbone} if isinstance(network, MLPSettings) else {}
 
 
 def _shared_networks(source: Agent, agent: Agent, what: str) -> list[str]:
     def by_role(owner: Agent) -> dict[str, dict[str, object]]:
         networks = owner.models | ({"mixer": owner.mixer} if owner.mixer else {})
-        return {role: settings.model_dump(exclude={"init"}) for role, settings in networks.items()}
+        return {role: {**each.model_dump(exclude={"init"}), **_backbone(each)} for role, each in networks.items()}
 
     if (chunk := source.algorithm.chunk) != agent.algorithm.chunk:
         remedy = f"algo={source.algorithm.name} algo.chunk={chunk}" if chunk > 1 else "algo.chunk=1"
@@ -91,6 +91,8 @@ def _shared_networks(source: Agent, agent: Agent, what: str) -> list[str]:
         for key, value in flatten(before[role]):
             if value != dict(flatten(now[role])).get(key):
                 name = f"{role if role == 'mixer' else f'model.{role}'}.{key}"
-                common = f" (model.{key} sets it for every network)" if key in ("hidden", "activation") else ""
+                common = (
+                    f" (model.{key} sets it for every network)" if key in ("hidden", "activation", "backbone") else ""
+                )
                 raise UserError(f"{what} has {name}={str(value).replace(' ', '')}. Set the same here{common}.")
     return shared

@@ -73,7 +73,8 @@ class Grid:
         first, clone, more = self.jobs[0], self.cloning[0], []
         returns = task.dataset.returns
         if first.settings.dataset.keep is None and len(returns) >= FEWEST_EPISODES and returns.max() > returns.min():
-            best = {"dataset.keep": BEST_SHARE, "dataset.validation": 0.0, "dataset.reward_scale": 1.0, "algo.chunk": 1}
+            best: dict[str, Any] = {"dataset.keep": BEST_SHARE, "dataset.validation": 0.0, "dataset.reward_scale": 1.0}
+            best |= {"algo.chunk": 1, "algo.execute": None}
             folder = clone.folder.with_name(f"{clone.folder.name}_best")
             more.append(_job(clone.settings.replace(best), folder, f"{clone.setting} dataset.keep={BEST_SHARE}"))
         simulated = task.simulator and (not task.simulator.learned or first.settings.trainer.online_steps)

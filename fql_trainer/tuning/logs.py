@@ -40,6 +40,7 @@ def newer_log(run: Path, policy: Policy, changes: Mapping[str, Any], data: Any) 
     action = policy.spec.action
     kind = {
         "dataset.max_change": None,
+        "dataset.relative_actions": False,
         "dataset.actions": "discrete" if action.discrete else "mixed" if action.levels else "continuous",
     }
     changes = {"device": "auto", **OF_THE_OLD_LOG, **kind, **changes}

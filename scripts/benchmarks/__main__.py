@@ -25,6 +25,7 @@ def main() -> None:
             "assembly",
             "checkpoints",
             "acting",
+            "serving",
             "online",
             "cameras",
             "disk",
@@ -57,6 +58,10 @@ def main() -> None:
             from scripts.benchmarks import acting  # it needs the `export` extra
 
             return acting.run(Path(scratch), options.rounds)
+        if options.measure == "serving":
+            from scripts.benchmarks import serving  # it needs the `serve` extra
+
+            return serving.run(Path(scratch))
         overrides = [write_data(Path(scratch)), *options.overrides]
         if options.measure == "speed":
             chosen = any(override.startswith(("algo=", "experiment=")) for override in overrides)

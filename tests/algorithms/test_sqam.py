@@ -198,3 +198,20 @@ def test_tune_tries_a_few_budgets():
     fql_trainer.tune(keys, steps=10)
     found = {file.parent.name for file in Path("tuned").glob("*kl_budget*/policy.safetensors")}
     assert found == {f"kl_budget_{size}" for size in (0.1, 0.5, 2)} | {f"learned_kl_budget_{size}" for size in (0.5, 2)}
+
+
+def test_a_second_run_keeps_the_tuned_actor_and_one_from_a_clone_scales_its_own_rewards():
+    keys = [*TINY, save(rewards=np.resize([-1e3, 1e3], 60)), "algo=sqam", "algo.flow_steps=2"]
+    tuned, clone = (fql_trainer.train([*keys, key, "algo.lr=0.01"]) for key in ("algo=sqam", "algo=flow_bc"))
+    for source in (tuned, clone):
+        run = fql_trainer.train([*keys, f"trainer.init_from={source.path}", "algo.lr=1e-12"])
+        old, new = map(fql_trainer.load_policy, (source, run))
+        np.testing.assert_allclose(*(each.act(np.ones((5, OBSERVATION)), seed=0) for each in (old, new)), atol=1e-5)
+        assert float(new.scaling.reward_scale) == pytest.approx(1e-3)
+
+
+def test_an_actor_that_cannot_be_a_copy_of_a_trained_flow_is_named(capsys):
+    with pytest.raises(fql_trainer.UserError, match=r"model.actor.activation and model.flow.activation"):
+        fql_trainer.train([*TINY, save(), "algo=sqam", "model.actor.activation=relu"])
+    fql_trainer.train([*TINY, save(), "algo=sqam", "algo.clone_steps=0"])
+    assert "copied before it has been trained" in capsys.readouterr().err

@@ -43,3 +43,10 @@ def test_other_layers_can_be_exported_but_not_saved(changed):
         changed.save("edited")
     graph = torch.export.load(fql_trainer.export(changed, "policy.pt2", unfamiliar=False).path).module()
     np.testing.assert_allclose(graph(torch.from_numpy(ROWS)), changed.act(ROWS), atol=1e-6)
+
+
+def test_another_activation_or_type_is_refused(run, changed):
+    changed.networks["actor"].mlp.activation = torch.tanh
+    for policy in (changed, fql_trainer.load_policy(run).half()):
+        with pytest.raises(fql_trainer.UserError, match="is not as its settings describe"):
+            policy.save("edited")

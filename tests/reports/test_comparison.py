@@ -43,12 +43,14 @@ def test_a_profile_is_the_share_of_all_runs_strictly_above_each_score():
 def test_the_report_compares_methods_over_its_datasets():
     save("a.npz"), save("b.npz", actions=np.linspace(-2, 0, 60)[:, None])
     keys = [*TINY, *PENDULUM, "env.min_return=-200", "env.max_return=0", "algo=bc", "hydra.sweep.dir=grid"]
-    runs = fql_trainer.sweep([*keys, "dataset.path=a.npz,b.npz", "algo.lr=0.1,0.001", "seed=0,1,2"])
+    runs = fql_trainer.sweep(
+        [*keys, "dataset.path=a.npz,b.npz", "dataset.reward_scale=2", "dataset.normalize=false,true", "seed=0,1,2"]
+    )
     fql_trainer.report("grid")
     returns = np.reshape([run.summary["eval"]["return_mean"] for run in runs], (2, 2, 3))
-    row = r"algo.lr=([\d.]+)</code></td><td><code>.*?</code></td><td class=\"figure\">([\d.]+) \("
-    ((rate, printed),) = re.findall(row, Path("grid/report.html").read_text())
-    first = ["0.1", "0.001"].index(rate)
+    row = r"<tr><td><code>algo=bc(| dataset.normalize=false)</code></td><td><code>.*?figure.>([\d.]+) \("
+    ((words, printed),) = re.findall(row, Path("grid/report.html").read_text())
+    first = int(not words)
     assert float(printed) == pytest.approx(mann_whitney(returns[:, first], returns[:, 1 - first]), abs=0.006)
     assert {"performance_profiles", "probability_of_improvement"} <= {
         file.stem for file in Path("grid/figures").iterdir()

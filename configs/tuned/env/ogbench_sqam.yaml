@@ -3,7 +3,7 @@
 # use layers of 1024 and LayerNorm in both flows.
 algo:
   steering: additive
-  clone_steps: ${share_of:${trainer.steps},0.23077}  # 300,000 of 1,300,000
+  clone_steps: ${if_true:${trainer.init_from},0,${share_of:${trainer.steps},0.23077}}  # 300,000 of 1,300,000
   flow_steps: 10
   lr: 3.0e-4
   lr_schedule: constant

@@ -10,6 +10,7 @@ from torch import nn
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS, Algorithm, ValueAlgorithm
 from fql_trainer.models.encoders import AnyEncoder, EncoderSettings, Small, parse_encoder
 from fql_trainer.models.settings import NETWORKS, NetworkSettings, networks_of_kind, parse_network
+from fql_trainer.models.widening import add_widening
 from fql_trainer.preprocessing.levels import LegalActions
 from fql_trainer.replay.shifts import Shift
 from fql_trainer.specs import Levels, ObservationSpec, TaskSpec, Vector
@@ -47,6 +48,7 @@ class Agent:
                     f"algo={algorithm.name} cannot use the {models[role].name} network as its {role}. "
                     f"Choose model/{role}={' or '.join(networks_of_kind(kind))}."
                 )
+        _require_alike_copies(algorithm, models)
         if mixer is None:
             return cls(algorithm, models, encoder=encoder)
         if not isinstance(mixer, Mapping) or (parsed := NETWORKS.parse(mixer, "mixer")).kind != "mixer":
@@ -146,8 +148,20 @@ class Agent:
             for role in (role for role, model in self.models.items() if model.kind == "critic"):
                 if not (action.discrete or action.continuous_only):
                     networks[role].register_forward_pre_hook(LegalActions(action))
+            for role, model in self.models.items() if spec.widened else ():
+                add_widening(networks[role], model.kind, action.size, getattr(self.algorithm, "flow_steps", 1))
             networks = trained.in_front_of(networks, spec.observation, self.encoder_owner) if trained else networks
             if self.mixer is not None:
                 joined = spec.agents * spec.observation.size
                 networks["mixer"] = self.mixer.build(spec.state_size or joined, spec.agents)
         return networks
+
+
+def _require_alike_copies(algorithm: Algorithm, models: Mapping[str, NetworkSettings]) -> None:
+    for copy, source in (pair for phase in algorithm.phases() for pair in phase.copies.items()):
+        first, second = (models[role.removeprefix("target_")].model_dump(exclude={"init"}) for role in (copy, source))
+        if differing := [key for key in first | second if first.get(key) != second.get(key)]:
+            raise UserError(
+                f"In algo={algorithm.name}, the {copy} begins as a copy of the {source}. Give model.{copy}."
+                f"{differing[0]} and model.{source}.{differing[0]} the same value."
+            )

@@ -84,6 +84,7 @@ class Algorithm(Settings):
         lr_schedule: `"constant"`, or `"cosine"` down to zero at the last step, offline and again online.
         max_grad_norm: The length to which each phase's gradient is clipped, or None.
         chunk: How many consecutive actions its networks treat as one. Pass it on to the loss.
+        execute: How many of a chunk's actions the policy takes before it plans again. By default, all of them.
         weight_decay: Each step first shrinks the weights by this times the learning rate, as AdamW does.
         lr_warmup_steps: The learning rate rises linearly over so many updates.
         ema: The decay of a moving average of the weights, such as 0.999. If it is set, that average is the policy.
@@ -113,6 +114,7 @@ class Algorithm(Settings):
     lr_schedule: Schedule
     max_grad_norm: PerRun[Positive | None]
     chunk: Count = 1
+    execute: Count | None = None
     weight_decay: NonNegative = 0.0
     lr_warmup_steps: Whole = 0
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -124,6 +126,8 @@ class Algorithm(Settings):
                 f"algo.chunk joins continuous actions, but algo={self.name} makes choices. Leave it out; "
                 "algo.td_steps gives n-step targets."
             )
+        if (self.execute or 1) > self.chunk:
+            raise ValueError(f"algo.execute={self.execute} is more than algo.chunk={self.chunk}. Raise the second.")
         return self
 
     @classmethod

@@ -56,7 +56,8 @@ def read(path: Path, settings: DatasetSettings) -> Rows:
             raise UserError(f"{ENDS} must rise to {steps:,}, the number of rows. Copy or save it again.")
         others = {name for field, name in assign(arrays).items() if field not in ("observations", "states")}
         others |= {
-            settings.success or "",
+            settings.success_column or "",
+            *(settings.columns.intervention or ()),
             *(settings.columns.task or ()),
             *(() if settings.columns.observation else BOOKKEEPING),
         }

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fql_trainer.data.expressions import Values
-from fql_trainer.data.extras import SUCCESS
+from fql_trainer.data.extras import EPISODE, YES_OR_NO
 from fql_trainer.data.labels import folded, in_order, renumbered
 from fql_trainer.data.mixtures.matching import mismatch
 from fql_trainer.data.names import switches_off_or_on
@@ -86,7 +86,7 @@ def _with_common_actions(logs: list[Log]) -> list[Log]:
 
 def _with_common_extras(logs: list[Log]) -> list[Log]:
     """Each log's success is worked out by itself, so it needs no common labels."""
-    for name in set.intersection(*(set(log.rows.extras) for log in logs)) - {SUCCESS}:
+    for name in set.intersection(*(set(log.rows.extras) for log in logs)) - {*YES_OR_NO, EPISODE}:
         if any(each := [log.rows.extras[name].labels for log in logs]):
             labels, numbers = _common_labels(logs, each, name)
             values_of_each = [

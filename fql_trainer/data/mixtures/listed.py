@@ -15,7 +15,7 @@ from fql_trainer.data.formats.sources import Source, datasets_in, sources_at
 from fql_trainer.data.names import MissingColumnError
 from fql_trainer.data.origins import IN_MEMORY
 from fql_trainer.data.rows import Log, Rows
-from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.settings import DatasetSettings, is_a_label_file
 from fql_trainer.envs.settings import SimulatorSpec
 from fql_trainer.support.errors import UserError
 from fql_trainer.support.plurals import amount
@@ -34,14 +34,16 @@ def read_paths(paths: Sequence[Path], settings: DatasetSettings, ogbench_task: S
 
     is_a_log = functools.partial(formats.looks_like_a_log, settings=settings)
     listed = [sources_at(path, is_a_log) for path in paths]
+    _require_labels_for_each(settings, [len(sources) for sources in listed])
     if sum(map(len, listed)) == 1:
-        return [Log(str(paths[0]), read(listed[0][0], settings))]
+        return [Log(str(paths[0]), read(listed[0][0], settings.for_dataset(0)))]
     has_tables = any(formats.is_a_table(source) for sources in listed for source in sources)
     logs, lacks = [], []
     for number, sources in enumerate(listed):
         found, others = [], []
         for source in sources:
             keys = settings.for_arrays() if has_tables and not formats.is_a_table(source) else settings
+            keys = keys.for_dataset(number)
             try:
                 rows, lacking = _with_the_keys_that_fit(functools.partial(read, source), keys)
             except MissingColumnError as error:
@@ -69,10 +71,12 @@ def read_in_memory(data: Any, settings: DatasetSettings) -> list[Log]:
     are_datasets = is_a_list and any(hasattr(item, "__arrow_c_stream__") or _is_a_list_of_dicts(item) for item in data)
     if not (are_datasets or (is_a_list and len(data) == len(settings.weights or ()))):
         _require_a_weight_each(settings, ["data"])
-        return [Log(IN_MEMORY, memory.read(data, settings))]
+        _require_labels_for_each(settings, [1])
+        return [Log(IN_MEMORY, memory.read(data, settings.for_dataset(0)))]
+    _require_labels_for_each(settings, [1] * len(data))
     _require_a_weight_each(settings, names := [f"data[{number}]" for number in range(len(data))])
     readers = (functools.partial(memory.read, item, name=name) for item, name in zip(data, names, strict=True))
-    rows, lacks = zip(*(_with_the_keys_that_fit(read, settings) for read in readers), strict=True)
+    rows, lacks = zip(*map(_with_the_keys_that_fit, readers, map(settings.for_dataset, range(len(data)))), strict=True)
     _require_each_key_used(lacks)
     return list(map(Log, names, rows, range(len(names))))
 
@@ -105,7 +109,7 @@ def _same_steps(first: Rows, second: Rows) -> bool:
 
 
 def _about_other_names(rows: Rows, lacking: Collection[str]) -> Iterator[str]:
-    for key in lacking if rows.unread else ():
+    for key in set(lacking) - {"intervention"} if rows.unread else ():
         yield (
             f"It has no column that dataset.columns.{key} names, so it is read as if that key were not set. If one "
             f"of {', '.join(rows.unread[:10])} is meant, give it the same name as in the other datasets."
@@ -137,4 +141,15 @@ def _require_a_weight_each(settings: DatasetSettings, names: Sequence[str]) -> N
         raise UserError(
             f"dataset.weights has {amount(len(settings.weights), 'number')}, for {amount(len(names), 'dataset')}: "
             f"{', '.join(names[:20])}. Give one for each, and list the datasets as dataset.path=[A,B]."
+        )
+
+
+def _require_labels_for_each(settings: DatasetSettings, counts: Sequence[int]) -> None:
+    """`counts` says how many datasets each listed entry stands for. All of them may number their episodes alike."""
+    given = settings.success if isinstance(settings.success, list) else [settings.success]
+    counts = counts if isinstance(settings.success, list) else [sum(counts)]
+    if len(given) != len(counts) or any(is_a_label_file(each) and n > 1 for each, n in zip(given, counts, strict=True)):
+        raise UserError(
+            f"There are {amount(sum(counts), 'dataset')}, and a table of labels belongs to one. List them in "
+            "dataset.path, and give each its own entry, as in dataset.success=[true,labels.csv]."
         )

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fql_trainer.data.expressions import Values
-from fql_trainer.data.extras import EXTRA, SUCCESS, TASK
+from fql_trainer.data.extras import EPISODE, EXTRA, SUCCESS, TASK, YES_OR_NO
 from fql_trainer.data.labels import renumbered
 from fql_trainer.data.rows import Rows
 from fql_trainer.data.tables import times
@@ -35,7 +35,7 @@ def without_placeholders(table: Table, closing: np.ndarray) -> Table:
 
 def require_clean_labels(table: Table) -> None:
     for name, labels in table.labels.items():
-        if [name] not in (table.fields.get(EXTRA + SUCCESS), table.fields.get(EXTRA + TASK)):
+        if [name] not in [table.fields.get(EXTRA + key) for key in (*YES_OR_NO, TASK, EPISODE)]:
             _require_clean(name, labels, only_action=[name] == table.fields["actions"])
 
 

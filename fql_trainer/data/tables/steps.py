@@ -9,7 +9,7 @@ from fql_trainer.data.column import column
 from fql_trainer.data.episodes.final_rows import may_be_final, with_outcomes_moved_up
 from fql_trainer.data.episodes.flags import ending_with_the_ids
 from fql_trainer.data.episodes.step_types import marks_episodes, rewards_are_moved_up, with_idle_cells_filled
-from fql_trainer.data.extras import EXTRA, SUCCESS
+from fql_trainer.data.extras import EXTRA, YES_OR_NO
 from fql_trainer.data.intake import to_rows
 from fql_trainer.data.names import ENVIRONMENT_IDS
 from fql_trainer.data.rows import Rows, with_rows
@@ -137,7 +137,7 @@ def _with_cells_checked(table: Table, final: np.ndarray) -> Table:
     for field in table.arrays:
         if field in FLAGS:
             flags[field] = _flags(table, field, no_step)
-        elif not (dropouts and field.startswith(MEASURED)) and field not in ("times", EXTRA + SUCCESS):
+        elif not (dropouts and field.startswith(MEASURED)) and field.removeprefix(EXTRA) not in ("times", *YES_OR_NO):
             table.refuse_empty(field, final & (field != "observations"), _hint_for_empty_cells(field))
     return table.with_arrays(flags)
 
