@@ -25,6 +25,7 @@ def run_commands(block, keys):
             small = [key for key in SMALL if key != "trainer.steps=20" or "trainer.steps=0" not in words]
             words += small * training + ["--steps", "5"] * (words[0] in ("rank", "tune"))
             words = [re.sub(r"online_steps=\d+", "online_steps=5", word) for word in words]
+            words = ["10" if word == "1000" else word.replace("eval.episodes=200", "eval.episodes=2") for word in words]
             words += ["env.behaviour.episodes=2", *["eval.episodes=1"] * training] * ("env=pendulum" in words)
             assert main(words) == 0, line
 
@@ -72,7 +73,7 @@ def test_the_examples_run(monkeypatch, tmp_path):
     [
         ("benchmark", "algo.alpha=10   3 finished", "outputs/pendulum/figures/eval_return_mean.pdf"),
         ("controller-log", "In 10 pairs of episodes", "boiler/report.html"),
-        ("camera", "708 of 1,000 episodes are kept", "outputs/reach.onnx"),
+        ("camera", "Reached the target", "outputs/second/policy.safetensors"),
     ],
 )
 def test_a_tutorial_runs_by_itself(page, printed, written, tmp_path, capsys, monkeypatch):
