@@ -247,7 +247,8 @@ def test_a_networks_own_method_is_reached_behind_an_encoder_and_with_other_weigh
             return self.factor * self(observation, action)
 
     spec, settings = ObservationSpec((Vector(2),), images=(Image((8, 8, 3)),)), Small(features=4)
-    loss, networks = Loss(), settings.in_front_of(torch.nn.ModuleDict({"critic": Scaled(6, 1, hidden=[8])}), spec)
+    plain = torch.nn.ModuleDict({"critic": Scaled(6, 1, hidden=[8])})
+    loss, networks = Loss(), settings.in_front_of(plain, spec, "critic")
     loss.add_network("critic", networks["critic"], target=True)
     loss.target_critic_params.apply_(torch.zeros_like)
     critic = networks["critic"] if weights == "online" else getattr(loss, weights)("critic")

@@ -147,7 +147,9 @@ def test_the_chance_of_a_random_choice_falls_in_a_straight_line():
 
 def test_a_cosine_schedule_starts_anew_online():
     trainer = settings("trainer.steps=4", "trainer.online_steps=2").trainer
-    assert schedule_factor("cosine", torch.tensor([0, 2, 4, 5.0]), trainer).tolist() == pytest.approx([1, 0.5, 1, 0.5])
+    algorithm = job("algo.lr_schedule=cosine").agent.algorithm
+    factors = schedule_factor(algorithm, algorithm.phases()[0], torch.tensor([0, 2, 4, 5.0]), trainer)
+    assert factors.tolist() == pytest.approx([1, 0.5, 1, 0.5])
 
 
 @pytest.mark.parametrize(

@@ -54,5 +54,8 @@ def doubly_robust(
         running, step = running[~last[numbers] & (weights[running] > 0)], step + 1
     effective = weights_ahead.sum() ** 2 / max(np.square(weights_ahead).sum(), 1e-300)
     mean, count = float(values.mean()), len(values)
-    reach = stdtrit(count - 1, (1 + COVERAGE) / 2) * values.std(ddof=1) / np.sqrt(count)
+    # A few heavy episodes may make up most of the variance, which is then known only as well as from those few.
+    squares = np.square(values - mean)
+    freedom = min(count - 1, squares.sum() ** 2 / np.square(squares).sum()) if squares.any() else count - 1
+    reach = stdtrit(freedom, (1 + COVERAGE) / 2) * values.std(ddof=1) / np.sqrt(count)
     return DoublyRobust(mean, float(mean - reach), float(mean + reach), float(effective))
