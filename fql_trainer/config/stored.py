@@ -55,7 +55,7 @@ def jobs_to_resume(named: Path, overrides: Sequence[str], given: Given) -> list[
 
 def _changes(overrides: Sequence[str], folder: Path) -> dict[str, Any]:
     words = with_key_renamed(without(overrides, *LAUNCHER_KEYS), "logger", "logger.name")
-    if fixed := without(words, *FREE_KEYS):
+    if fixed := without(words, *FREE_KEYS, "dataset.success"):  # a table of labels may have moved
         raise UserError(
             f"A run that is resumed cannot take {fixed[0]}: only {', '.join(FREE_KEYS)} may change. For other "
             f"settings, start a new run from its weights with trainer.init_from={shlex.quote(str(folder))}."

@@ -32,7 +32,9 @@ SUCCESS_NAMES = ("success", "is_success", "successful", "succeeded", "successes"
 def wanted(settings: DatasetSettings, names: Sequence[str]) -> dict[str, str]:
     """For each name that the settings use, the one among a file's `names` that it stands for."""
     found = {INTERVENTION: marks} if (marks := _intervention(settings, names)) else {}
-    found |= {name: _resolve(key, name, names) for key, name in _in_expressions(settings) if name != INTERVENED}
+    is_a_column = not marks and any(may_stand_for(INTERVENED, name) for name in names)
+    named = [(key, name) for key, name in _in_expressions(settings) if name != INTERVENED or is_a_column]
+    found |= {name: _resolve(key, name, names) for key, name in named}
     if settings.columns.task:
         first, *others = matching("task", settings.columns.task, [name.replace("@", "") for name in names])
         if others:
@@ -65,8 +67,9 @@ def reads_interventions(settings: DatasetSettings) -> bool:
 
 def _intervention(settings: DatasetSettings, names: Sequence[str]) -> str | None:
     if (patterns := settings.columns.intervention) is None:
-        is_needed = settings.keep == "successful" or reads_interventions(settings)
-        return next((name for name in names if is_needed and _last_word(name) == INTERVENED), None)
+        used = [*(settings.columns.action or ()), *(settings.columns.observation or ())]
+        free = set(names) - set(matching("", used, names, strict=False)) if settings.keep == "successful" else ()
+        return min((name for name in free if plain(name).removeprefix("infos_") == INTERVENED), default=None)
     found = [name for name in names if plain(patterns[0]) == _last_word(name)] if len(patterns) == 1 else []
     if len(found := found or matching("intervention", patterns, names)) > 1:
         raise UserError(f"dataset.columns.intervention matches {', '.join(found)}. Name one column.")

@@ -14,11 +14,11 @@ from fql_trainer.data.column import column, joined, require_room, with_last_row_
 from fql_trainer.data.episodes.final_rows import with_actionless_rows_final
 from fql_trainer.data.episodes.flags import changes, ending_with_the_ids, flags_divide, read_marks
 from fql_trainer.data.episodes.step_types import marks_episodes, read_step_types
-from fql_trainer.data.extras import EXTRA, SUCCESS, TASK
+from fql_trainer.data.extras import EPISODE, EXTRA, SUCCESS, TASK
 from fql_trainer.data.faults import naming
 from fql_trainer.data.fields import END_MARKS, Columns, Group, find, name_of, near_misses, prepared, tops
 from fql_trainer.data.rows import Marks, Rows, with_rows
-from fql_trainer.data.settings import DatasetSettings
+from fql_trainer.data.settings import DatasetSettings, is_a_label_file
 from fql_trainer.support.errors import UserError
 
 OBSERVED = {"observations": "observation", "states": "state", "action_masks": "action_mask"}
@@ -56,6 +56,9 @@ def from_episodes(
             by_field |= {
                 name: extras.for_each_step(name, named[name], steps) for name in named if name.startswith(EXTRA)
             }
+            if names and is_a_label_file(settings.success):
+                ids = np.full(steps, names[number], f"U{max(map(len, names))}")
+                by_field.setdefault(EXTRA + EPISODE, column(names[number], ids))
             for name, source in by_field.items():
                 parts[name].append(with_last_row_twice(source) if final and len(source) == steps else source)
             held[names[number] if names else f"episode {number}"] = set(by_field)

@@ -16,7 +16,7 @@ from fql_trainer.support.errors import UserError
 
 def require_any_interventions(logs: Sequence[Log], settings: DatasetSettings) -> None:
     """Demonstrations have no such column, so it is enough that one dataset does."""
-    if reads_interventions(settings) and not any(INTERVENTION in log.rows.extras for log in logs):
+    if reads_interventions(settings) and not any(log.rows.extras.keys() & {INTERVENTION, INTERVENED} for log in logs):
         raise UserError(
             f"An expression reads {INTERVENED}, and the data has no such column. Name the one that marks a person's "
             "corrections in dataset.columns.intervention."
@@ -30,7 +30,7 @@ def with_interventions_read(rows: Rows, settings: DatasetSettings) -> tuple[Rows
         flags = yes_or_no(extras.pop(INTERVENTION), "The column of interventions", "an intervention")
         rows = rows.with_notes(f"A person took over in {(flags & ~rows.final).sum():,} steps.")
     if reads_interventions(settings):
-        extras[INTERVENED] = Values(flags[:, None].astype(float))
+        extras.setdefault(INTERVENED, Values(flags[:, None].astype(float)))
     return replace(rows, extras=extras), flags
 
 

@@ -1,8 +1,8 @@
 """Success labels that come from outside the data: a table with a row for each episode, or the user's word for all."""
 
-import contextlib
+import re
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -28,6 +28,7 @@ def with_given_labels(rows: Rows, episodes: Episodes, settings: DatasetSettings)
         ids, file = _episode_ids(rows, episodes), Path(str(settings.success))
         with naming(file):
             labels = _read(file, settings)
+            ids = _as_in_the_table(ids, labels)
             if missing := [each for each in dict.fromkeys(ids) if each not in labels]:
                 raise UserError(
                     f"It has no label for {amount(len(missing), 'episode')}: {', '.join(missing[:10])}. Give every "
@@ -60,6 +61,14 @@ def _episode_ids(rows: Rows, episodes: Episodes) -> list[str]:
     return ids
 
 
+def _as_in_the_table(ids: list[str], labels: dict[str, bool]) -> list[str]:
+    """An episode that is a group or a file, such as data/demo_7, may be listed as demo_7 or as 7."""
+    stems = [PurePosixPath(each).stem for each in ids]
+    numbers = [_spelled(found[0]) if (found := re.search(r"\d+$", stem)) else stem for stem in stems]
+    spellings = (each for each in (ids, stems, numbers) if len(set(each)) == len(set(ids)))
+    return max(spellings, key=lambda each: len(labels.keys() & each))
+
+
 def _read(file: Path, settings: DatasetSettings) -> dict[str, bool]:
     if not file.is_file():
         raise UserError("It does not exist. dataset.success names a column, or a table of episode and success.")
@@ -90,6 +99,5 @@ def _spelled(cell: object) -> str:
     ['7', '7', '7', 'True', 'take 2', '']
     """
     text = "" if cell is None else str(cell).strip()
-    with contextlib.suppress(ValueError):
-        return text.lstrip("0") or "0" if text.isdecimal() else str(float(text.replace(",", "."))).removesuffix(".0")
-    return text
+    whole = re.fullmatch(r"0*(\d+)([.,]0{1,2})?", text)
+    return whole[1] if whole else text

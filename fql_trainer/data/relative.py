@@ -8,6 +8,7 @@ from fql_trainer.support.errors import UserError, did_you_mean
 from fql_trainer.support.keys import plain
 
 KEY = "dataset.relative_actions"
+WHOLE_NUMBERS = "For positions in whole numbers, such as an encoder's ticks, set dataset.actions=continuous."
 
 
 def relative_places(settings: DatasetSettings, spec: TaskSpec) -> dict[int, int]:
@@ -15,7 +16,7 @@ def relative_places(settings: DatasetSettings, spec: TaskSpec) -> dict[int, int]
     if not (wanted := settings.relative_actions):
         return {}
     if spec.action.discrete:
-        raise UserError(f"{KEY} is for continuous targets, and these actions are discrete. Leave it out.")
+        raise UserError(f"{KEY} is for continuous targets, and these actions are read as discrete. {WHOLE_NUMBERS}")
     if wanted is True:
         return _of_the_same_names(spec)
     places: dict[int, int] = {}
@@ -27,7 +28,9 @@ def relative_places(settings: DatasetSettings, spec: TaskSpec) -> dict[int, int]
                 "Pair them one by one."
             )
         if set(acted) & spec.action.levels.keys() or set(observed) & spec.observation.encoded.keys():
-            raise UserError(f"{KEY} pairs {action} with {column}, and one of them is no quantity. Leave that pair out.")
+            raise UserError(
+                f"{KEY} pairs {action} with {column}, and one is read as a label or a level. {WHOLE_NUMBERS}"
+            )
         places |= dict(zip(acted, observed, strict=True))
     return dict(sorted(places.items()))
 
@@ -50,12 +53,15 @@ def _of_the_same_names(spec: TaskSpec) -> dict[int, int]:
     places: dict[int, int] = {}
     for at, name in enumerate(acted):
         for spelled in (bare(name), bare(name.partition(".")[2])):
-            if known.count(spelled) == 1 and not spelled.isdecimal() and at not in spec.action.levels:
+            if known.count(spelled) == 1 and not spelled.isdecimal():
                 places.setdefault(at, known.index(spelled))
+    for at, levels in spec.action.levels.items():  # a switch or a label stays as it is
+        if places.pop(at, None) is not None and len(levels.values) > 2 and not levels.labels:
+            raise UserError(f"{acted[at]} is read as a few levels, which cannot be offsets. {WHOLE_NUMBERS}")
     if not (places := {at: place for at, place in places.items() if place not in spec.observation.encoded}):
         raise UserError(
-            f"{KEY}=true needs actions and observed columns of the same names. The actions are "
-            f"{', '.join(spec.action.columns[:20])}, and the observations {', '.join(observed[:40])}. Pair them "
+            f"{KEY}=true needs one observed column of each action's name. The actions are "
+            f"{', '.join(acted[:20])}, and the observations {', '.join(observed[:40])}. Pair them "
             f'yourself, as in "{KEY}={{ACTION:COLUMN,ACTION:COLUMN}}".'
         )
     return places

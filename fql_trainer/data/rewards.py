@@ -148,7 +148,11 @@ def yes_or_no(column: Values, name: str, what: str) -> np.ndarray:
         np.array([*(int(OUTCOMES[label.lower()]) for label in labels), 0])[values.astype(int)] if labels else values
     )
     if (other := (values != 0) & (values != 1)).any():
-        remedy = "To reward a score, use dataset.reward." if what == "a success" else "Correct that column."
+        remedy = (
+            "To reward a score, use dataset.reward."
+            if what == "a success"
+            else "To ignore it, set dataset.columns.intervention=[]."
+        )
         raise UserError(f"{name} holds {values[other][0]:g}, but {what} is 1 or 0. {remedy}")
     return np.asarray(values.all(1))
 

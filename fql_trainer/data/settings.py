@@ -54,7 +54,7 @@ Keep = Annotated[float | str | list[str], BeforeValidator(_share_or_name)]
 #: `dataset.success` is a file if it ends like one of these.
 LABEL_FILES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".json", ".xlsx", ".xls", ".ods")
 ALL_SUCCEEDED = "true"
-Success = Annotated[str, BeforeValidator(lambda value: ALL_SUCCEEDED if value is True else value)]
+Success = Annotated[str, BeforeValidator(lambda value: ALL_SUCCEEDED if value is True or value == "True" else value)]
 
 
 def is_a_label_file(success: object) -> bool:
@@ -119,7 +119,10 @@ class DatasetSettings(Settings):
     #: By action, the most that it may move in one step.
     max_change: dict[str, Positive] | None = None
     #: A column's name, a table of labels, or true for all episodes. A list has one of those for each dataset.
-    success: Success | Annotated[list[Success], Field(min_length=1)] | None = None
+    success: Annotated[
+        Success | Annotated[list[Success], Field(min_length=1)] | None,
+        word_or_number("dataset.success", "a column, a table of labels or true, or a list with one for each dataset"),
+    ] = None
     keep: Keep | None = None
     missing: Literal["refuse", "hold", "cut"] = "refuse"
     clock: Annotated[list[Literal["day", "week", "year"]], BeforeValidator(_listed)] = []

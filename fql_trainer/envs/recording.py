@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import h5py
 import minari
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -67,8 +68,17 @@ def record(
             require_space(partial / "data/main_data.hdf5", sum(map(_most_bytes, buffers)))
             storage.update_episodes([_with_images(episode, spec) for episode in buffers] if spec else buffers)
             returns += [np.sum(buffer.rewards, 0).mean() for buffer in buffers]
+        _label_the_rest(partial / "data/main_data.hdf5")
         partial.replace(folder)
     return np.array(returns)
+
+
+def _label_the_rest(path: Path) -> None:
+    """Some simulators report `success` only when there is one, so a whole batch of episodes may lack it."""
+    with h5py.File(path, "r+") as file:
+        unlabelled = [episode for episode in file.values() if "infos/success" not in episode]
+        for episode in unlabelled if len(unlabelled) < len(file) else ():
+            episode["infos/success"] = np.zeros(len(episode["rewards"]) + 1, bool)
 
 
 def _copies(simulator: SimulatorSpec, count: int) -> Envs | EnvPool:
@@ -115,10 +125,12 @@ def _episodes(envs: Envs | EnvPool, act: Act, seeds: list[int]) -> Iterator[Epis
     actions = np.stack([step.action for step in steps], 1)
     infos = {"action_mask": played.action_mask} if played.masked.any() else {}
     if np.isfinite(played.success).any():
-        infos["success"] = played.success >= 1
+        infos["success"] = played.success >= 1  # it is cleared below, unless it holds at the end as in an evaluation
     if played.state.size and not np.array_equal(played.state.ravel(), played.observation.ravel()):
         infos["state"] = played.state  # it says more than the joined observations
     for i, length in enumerate(np.sum([step.running for step in steps], 0)):
+        if "success" in infos:
+            infos["success"][i] &= infos["success"][i, length]
         yield EpisodeBuffer(
             seed=seeds[i],
             observations=played.observation[i, : length + 1],

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from fql_trainer.algorithms.base.algorithm import ALGORITHMS
+from fql_trainer.data.settings import is_a_label_file
 from fql_trainer.data.task import Task
 from fql_trainer.envs.probe import differ
 from fql_trainer.models.encoders import parse_encoder
@@ -62,6 +63,10 @@ def require_same_task(saved: SavedRun, task: Task) -> None:
 
 def _require_same_settings(job: Job, saved: SavedRun) -> None:
     before, now = _comparable(saved.settings), _comparable(with_stored_intervals(job, saved).settings)
+    for flat in (before, now):  # a table of labels may have moved, and the data's fingerprint covers its content
+        entries = success if isinstance(success := flat.get("dataset.success"), list) else [success]
+        if any(map(is_a_label_file, entries)):
+            flat["dataset.success"] = ["a table" if is_a_label_file(entry) else entry for entry in entries]
     changed = [key for key in before | now if before.get(key) != now.get(key) and not is_free(key)]
     # Another algorithm, simulator or size brings many other differences with it.
     changed = [key for key in changed if key.endswith((".name", ".kind")) or key == "model.hidden"] or changed

@@ -1,8 +1,8 @@
 """A folder that LeRobot loads, with the distribution `lerobot_policy_fql` installed. Writing it needs neither."""
 
 import json
-import shutil
 import tempfile
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from fql_trainer.policy.archive import stored_checksum
 from fql_trainer.policy.metadata import VERDICTS
 from fql_trainer.policy.policy import Policy
 from fql_trainer.policy.storage import NO_ORIGIN, as_a_file_holds_it, save_policy
-from fql_trainer.specs import TaskSpec
+from fql_trainer.specs import ActionSpec, ObservationSpec, TaskSpec
 from fql_trainer.support.errors import UserError
 
 STATE, ENVIRONMENT = "observation.state", "observation.environment_state"
@@ -44,23 +44,24 @@ the dataset's own units, and gives {steps} each time that it plans. These are it
 
 
 def write_for_lerobot(policy: Policy, folder: Path, verdict: str | None) -> str:
-    """The folder appears only once it is whole. The result describes the inputs and the output."""
+    """The files appear only once all are written. The result describes the inputs and the output."""
     if policy.spec.team or policy.spec.action.discrete:
         raise UserError("LeRobot runs one robot with continuous actions. Export this policy as .onnx, or serve it.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} already exists, and is not overwritten. Give --out a new or empty folder.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.parent) as scratch:
-        (partial := Path(scratch, "export")).mkdir()
-        plugins = policy.origin.plugins if policy.origin else []  # the rest of an origin names the user's files
-        save_policy(partial / WEIGHTS, as_a_file_holds_it(policy), NO_ORIGIN.model_copy(update={"plugins": plugins}))
+    plugins = policy.origin.plugins if policy.origin else []  # the rest of an origin names the user's files
+    policy = as_a_file_holds_it(policy)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
+        partial = Path(scratch)
+        save_policy(partial / WEIGHTS, policy, NO_ORIGIN.model_copy(update={"plugins": plugins}))
         config = {"type": "fql", **described(policy), "weights_checksum": stored_checksum(partial / WEIGHTS)}
         files = {"config": config, **{name: {"name": name, "steps": steps} for name, steps in PIPELINES.items()}}
         for name, content in files.items():
             (partial / f"{name}.json").write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
         (partial / "README.md").write_text(_card(policy, config, verdict), encoding="utf-8")
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.replace(folder)
+        for file in list(partial.iterdir()):
+            file.replace(folder / file.name)
     inputs = ", ".join(f"{name} {feature['shape']}" for name, feature in config["input_features"].items())
     return f"  takes {inputs}\n  gives action [{policy.steps_ahead}, {policy.action_size}]"
 
@@ -81,10 +82,16 @@ def described(policy: Policy) -> dict[str, Any]:
         "n_obs_steps": spec.history.steps,
         "chunk_size": policy.steps_ahead,
         "n_action_steps": policy.steps_ahead,
-        "state_feature_names": [name for name in spec.joints.observation if name] or None,
-        "action_feature_names": list(spec.joints.action) or None,
+        "state_feature_names": _names(spec.joints.observation, spec.observation, sum(_vectors(spec).values())),
+        "action_feature_names": _names(spec.joints.action, spec.action, spec.action.size),
         "tasks": list(spec.tasks.names) if spec.tasks else [],
     }
+
+
+def _names(joints: tuple[str, ...], spec: ObservationSpec | ActionSpec, count: int) -> list[str] | None:
+    """Of the first `count` numbers: their joints, or else their columns."""
+    names = [joint or column for joint, column in zip_longest(joints, spec.columns)]
+    return names[:count] if any(joints) or spec.keys else None
 
 
 def _vectors(spec: TaskSpec) -> dict[str, int]:
@@ -92,7 +99,7 @@ def _vectors(spec: TaskSpec) -> dict[str, int]:
     observation, is_told = spec.observation, bool(spec.tasks and len(spec.tasks.names) > 1)
     keys = list(observation.keys.items())[: -1 if is_told else None]
     named = {(observation.prefix or "") + key: width for key, width in keys}
-    if named.keys() & {STATE, ENVIRONMENT}:
+    if named and (any(spec.joints.observation) or named.keys() & {STATE, ENVIRONMENT}):
         return named
     return {STATE: observation.size - is_told} if observation.size > is_told else {}
 

@@ -33,6 +33,12 @@ OF_THE_OLD_LOG: dict[str, Any] = {
 }
 
 
+def _without_given_labels(settings: RunSettings) -> dict[str, Any]:
+    """Labels from outside the data belong to the old episodes. Another log has a column `success`, or needs its own."""
+    dataset = settings.dataset
+    return {"dataset.success": "success"} if dataset.success and not dataset.success_column else {}
+
+
 def newer_log(run: Path, policy: Policy, changes: Mapping[str, Any], data: Any) -> tuple[Dataset, DatasetSettings]:
     """The log that `data` or the `changes` name. It is read with the run's keys, and in the terms of its policy."""
     if data is None and not (changes.get("dataset.path") or changes.get("dataset.id")):
@@ -43,8 +49,9 @@ def newer_log(run: Path, policy: Policy, changes: Mapping[str, Any], data: Any) 
         "dataset.relative_actions": False,
         "dataset.actions": "discrete" if action.discrete else "mixed" if action.levels else "continuous",
     }
-    changes = {"device": "auto", **OF_THE_OLD_LOG, **kind, **changes}
-    settings = stored_job(run, RunFolder(run).read_settings(), changes, Given(data)).settings
+    stored = RunFolder(run).read_settings()
+    changes = {"device": "auto", **OF_THE_OLD_LOG, **_without_given_labels(stored), **kind, **changes}
+    settings = stored_job(run, stored, changes, Given(data)).settings
     spaces_of = functools.partial(_remembered_spaces, policy, RunFolder(run).read_summary())
     task = load_task(settings.dataset, settings.env, data, False, spaces_of, policy.spec.joints, like=policy.spec)
     dataset = task.dataset
@@ -70,6 +77,7 @@ def read_data(
     """The run's own, which is `data` if that was in memory. `other_data`, or what the `changes` name, replaces it."""
     replaced = other_data is not None or "dataset.path" in changes or "dataset.id" in changes
     unset = {key: value for key, value in OF_THE_OLD_LOG.items() if replaced and key != "dataset.keep"}
+    unset |= _without_given_labels(settings) if replaced else {}
     in_memory = other_data if replaced else data
     job = stored_job(run, settings, {"device": "auto", **unset, **changes}, Given(in_memory))
     if job.without_data:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import gymnasium as gym
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,16 +26,16 @@ def test_record_keeps_the_simulators_label():
     class Lucky(gym.Wrapper):
         def step(self, action):
             observation, *outcome, _ = self.env.step(action)
-            return observation, *outcome, {"is_success": outcome[2] and observation[1] > 0}
+            return observation, *outcome, {"is_success": True} if observation[1] > 0.9 else {}
 
     def env():
         return Lucky(gym.make("Pendulum-v1", max_episode_steps=5))
 
     run = fql_trainer.train([*TINY, save(), "algo=bc"])
-    fql_trainer.record([], "rollouts", env=env, policy=run, episodes=12)
+    fql_trainer.record([], "rollouts", env=env, policy=run, episodes=51)
     rows = job("dataset.path=rollouts", "env=none").load_task().dataset.rows
-    lucky = int((rows.observations[rows.final, 1] > 0).sum())
-    assert 0 < lucky < 12
+    lucky = int((rows.observations[rows.final, 1] > 0.9).sum())
+    assert 0 < lucky < ((rows.observations[:, 1] > 0.9).reshape(51, 6)[:, 1:].any(1)).sum()
     assert len(kept("dataset.path=rollouts", "env=none")) == 6 * lucky
 
 
@@ -90,7 +91,49 @@ def test_cloning_keeps_corrections_and_not_what_led_to_them(name, keys):
     keys = ["dataset.path=[demos.csv,rollouts.csv]", *keys]
     assert kept(*keys) == [*range(50, 56), *range(6), 8, 9, 10, 11, 14, 15]
     assert kept(*keys, "dataset.columns.intervention=[]") == [*range(50, 56), *range(12)]
-    rewards = job(*keys, "dataset.reward=-intervention").load_task().dataset.rows.rewards
+    rewards = (
+        job(*keys, "dataset.reward=-intervention", f"dataset.columns.intervention={name}")
+        .load_task()
+        .dataset.rows.rewards
+    )
     assert rewards.tolist() == [0] * 6 + (-1 * human).tolist()
     with pytest.raises(fql_trainer.UserError, match=r"dataset\.columns\.intervention"):
         job(*keys, "dataset.path=demos.csv", "dataset.reward=-intervention").load_task()
+
+
+@pytest.mark.parametrize(
+    "ids", [["take b", "take a", "take c"], [10**18 + 1, 10**18, 10**18 + 2], ["1.1", "1.10", "2"]]
+)
+def test_ids_may_be_text_or_long(ids):
+    log(ids).to_csv("log.csv", index=False)
+    pd.DataFrame({"episode": ids, "success": [0, 1, 0]})[::-1].to_csv("labels.csv", index=False)
+    assert kept("dataset.path=log.csv", "dataset.success=labels.csv") == list(range(6, 12))
+
+
+@pytest.mark.parametrize("word", ["demo_", ""])
+def test_a_group_is_labelled_by_its_name_and_not_by_its_place(word):
+    with h5py.File("demos.hdf5", "w") as file:
+        for number in (0, 2, 10):
+            file[f"data/demo_{number}/obs/x"], file[f"data/demo_{number}/actions"] = np.full((2, 4, 1), number + 0.5)
+    Path("labels.csv").write_text(f"episode,success\n{word}0,0\n{word}1,1\n{word}2,0\n{word}10,1\n")
+    assert kept("dataset.path=demos.hdf5", "dataset.success=labels.csv") == [10.5] * 4
+
+
+def test_a_table_may_move_but_never_labels_another_log():
+    log().to_csv("log.csv", index=False)
+    Path("labels.csv").write_text("episode,success\n3,1\n5,0\n9,0\n")
+    run = fql_trainer.train([*TINY, "algo=bc", "dataset.path=log.csv", "dataset.success=labels.csv"])
+    Path("labels.csv").rename("moved.csv")
+    assert fql_trainer.resume(run, ["dataset.success=moved.csv", "trainer.steps=30"]).summary["step"] == 30
+    with pytest.raises(fql_trainer.UserError, match=r"dataset\.success is"):
+        fql_trainer.resume(run, ["dataset.success=true"])
+    log(arm=np.repeat(["policy", "incumbent", "policy"], 6)).to_csv("trial.csv", index=False)
+    for command in (fql_trainer.rank, fql_trainer.trial):
+        with pytest.raises(fql_trainer.UserError, match="names success, which it does not have"):
+            command(run, ["dataset.path=trial.csv"])
+
+
+def test_a_column_of_that_name_may_mean_something_else():
+    log(success=True, intervention=np.arange(18) % 3).to_csv("log.csv", index=False)
+    assert job("dataset.path=log.csv", "dataset.reward=intervention").load_task().dataset.rows.rewards.max() == 2
+    assert len(kept("dataset.path=log.csv", "dataset.columns.action=[action,intervention]")) == 18

@@ -89,3 +89,11 @@ def test_both_hold_in_a_stacks_evaluation_and_online():
 def test_a_wrong_key_is_named(keys, message):
     with pytest.raises(fql_trainer.UserError, match=message):
         fql_trainer.train([*TINY, save(), *keys])
+
+
+def test_positions_in_whole_numbers_never_stay_absolute_unseen():
+    log = arm_log().round({"observation.elbow": 0, "action.elbow": 0})
+    with pytest.raises(fql_trainer.UserError, match=r"set dataset\.actions=continuous"):
+        fql_trainer.train([*KEYS, *COLUMNS], log)
+    run = fql_trainer.train([*KEYS, *COLUMNS, "dataset.actions=continuous"], log)
+    assert fql_trainer.load_policy(run).spec.relative == {1: 1}

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fql_trainer
@@ -32,6 +33,16 @@ def test_it_describes_the_policy_and_holds_no_path(tmp_path):
     np.testing.assert_array_equal(*actions)
     with pytest.raises(fql_trainer.UserError, match="is not overwritten"):
         fql_trainer.export(run, "robot", format="lerobot")
+
+
+def test_a_tables_columns_are_named_in_their_order_also_in_the_working_folder(monkeypatch):
+    log = pd.DataFrame(np.random.default_rng(0).random((30, 4)), columns=["obs_b", "obs_a", "action_y", "action_x"])
+    run = fql_trainer.train([*TINY, "algo=bc"], log)
+    Path("empty").mkdir()
+    monkeypatch.chdir("empty")
+    fql_trainer.export(run, ".", format="lerobot")
+    config = json.loads(Path("config.json").read_bytes())
+    assert config["state_feature_names"] + config["action_feature_names"] == ["obs_a", "obs_b", "action_x", "action_y"]
 
 
 def test_choices_are_refused():

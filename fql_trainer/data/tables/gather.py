@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fql_trainer.data.column import require_memory
-from fql_trainer.data.extras import EXTRA, TASK, wanted
+from fql_trainer.data.extras import EPISODE, EXTRA, TASK, wanted
 from fql_trainer.data.faults import about_other_files
 from fql_trainer.data.labels import renumbered
 from fql_trainer.data.names import OPPOSITES, MissingColumnError
@@ -243,7 +243,9 @@ class _Reader:
         parts = []
         for number, (name, cells) in enumerate(zip(names, columns, strict=True)):
             place = self._place(row_numbers, name)
-            if name not in self.widths and field.startswith(MAY_HOLD_LABELS):
+            if field == EXTRA + EPISODE:
+                self.labels.setdefault(name, LabelReader())
+            elif name not in self.widths and field.startswith(MAY_HOLD_LABELS):
                 self._choose_a_reader(field, name, cells)
             elif (
                 field == "next_observations"
@@ -290,7 +292,7 @@ class _Reader:
                 self.switches[name] = (switch_words(cells) or {}) | self.switches[name]
             return self.numbers.read(cells, place, 1e30 if field.startswith(DOUBLE) else LARGEST)
         values = self.labels[name].read(blanked(cells, NO_LABEL) if self.settings.missing != "refuse" else cells)
-        if len(self.labels[name]) > MOST_CATEGORIES and field != "actions":
+        if len(self.labels[name]) > MOST_CATEGORIES and field not in ("actions", EXTRA + EPISODE):
             raise UserError(
                 f"The column {name} holds more than {MOST_CATEGORIES:,} different texts, which is the limit for a "
                 "category. Group them, or leave the column out with dataset.columns."

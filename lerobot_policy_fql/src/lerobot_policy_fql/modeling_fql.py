@@ -33,8 +33,11 @@ class FQLPolicy(PreTrainedPolicy):
         if stored_checksum(Path(model_file)) != config.weights_checksum:
             raise ValueError(f"{model_file} holds other weights than its config.json describes. Export it again.")
         model._facts = facts = described(policy)
-        for key in ("action_feature_names", "chunk_size", "n_action_steps"):
-            if facts[key] and getattr(config, key) != facts[key]:
+        joints, given = facts["action_feature_names"] or [], config.action_feature_names or []
+        if any(mine != theirs and mine in given for mine, theirs in zip(joints, given, strict=False)):
+            raise ValueError(f"The weights give the joints in the order {joints}, and not {given}. Keep that order.")
+        for key in ("chunk_size", "n_action_steps"):
+            if getattr(config, key) != facts[key]:
                 raise ValueError(f"The weights have {key}={facts[key]}, and not {getattr(config, key)}. Keep that.")
         model.policy = policy
         return model
