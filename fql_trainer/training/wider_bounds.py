@@ -35,9 +35,7 @@ def with_wider_bounds(weights: Tensors, old: Preprocessor, fitted: Preprocessor,
     bounds, planned = joined(_bounds(old), _bounds(fitted)), joined(_planned(old), _planned(fitted))
     if all(map(torch.equal, (*bounds, *planned), (*_bounds(old), *_planned(old)))):
         return old
-    log.info(
-        "The action bounds are widened. The networks start as they were, but the old bounds no longer clip."
-    )
+    log.info("The action bounds are widened. The networks start as they were, but the old bounds no longer clip.")
     wider = ActionSpec.continuous(bounds[0].numpy(), bounds[1].numpy(), action.keys, action.levels)
     spec = replace(old.spec, action=wider, widened=True)
     new = Preprocessor(spec, old.encoder, Offsets(spec, *planned) if old.offsets else None)

@@ -41,8 +41,6 @@ def doubly_robust(
     >>> doubly_robust(5 * both, both, np.array([2.0, 0.0]), np.array([0, 1]), both > 0, 0.9).estimate
     6.0
     """
-    from scipy.special import stdtrit  # late: a report reads these estimates, and does not wait for SciPy
-
     values, weights = first_values.astype(float), np.ones(len(starts))
     weights_ahead, running, step = weights.copy(), np.arange(len(starts)), 0
     while len(running):
@@ -53,9 +51,26 @@ def doubly_robust(
             weights_ahead = weights.copy()
         running, step = running[~last[numbers] & (weights[running] > 0)], step + 1
     effective = weights_ahead.sum() ** 2 / max(np.square(weights_ahead).sum(), 1e-300)
-    mean, count = float(values.mean()), len(values)
-    # A few heavy episodes may make up most of the variance, which is then known only as well as from those few.
-    squares = np.square(values - mean)
-    freedom = min(count - 1, squares.sum() ** 2 / np.square(squares).sum()) if squares.any() else count - 1
-    reach = stdtrit(freedom, (1 + COVERAGE) / 2) * values.std(ddof=1) / np.sqrt(count)
-    return DoublyRobust(mean, float(mean - reach), float(mean + reach), float(effective))
+    return DoublyRobust(float(values.mean()), *_interval(values), float(effective))
+
+
+def _interval(values: np.ndarray) -> tuple[float, float]:
+    """Student's, allowing for the few heavy episodes that importance weights make.
+
+    They leave fewer degrees of freedom, and it reaches further to their side, by Hall's transformation (1992).
+
+    >>> low, high = _interval(np.array([0.0] * 90 + [10.0] * 10))
+    >>> high - 1 > 1 - low > 0
+    True
+    """
+    from scipy.special import stdtrit  # late: a report reads these estimates, and does not wait for SciPy
+
+    mean, error = values.mean(), values.std(ddof=1) / np.sqrt(len(values))
+    if not error > 0:
+        return float(mean), float(mean)
+    shares = (values - mean) / np.linalg.norm(values - mean)
+    freedom, skew = min(len(values) - 1, 1 / np.sum(shares**4)), np.sum(shares**3)
+    ends = stdtrit(freedom, (1 + COVERAGE) / 2) * np.array([-1, 1])
+    if abs(skew) > 1e-6:
+        ends = np.append(ends, 3 * (np.cbrt(1 + skew * (ends - skew / 6)) - 1) / skew)
+    return float(mean - error * ends.max()), float(mean - error * ends.min())
