@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import numpy as np
+import torch
 
 from fql_trainer.policy.metadata import metadata
 from fql_trainer.policy.policy import Policy
@@ -29,6 +30,7 @@ class Conversation:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._session = policy, UserSession(policy)
 
+    @torch.no_grad()
     def answer(self, request: dict[Any, Any]) -> dict[str, Any]:
         policy, started = self._policy, time.perf_counter()
         if request.get("reset"):
