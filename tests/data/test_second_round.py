@@ -39,6 +39,11 @@ def test_record_keeps_the_simulators_label():
     assert len(kept("dataset.path=rollouts", "env=none")) == 6 * lucky
 
 
+def test_successes_at_a_time_limit_are_not_taken_for_wrong_flags():
+    data = save(rows=200, rewards=None, success=np.ones(200, bool))
+    assert job(data, "dataset.success=success").load_task().dataset.warnings == []
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -70,6 +70,8 @@ def _about_ends(rows: Rows, episodes: Episodes) -> Iterator[str]:
             f"No row is marked as an episode's end, so all {len(rows):,} count as one episode. "
             "If episodes ended at a time limit, set dataset.max_episode_steps."
         )
+    if rows.reward_origin == "success" and (rows.marks.terminated is None or not rows.marks.terminated.any()):
+        return  # only the labels terminate episodes
     longest = int((steps[terminated] == steps.max()).sum())
     all_at_one_length = longest == len(steps) and steps.max() >= FEWEST_STEPS_OF_A_PATTERN
     if longest > 2 and (all_at_one_length if rows.marks.causes_known else longest >= 0.01 * len(steps)):
