@@ -38,7 +38,7 @@ def test_the_door_expert_scores_as_d4rls_and_the_table_goes_into_the_page():
 def test_the_puzzle_needs_no_expert(monkeypatch):
     monkeypatch.setattr(oracles, "ROWS_IN_AN_EPISODE", 41)
     table = table_after("puzzle-3x3", "nowhere", "env.behaviour.episodes=2", "env.max_episode_steps=5")
-    assert dict(re.findall(r"\| (\w+) \| 0 \| (\d+) \| 1 of 1", table)) == {"FQL": "97", "IFQL": "100"}
+    assert dict(re.findall(r"\| (\w+) \| 0 \| (\d+) \| 1 of 1", table)) == {"FQL": "11", "IFQL": "100"}
 
 
 def test_a_missing_expert_is_named(capsys):

@@ -123,7 +123,10 @@ class SQAMLoss(Loss):
         return {"loss_flow": batch.if_whole(flow_matching(self.flow, batch))}
 
     def critic_terms(self, batch: Batch, sample: Tensor) -> dict[str, Tensor]:
-        """(Q_j(s, a) − y)², and the penalty c·(Q(s, clip â) − Q(s, a))."""
+        """(Q_j(s, a) − y)², and the penalty c·(Q(s, clip â) − Q(s, a)).
+
+        As in the authors' code, the penalty also counts the chunks that an episode's end cuts short.
+        """
         with torch.no_grad():
             y = self.td_target(batch, self.next_value(batch))
         q = self.critic(batch.observation, batch.action)  # [critics, *rows]

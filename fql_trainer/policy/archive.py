@@ -15,8 +15,9 @@ from torch import Tensor
 from fql_trainer.support.errors import RemediedError, UserError, first_line
 from fql_trainer.support.files import replacing, require_space
 
-#: Format 2 adds `parts` to the description, and each later one an entry there. A file has the lowest that can hold it.
-FORMATS, FORMAT_OF_A_PART = (1, 2, 3, 4, 5), {"images": 3, "max_change": 4, "relative": 5, "widened": 5}
+NEWEST_FORMAT = 5
+#: Format 2 adds `parts` to the description, and each later one an entry there.
+FORMAT_OF_A_PART = {"images": 3, "max_change": 4, "relative": 5, "widened": 5}
 HEADER = "fql_trainer"
 
 
@@ -26,8 +27,7 @@ class DamagedError(RemediedError):
 
 def write_archive(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
     tensors = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-    version = max((FORMAT_OF_A_PART.get(name, 2) for name in description.get("parts", {})), default=1)
-    version = 5 if description.get("algo", {}).get("execute") else version
+    version = _lowest_format(description)
     header = {"format": version, "checksum": _checksum(tensors, description), "description": description}
     with replacing(path) as partial:
         mode = partial.stat().st_mode
@@ -52,8 +52,10 @@ def read_archive(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise DamagedError(f"{path} was not written by fql_trainer.", remedy) from None
     except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise DamagedError(f"{path} is not a whole safetensors file ({first_line(error)}).") from error
-    if version not in FORMATS:
-        raise UserError(f"{path} has format {version}, and this release reads formats 1 to 5. Upgrade fql_trainer.")
+    if version not in range(1, NEWEST_FORMAT + 1):
+        raise UserError(
+            f"{path} has format {version}, and this release reads formats 1 to {NEWEST_FORMAT}. Upgrade fql_trainer."
+        )
     if checksum != _checksum(tensors, description):
         raise DamagedError(f"{path} is damaged: its content does not match its checksum.")
     return tensors, description
@@ -63,6 +65,13 @@ def stored_checksum(path: Path) -> str:
     """That of a file which `read_archive` accepts."""
     with safetensors.safe_open(path, "pt") as file:
         return str(json.loads(file.metadata()[HEADER])["checksum"])
+
+
+def _lowest_format(description: Mapping[str, Any]) -> int:
+    """A file gets the lowest format that can hold it, so that earlier releases open what they can act with."""
+    if description.get("algo", {}).get("execute"):
+        return 5
+    return max((FORMAT_OF_A_PART.get(name, 2) for name in description.get("parts", {})), default=1)
 
 
 def _checksum(tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> str:

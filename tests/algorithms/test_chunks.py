@@ -90,11 +90,11 @@ def first_episode(name, h, **changes):
 
 @pytest.mark.parametrize("name", CONTINUOUS)
 def test_no_loss_aims_at_the_next_episodes_actions_or_rewards(name):
-    """As in the authors' code, they are still among the inputs of a flow network, and of the critic that V follows."""
+    """As in the authors' code, they are still inputs of a flow network, and of the critic in V's loss and SQAM's."""
     other = {key: np.concatenate([values[:20], -values[20:]]) for key, values in DATA.items()}
     losses, changed = first_episode(name, 3)[2], first_episode(name, 3, **other)[2]
     for key, values in losses.items():
-        rows = 18 if key in ("loss_flow", "loss_value") else 20
+        rows = 18 if key in ("loss_flow", "loss_value", "loss_penalty") else 20
         torch.testing.assert_close(changed[key][:rows], values[:rows])
         assert (values[:18] != 0).all()
 

@@ -102,7 +102,7 @@ def test_files_that_are_not_a_whole_policy_are_refused(run_folder, monkeypatch):
     archive.write_archive(file, tensors, description | {"algo": {"name": "os.system"}})
     refused("known algorithms are")
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT", 99)
+        patch.setattr(archive, "_lowest_format", lambda description: 99)
         archive.write_archive(file, tensors, description)
     refused("format 99.*Upgrade")
     file.unlink()

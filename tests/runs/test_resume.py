@@ -132,7 +132,7 @@ def test_a_damaged_checkpoint_falls_back_loudly_and_is_kept(damage, capsys):
 def newer_format():
     with pytest.MonkeyPatch.context() as patch:
         tensors, description = read_archive(path := Checkpoints(Path("run")).path(20))
-        patch.setattr(archive, "FORMAT", 4)
+        patch.setattr(archive, "_lowest_format", lambda description: 99)
         archive.write_archive(path, tensors, description)
 
 
@@ -143,7 +143,7 @@ def newer_format():
         (None, ["algo=fql"], 'algo.name is "bc" there and "fql" here'),
         (None, ["trainer.steps=15"], "already at step 20"),
         (lambda: save(rewards=np.arange(60.0)), [], "The data has changed"),
-        (newer_format, ["trainer.steps=30"], "has format 4, and this release reads formats 1 to 3"),
+        (newer_format, ["trainer.steps=30"], "has format 99, and this release reads formats 1 to 5"),
         (lambda: Path("run/summary.json").write_text('{"format": 2}'), [], "has format 2"),
         (lambda: shutil.rmtree("run/checkpoints"), ["trainer.steps=30"], "no whole checkpoint"),
         (lambda: [file.write_text("") for file in Path("run/checkpoints").iterdir()], [], "no whole checkpoint"),
