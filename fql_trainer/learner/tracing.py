@@ -15,6 +15,7 @@ from fql_trainer.support.torch_internals import (
     CAST,
     UNSAFE_VIEW,
     annotate,
+    changed_arguments,
     changes_its_input,
     needs_values,
     trace_shapes,
@@ -91,9 +92,20 @@ def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModul
         for node in graph.graph.nodes:
             if node.target in (aten.view.default, UNSAFE_VIEW):
                 node.target = aten.reshape.default  # a convolution's layout depends on the device, and on stacking
-    graph.graph.eliminate_dead_code()
+    graph.graph.eliminate_dead_code(lambda node: node.is_impure() and not _changes_only_a_temporary(node))
     graph.recompile()
     return graph
+
+
+def _changes_only_a_temporary(node: Node) -> bool:
+    """Such as a step in the gradient of `clamp`. If that is unused, it must not keep all that leads up to it."""
+    changed = changed_arguments(node)
+    return bool(changed) and all(_has_new_memory(tensor) and len(tensor.users) == 1 for tensor in changed)
+
+
+def _has_new_memory(node: Node) -> bool:
+    is_an_operation = getattr(node.target, "namespace", None) == "aten"
+    return is_an_operation and not is_view(node) and not changes_its_input(node)
 
 
 def _merge_repeated_work(graph: Graph) -> None:
