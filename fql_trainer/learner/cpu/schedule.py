@@ -20,6 +20,8 @@ FEWEST_ROWS = 16
 CHEAPEST_PIECE = 20_000
 #: In bytes. A larger piece leaves the cache between two instructions, and smaller ones read the weights too often.
 LARGEST_RESULT = 512 * 1024
+#: Each piece reads all the weights. With fewer rows, as ten critics would get, that costs more than the cache saves.
+ROWS_TO_REPAY_WEIGHTS = 64
 
 
 @dataclass(eq=False)
@@ -124,10 +126,13 @@ def piece_count(chain: Chain, stage_cost: float, threads: int) -> int:
     """Enough for the cache, and for that many threads to end the stage at about the same time."""
     divided = [(each, axis) for each, axis in chain.axes.items() if axis is not None]
     largest = max((_bytes_of_result(each) for each, _ in divided), default=0)
+    rows = [each.operands[0].shape[axis] for each, axis in divided if each.is_product]
+    for_the_cache = largest / LARGEST_RESULT
+    if rows and all(isinstance(each.kernel, str) for each in chain.axes):  # it has no convolution's large results
+        for_the_cache = min(for_the_cache, min(rows) / ROWS_TO_REPAY_WEIGHTS)
     for_threads = min(chain.cost / CHEAPEST_PIECE, 2 * threads * chain.cost / stage_cost) if threads > 1 else 1
-    wanted = max(1, round(largest / LARGEST_RESULT), round(for_threads))
-    rows = [each.operands[0].shape[axis] // FEWEST_ROWS for each, axis in divided if each.is_product]
-    return min(2 ** math.ceil(math.log2(wanted)), chain.units, *rows)
+    wanted = max(1, round(for_the_cache), round(for_threads))
+    return min(2 ** math.ceil(math.log2(wanted)), chain.units, *(count // FEWEST_ROWS for count in rows))
 
 
 def _bytes_of_result(instruction: Instruction) -> int:
