@@ -19,7 +19,7 @@ from fql_trainer.learner.acceleration import Acceleration, choose, compiles, is_
 from fql_trainer.learner.averaging import AVERAGE
 from fql_trainer.learner.feed import Feed, sampler_for
 from fql_trainer.learner.objective import Objective, Tensors, loss_tensors, network_of
-from fql_trainer.learner.program import Builder, Due
+from fql_trainer.learner.program import Builder, Due, Program
 from fql_trainer.learner.requirements import (
     require_all_to_be_saved,
     require_chunks,
@@ -53,7 +53,7 @@ class Learner:
         acceleration: What is chosen. `accelerate` turns off any part of it that does not work.
         graphs: The traced update of each kind, as `Builder.graphs` gives it. Under `trainer.debug` there is none.
         flops: The arithmetic of the largest of those.
-        seconds_for_an_update: On a CPU, as the self-check has timed it.
+        seconds_for_an_update: On a CPU, the time that the largest takes.
     """
 
     def __init__(
@@ -131,6 +131,7 @@ class Learner:
             fullest = self.graphs[builder.kinds[-1]]
             self.acceleration = choose(settings, fullest, builder.observations, self.device, len(agents))
             self.flops = count_flops(fullest)
+        self._sizes = {due: max(1, count_flops(graph)) / max(1, self.flops) for due, graph in self.graphs.items()}
 
     def accelerate(self) -> None:
         """Build the chosen program and check it against the plain one. On a GPU this may take minutes."""
@@ -143,20 +144,18 @@ class Learner:
         }
 
         def check(acceleration: Acceleration) -> str | None:
-            seconds = []
             with tf32(acceleration.uses_tf32(self.device)):
                 with self.rehearsal() if acceleration.cuda_graph else contextlib.nullcontext():
                     program = self._builder.build(acceleration)
                 with self.rehearsal():
                     program.refresh()
                     for due in self._checked_updates():
-                        began = time.perf_counter()
                         program.advance([due])
-                        seconds.append(time.perf_counter() - began)
                     ends = {run: reference.distances(self._with_totals(run)) for run, reference in references.items()}
+                    seconds = 0.0 if is_gpu(self.device) else _timed(program, self._builder.kinds[-1])
             found = (references[run].disagreement(ends[run], acceleration.rounding(self.device)) for run in ends)
             if not (disagreement := next(filter(None, found), None)):
-                self._program, self.seconds_for_an_update = program, min(self._of_the_last_stage(seconds))
+                self._program, self.seconds_for_an_update = program, seconds
             return disagreement
 
         self.acceleration = what_works(self.acceleration, check)
@@ -177,6 +176,10 @@ class Learner:
                     self._program.refresh()
                 self._made.update(dues)
                 self.step += len(dues)
+
+    def work_until(self, step: int) -> float:
+        """The arithmetic of the first `step` updates, where the largest kind of update counts as 1."""
+        return sum(count * self._sizes.get(due, 1) for due, count in self._builder.updates_until(step).items())
 
     def metrics(self) -> list[dict[str, float]]:
         """For each run, the mean of each output since the last call. This waits for the device."""
@@ -259,11 +262,6 @@ class Learner:
         kinds = self._builder.kinds
         return list(itertools.islice(itertools.cycle(kinds), max(CHECKED_UPDATES, len(kinds))))
 
-    def _of_the_last_stage(self, seconds: Sequence[float]) -> list[float]:
-        """Of those for the checked updates."""
-        starts = [max((self._phases[number].start for number in due), default=0) for due in self._checked_updates()]
-        return [each for each, start in zip(seconds, starts, strict=True) if start == max(starts)]
-
     def _with_totals(self, run: int) -> Tensors:
         return self.of_run(run) | {
             f"totals.{name}": self.layout.row(value, run) for name, value in self._totals.items()
@@ -279,3 +277,10 @@ class Learner:
             with tf32(False):
                 self._builder.update_plainly(due, inputs)
         return end
+
+
+def _timed(program: Program, due: Due) -> float:
+    """The seconds for one update. The program must have made one before, which is slower as it claims its memory."""
+    began = time.perf_counter()
+    program.advance([due])
+    return time.perf_counter() - began

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -67,8 +68,8 @@ class Builder:
         self._phases, self._gradients, self._stacked = phases, gradients, stacked
         self._inputs, self._layout, self._feed = inputs, layout, feed
         self._device, self._threads = inputs.flat()[0].device, min(torch.get_num_threads(), usable_cores())
-        period = math.lcm(*(phase.every for phase in phases))
-        stages = sorted({0, *(edge for phase in phases for edge in (phase.start, phase.stop) if edge)})
+        self._period = period = math.lcm(*(phase.every for phase in phases))
+        self._stages = stages = sorted({0, *(edge for phase in phases for edge in (phase.start, phase.stop) if edge)})
         #: The kinds of update. The last has every phase of the last stage.
         self.kinds = sorted(
             dict.fromkeys(self.due(start + step) for start in stages for step in range(period)), key=self._size
@@ -81,6 +82,14 @@ class Builder:
 
     def due(self, step: int) -> Due:
         return tuple(number for number, phase in enumerate(self._phases) if phase.is_due(step))
+
+    def updates_until(self, step: int) -> Counter[Due]:
+        """How many of the first `step` updates are of each kind."""
+        counts: Counter[Due] = Counter()
+        for start, stop in zip(self._stages, [*self._stages[1:], step], strict=True):
+            for first in range(start, start + self._period):
+                counts[self.due(first)] += len(range(first, min(stop, step), self._period))
+        return counts
 
     def _size(self, due: Due) -> tuple[int, int]:
         return max((self._phases[number].start for number in due), default=0), len(due)

@@ -77,18 +77,24 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """Rate, time left and the last return: as a bar on a terminal, and as a plain line now and then elsewhere."""
+    """Rate, time left and the last return: as a bar on a terminal, and as a plain line now and then elsewhere.
 
-    def __init__(self, first: int, total: int, runs: int, bar: bool) -> None:
+    Where some updates take longer than others, `work_until` gives the work up to a step, in any unit.
+    """
+
+    def __init__(
+        self, first: int, total: int, runs: int, bar: bool, work_until: Callable[[int], float] = float
+    ) -> None:
         layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,} {desc}"
         self._bar = progress_bar(shown=bar, initial=first, total=total, dynamic_ncols=True, bar_format=layout)
-        self._first, self._total, self._runs = first, total, runs
+        self._first, self._total, self._runs, self._work_until = first, total, runs, work_until
         self._began = self._last_line = time.monotonic()
         self.last_return: float | None = None
 
     def show(self, step: int, rate: float) -> None:
         now = time.monotonic()
-        left = (now - self._began) / max(1, step - self._first) * (self._total - step)
+        at_first, so_far, in_all = map(self._work_until, (self._first, step, self._total))
+        left = (now - self._began) / (so_far - at_first or 1) * (in_all - so_far)
         stacked = f" × {self._runs} runs" if self._runs > 1 else ""
         text = f"{rate:,.1f} updates/s{stacked}, {duration(left)} left"
         if self.last_return is not None:

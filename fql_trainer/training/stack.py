@@ -92,7 +92,8 @@ class Stack:
         if learner.acceleration.compile and is_gpu(learner.device):
             log.info("Compiling the update. The first time, this takes a minute or two.")
         learner.accelerate()
-        if not is_gpu(learner.device) and (seconds := steps * learner.seconds_for_an_update) > LONG_RUN_SECONDS:
+        work = learner.work_until(learner.step + steps) - learner.work_until(learner.step)
+        if (seconds := work * learner.seconds_for_an_update) > LONG_RUN_SECONDS:
             log.warning(
                 f"On this CPU, {steps:,} updates will take about {duration(seconds)}. "
                 "For a result in minutes add experiment=quickstart; for the full run use a GPU."

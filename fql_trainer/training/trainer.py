@@ -37,7 +37,8 @@ class Trainer:
     def __init__(self, stack: Stack, records: Mapping[int, RunRecord], signals: Signals, bar: bool) -> None:
         self.stack, self.learner, self.records, self.signals = stack, stack.learner, records, signals
         self.settings = settings = stack.jobs[0].settings
-        self.progress = Progress(self.learner.step, settings.trainer.last_step, len(records), bar)
+        last_step = settings.trainer.last_step
+        self.progress = Progress(self.learner.step, last_step, len(records), bar, self.learner.work_until)
         options = settings.eval.model_dump(include={"candidates", "guidance", "info"})
         self._evaluator = Evaluator(stack.simulator, settings.eval.episodes, **options) if stack.simulator else None
         self._collector: Collector | None = None

@@ -28,6 +28,7 @@ from tests.helpers import (
     save,
     spec_for,
     transitions,
+    unaccelerated,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:No target network updater")
@@ -153,6 +154,13 @@ def test_the_policy_is_the_clone_until_the_stage_ends():
         assert torch.equal(state[name], state[name.replace("flow", "actor")])
         assert torch.equal(state[name], state[f"target_{name}"])
     assert {network_of(name) for name in state if not torch.equal(state[name], start[name])} == {"flow", "actor"}
+
+
+def test_cloning_takes_the_arithmetic_of_flow_bc_and_the_work_left_counts_each_stage():
+    made = unaccelerated(sqam())
+    cloning = unaccelerated(job("algo=flow_bc")).flops / made.flops
+    assert cloning < 0.2
+    assert [made.work_until(step) for step in (0, 5, 10)] == pytest.approx([0, 5 * cloning, 7 * cloning + 3])
 
 
 def test_it_can_start_from_a_trained_clone_and_go_on_from_itself():

@@ -9,6 +9,7 @@ import sys
 import termios
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,6 +112,15 @@ def test_a_long_cpu_run_is_announced_before_it_starts(monkeypatch, capsys):
     for steps, announced in (("1e9", True), ("20", False)):
         assert main([*TINY, save(), f"trainer.steps={steps}"]) == 130
         assert ("experiment=quickstart" in capsys.readouterr().err) == announced
+
+
+def test_the_time_left_allows_for_a_slower_stage(monkeypatch, caplog):
+    clock = iter([0, 40])
+    monkeypatch.setattr(console, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    progress = console.Progress(0, 50, runs=1, bar=False, work_until=lambda step: step + 59 * max(0, step - 40))
+    with caplog.at_level("INFO", console.log.name):
+        progress.show(40, rate=1)
+    assert caplog.messages == ["Step 40 of 50: 1.0 updates/s, 10 min left"]
 
 
 @pytest.mark.slow

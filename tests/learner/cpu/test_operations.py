@@ -147,6 +147,20 @@ def test_what_has_no_kernel_is_left_to_torch():
     assert_as_torch(odd, torch.randn(40, 6), torch.randint(6, (40, 3)), unknown=unknown)
 
 
+def test_a_change_in_place_is_dropped_only_if_nothing_can_see_it():
+    def program(x, y):
+        (x @ y).relu_()
+        total = x + y
+        total[:2].mul_(2)
+        total.chunk(2)[1].neg_()
+        total.add_(1).mul_(3)
+        return total
+
+    inputs = torch.randn(4, 4), torch.randn(4, 4)
+    assert tracing.count_flops(tracing.trace(program, inputs)) == 0
+    assert_as_torch(program, *inputs)
+
+
 def test_an_error_in_torch_reaches_the_caller():
     x, index = torch.randn(4, 4), torch.zeros(4, 4, dtype=torch.long)
     graph = tracing.trace(lambda x, index: (x.copy_(x.gather(0, index)), None)[1], [x, index])
