@@ -43,7 +43,7 @@ def planned(run, count=30):
 
 
 def test_a_plan_is_random_in_pairs_says_how_long_it_takes_and_stays_the_same(run, capsys):
-    assert main(["trial", "run", "--plan", "plan.csv", "--gain", "4"]) == 0
+    assert main(["trial", "run", "--plan", "plan.csv", "--gain", "4", "--seed", "0"]) == 0
     text, plan = " ".join(capsys.readouterr().out.split()), pd.read_csv("plan.csv")
     assert (plan.arm[::2].to_numpy() != plan.arm[1::2].to_numpy()).all()
     assert 25 < (plan.arm[::2] == "policy").sum() < 75
@@ -139,7 +139,7 @@ def test_without_a_stored_plan_the_arms_must_look_random_or_follow_a_given_one(r
 def test_a_log_without_episodes_is_tried_in_blocks():
     table = log(["incumbent"] * 500).drop(columns="time")
     run = fql_trainer.train([*TINY, *KEYS[:3], "algo=bc"], table)
-    plan = fql_trainer.trial(run, plan="plan.csv")
+    plan = fql_trainer.trial(run, plan="plan.csv", seed=0)
     assert "every 100 steps count as one" in " ".join(plan.text.split())
     arms = np.repeat(plan.episodes.arm[:30].to_numpy(), 100)
     trial = table[: len(arms)].assign(arm=arms, reward=table.reward[: len(arms)] + (arms == "policy"))
