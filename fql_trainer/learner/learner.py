@@ -127,11 +127,12 @@ class Learner:
         self.acceleration, self.flops, self.seconds_for_an_update = Acceleration(), math.inf, 0.0
         self._program = builder.build(self.acceleration)
         self.graphs = {} if settings.debug else builder.graphs(compiled)
+        flops = {due: count_flops(graph) for due, graph in self.graphs.items()}
         if not settings.debug:
             fullest = self.graphs[builder.kinds[-1]]
             self.acceleration = choose(settings, fullest, builder.observations, self.device, len(agents))
-            self.flops = count_flops(fullest)
-        self._sizes = {due: max(1, count_flops(graph)) / max(1, self.flops) for due, graph in self.graphs.items()}
+            self.flops = flops[builder.kinds[-1]]
+        self._relative_work = {due: max(1, count) / max(1, self.flops) for due, count in flops.items()}
 
     def accelerate(self) -> None:
         """Build the chosen program and check it against the plain one. On a GPU this may take minutes."""
@@ -179,7 +180,7 @@ class Learner:
 
     def work_until(self, step: int) -> float:
         """The arithmetic of the first `step` updates, where the largest kind of update counts as 1."""
-        return sum(count * self._sizes.get(due, 1) for due, count in self._builder.updates_until(step).items())
+        return sum(count * self._relative_work.get(due, 1) for due, count in self._builder.updates_until(step).items())
 
     def metrics(self) -> list[dict[str, float]]:
         """For each run, the mean of each output since the last call. This waits for the device."""

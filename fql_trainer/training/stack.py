@@ -86,13 +86,13 @@ class Stack:
         return as_stored(self.learner.of_run(run)) | (self.experiences[run].state() if self.experiences else {})
 
     def warm_up(self) -> None:
-        learner = self.learner
-        if not (steps := self.jobs[0].settings.trainer.last_step - learner.step):
+        learner, last_step = self.learner, self.jobs[0].settings.trainer.last_step
+        if not (steps := last_step - learner.step):
             return
         if learner.acceleration.compile and is_gpu(learner.device):
             log.info("Compiling the update. The first time, this takes a minute or two.")
         learner.accelerate()
-        work = learner.work_until(learner.step + steps) - learner.work_until(learner.step)
+        work = learner.work_until(last_step) - learner.work_until(learner.step)
         if (seconds := work * learner.seconds_for_an_update) > LONG_RUN_SECONDS:
             log.warning(
                 f"On this CPU, {steps:,} updates will take about {duration(seconds)}. "
